@@ -1,0 +1,1 @@
+"""Ways out: kernels become machine code."""

@@ -1,0 +1,1 @@
+"""Ways in: models become tensor-level IR."""

@@ -1,0 +1,1 @@
+"""Passes, and the functions behind them."""
