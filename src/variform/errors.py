@@ -7,3 +7,15 @@ class Error(Exception):
 
 class CompileError(Error):
     """A model, a schedule or some IR can't be compiled."""
+
+
+class LoadError(Error):
+    """A module is missing, damaged, or made for another version of Variform."""
+
+
+class DeviceError(Error):
+    """A device is missing, can't run any of a module's variants, or has run out of memory."""
+
+
+class InputError(Error):
+    """The inputs of a call don't fit the model."""

@@ -1,0 +1,41 @@
+"""The CPUs that Variform builds code for. A variant's condition follows from its row."""
+
+from dataclasses import dataclass, replace
+
+
+@dataclass(frozen=True)
+class CpuTarget:
+    """One kind of CPU. `features` has LLVM's names, which are also the device's query keys."""
+
+    name: str
+    triple: str
+    features: tuple[str, ...]
+    vector_bytes: int
+    vector_registers: int
+    has_fma: bool
+
+    @property
+    def architecture(self) -> str:
+        return self.triple.partition("-")[0]
+
+    def with_instructions_of(self, other: "CpuTarget") -> "CpuTarget":
+        """This target's schedules in another's instructions, to test them without the hardware."""
+        return replace(self, name=f"{self.name}-on-{other.name}", features=other.features)
+
+
+_X86 = "x86_64-unknown-linux-gnu"
+_ARM = "aarch64-unknown-linux-gnu"
+_V2 = ("sse3", "ssse3", "sse4.1", "sse4.2", "popcnt")
+_V3 = (*_V2, "avx", "avx2", "fma", "f16c", "bmi", "bmi2", "lzcnt", "movbe")
+_V4 = (*_V3, "avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl")
+
+# Best first: a machine takes the first one that it can run.
+CPU_TARGETS = {
+    target.name: target
+    for target in (
+        CpuTarget("x86-64-v4", _X86, _V4, vector_bytes=64, vector_registers=32, has_fma=True),
+        CpuTarget("x86-64-v3", _X86, _V3, vector_bytes=32, vector_registers=16, has_fma=True),
+        CpuTarget("x86-64-v2", _X86, _V2, vector_bytes=16, vector_registers=16, has_fma=False),
+        CpuTarget("aarch64", _ARM, ("neon",), vector_bytes=16, vector_registers=32, has_fma=True),
+    )
+}

@@ -1,0 +1,1 @@
+"""Loads and runs modules, with nothing but NumPy and the standard library."""

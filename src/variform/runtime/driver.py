@@ -1,0 +1,135 @@
+"""What the runtime needs from a kind of device. Every method may be called from many threads.
+
+Objects free what they hold when the last reference to them goes. Failures are `DeviceError`s.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+# A number in a command: a position in the values that are given to `Template.record`.
+Field = int
+
+
+class Buffer(Protocol):
+    def read(self, offset: int, length: int) -> bytes:
+        """Some bytes of a constant, imported or mappable buffer."""
+
+    def to_array(self, dtype: np.dtype[Any], shape: tuple[int, ...]) -> Array:
+        """The start of such a buffer, as an array that no later call changes."""
+
+    def release(self) -> None:
+        """Give a transient buffer back for a later call to reuse."""
+
+
+class Executable(Protocol):
+    """One variant's code, loaded. Only the driver looks inside."""
+
+
+class Binding(NamedTuple):
+    """A byte range of a constant buffer, or of the buffer in a slot of the binding table."""
+
+    buffer: Buffer | int
+    offset: Field
+    length: Field
+
+
+class Dispatch(NamedTuple):
+    """Constants are known to lie in [0, 2**31). Workgroup counts and lengths may be 0."""
+
+    executable: Executable
+    ordinal: int
+    workgroups: tuple[Field, Field, Field]
+    scratch_bytes: Field
+    constants: tuple[Field, ...]
+    bindings: tuple[Binding, ...]
+
+
+class Copy(NamedTuple):
+    source: Binding
+    target: Binding
+
+
+class Fill(NamedTuple):
+    """Repeats a 32-bit pattern. The length need not be a multiple of 4."""
+
+    target: Binding
+    pattern: int
+
+
+class Barrier(NamedTuple):
+    """Commands with no barrier between them may overlap."""
+
+
+Command = Dispatch | Copy | Fill | Barrier
+
+
+class Fault(NamedTuple):
+    """A guard failed in the command at this position, barriers counted."""
+
+    command: int
+    code: int
+
+
+class Recording(Protocol):
+    def execute(self, table: Sequence[Buffer], seconds: list[float] | None) -> Fault | None:
+        """Run the commands on these buffers and wait for them. Executions may overlap.
+
+        If `seconds` is a list, append each command's time to it, barriers included.
+        """
+
+
+class Template(Protocol):
+    def record(self, values: Sequence[int]) -> Recording:
+        """The commands for one set of sizes. The runtime caches the result."""
+
+
+@dataclass(frozen=True)
+class Code:
+    """A variant as its back end linked it: bytes, and JSON data for the whole and per export."""
+
+    data: memoryview
+    layout: Mapping[str, Any]
+    exports: Sequence[Mapping[str, Any]]
+
+
+class Device(Protocol):
+    @property
+    def description(self) -> str:
+        """The hardware's name, for people."""
+
+    @property
+    def is_accelerator(self) -> bool:
+        """Whether `device="auto"` prefers this device to the CPU."""
+
+    @property
+    def properties(self) -> Mapping[tuple[str, str], int]:
+        """The answer to each `hal.device.query` that the device knows, by category and key.
+
+        A variant's format must be true in the category "hal.executable.format".
+        """
+
+    def load_executable(self, code: Code) -> Executable: ...
+
+    def import_constant(self, data: NDArray[np.uint8]) -> Buffer:
+        """A read-only buffer of weights, made once at load. `data` is 64-byte aligned."""
+
+    def import_array(self, array: Array) -> Buffer:
+        """A read-only buffer of an input, which is contiguous and aligned, and may be empty."""
+
+    def allocate_mappable(self, size: int) -> Buffer:
+        """A buffer for a result, or for a value that outlives its segment."""
+
+    def allocate_transient(self, size: int) -> Buffer:
+        """An arena, which the host never reads."""
+
+    def prepare(self, commands: Sequence[Command]) -> Template: ...
+
+
+# A driver is a module with a function `open_devices` of this type. It takes the thread count.
+OpenDevices = Callable[[int | None], Sequence[Device]]
