@@ -1,0 +1,115 @@
+"""Whole tensors flowing between kernels."""
+
+from collections.abc import Sequence
+from typing import Self
+
+from variform.dialects.arith import FoldsToConstants
+from variform.dialects.interfaces import (
+    KnowsShape,
+    SizedResult,
+    dynamic_sizes,
+    shaped_type,
+    static_shape,
+)
+from variform.dialects.mixed import Mixed, join_mixed
+from variform.ir.attributes import TRUE, ElementsAttr
+from variform.ir.context import Dialect
+from variform.ir.core import Value
+from variform.ir.fields import (
+    INT64,
+    INT64S,
+    STRING,
+    SYMBOL,
+    Attr,
+    Operand,
+    Operands,
+    OptionalAttr,
+    Result,
+    Results,
+    array_of,
+)
+from variform.ir.interning import Attribute, Type
+from variform.ir.traits import Pure
+from variform.ir.types import DYNAMIC, INDEX, TensorType
+
+# Attributes of an entry point's arguments and results.
+NAME, DTYPE, DIMS = "flow.name", "flow.dtype", "flow.dims"
+# Marks a function as a kernel, and names the device family of a nested module.
+KERNEL, FAMILY = "flow.kernel", "flow.family"
+
+
+class ViewOp(Pure, SizedResult):
+    """The same elements in the same row-major order, with the given dynamic sizes."""
+
+    source = Operand(TensorType)
+    sizes = Operands(INDEX)
+    result = Result(TensorType)
+
+    @classmethod
+    def build(cls, source: Value, sizes: list[Mixed]) -> Self:
+        type = TensorType(static_shape(sizes), shaped_type(source).element)
+        return cls(source, dynamic_sizes(sizes), type=type)
+
+
+class ReshapeOp(ViewOp, FoldsToConstants):
+    name = "flow.reshape"
+
+    def fold(self, constants: Sequence[Attribute | None]) -> Sequence[Value | Attribute] | None:
+        type = shaped_type(self.result)
+        if type.is_static and type is self.source.type:
+            return (self.source,)
+        if type.is_static and isinstance(constants[0], ElementsAttr):
+            return (ElementsAttr(type, constants[0].blob),)
+        return None
+
+
+class TieShapeOp(ViewOp):
+    """States the sizes that a tensor is known to have."""
+
+    name = "flow.tie_shape"
+
+
+class GuardOp(Pure):
+    """In a kernel: `value` if `condition` holds; if not, `fallback`, and the call fails.
+
+    It has a `message` until it is outlined, and then a `code`, so that equal kernels merge.
+    """
+
+    name = "flow.guard"
+    condition = Operand()
+    value = Operand()
+    fallback = Operand()
+    message = OptionalAttr(STRING)
+    code = OptionalAttr(INT64)
+    result = Result()
+
+    def infer_types(self) -> Sequence[Type]:
+        return (self.value.type,)
+
+    def fold(self, constants: Sequence[Attribute | None]) -> Sequence[Value | Attribute] | None:
+        return (self.value,) if constants[0] is TRUE else None
+
+
+class DispatchOp(Pure, KnowsShape):
+    """Runs a kernel on `workload` and `tensors`.
+
+    `result_sizes` lists the dynamic sizes of all results. `tied[i]` is the position in `tensors`
+    that result i overwrites, or -1. `messages[code - 1]` explains a failed guard.
+    """
+
+    name = "flow.dispatch"
+    kernel = Attr(SYMBOL)
+    workload = Operands(INDEX)
+    tensors = Operands(TensorType)
+    result_sizes = Operands(INDEX)
+    tied = Attr(INT64S)
+    messages = OptionalAttr(array_of(STRING))
+    outputs = Results(TensorType)
+
+    def result_shape(self, index: int) -> list[Mixed]:
+        start = sum(shaped_type(result).shape.count(DYNAMIC) for result in self.results[:index])
+        shape = shaped_type(self.results[index]).shape
+        return join_mixed(self.result_sizes[start:], shape, DYNAMIC)
+
+
+FLOW = Dialect.of_module("flow", globals())

@@ -1,0 +1,22 @@
+"""Lists of static integers and `index` values, as slices and loop bounds have them."""
+
+from collections.abc import Iterable, Sequence
+
+from variform.ir.core import Value
+
+Mixed = int | Value
+# MLIR's mark, in the static list, for an entry that is an operand.
+DYNAMIC_ENTRY = -(2**63)
+
+
+def split_mixed(entries: Sequence[Mixed]) -> tuple[list[Value], list[int]]:
+    """The operands, and the static list."""
+    static = [entry if isinstance(entry, int) else DYNAMIC_ENTRY for entry in entries]
+    return [entry for entry in entries if isinstance(entry, Value)], static
+
+
+def join_mixed(
+    values: Iterable[Value], static: Iterable[int], mark: int = DYNAMIC_ENTRY
+) -> list[Mixed]:
+    remaining = iter(values)
+    return [next(remaining) if entry == mark else entry for entry in static]

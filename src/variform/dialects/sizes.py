@@ -1,0 +1,128 @@
+"""Reading `index` arithmetic as expressions, and writing expressions as `index` arithmetic."""
+
+import operator
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+from variform.dialects import arith, linalg, tensor
+from variform.dialects.interfaces import shaped_type
+from variform.dialects.mixed import Mixed
+from variform.ir.attributes import IntegerAttr
+from variform.ir.builder import Builder
+from variform.ir.core import Operation, Value
+from variform.ir.expressions import Atom, Call, Expr, Size, maximum, minimum
+from variform.ir.interning import Type
+from variform.ir.traits import constant_of
+from variform.ir.types import INDEX, TensorType
+
+
+class TensorSize(NamedTuple):
+    """The atom for a size that only the tensor itself knows."""
+
+    tensor: Value
+    axis: int
+
+    @property
+    def sort_key(self) -> tuple[Any, ...]:
+        return (2, self.tensor.serial, self.axis)
+
+
+_READERS: dict[type[Operation], Callable[[Size, Size], Size]] = {
+    arith.AddIOp: operator.add,
+    arith.SubIOp: operator.sub,
+    arith.MulIOp: operator.mul,
+    arith.FloorDivSIOp: operator.floordiv,
+    arith.MinSIOp: minimum,
+    arith.MaxSIOp: maximum,
+}
+_WRITERS = {"floordiv": arith.FloorDivSIOp, "min": arith.MinSIOp, "max": arith.MaxSIOp}
+
+
+def size_of(value: Mixed, known: dict[Value, Size] | None = None) -> Size:
+    """An `index` value as an expression over values and `TensorSize`s. `known` is a memo."""
+    if isinstance(value, int):
+        return value
+    known = {} if known is None else known
+    if value not in known:
+        known[value] = _read(value, known)
+    return known[value]
+
+
+def _read(value: Value, known: dict[Value, Size]) -> Size:
+    op = value.producer
+    if isinstance(constant := constant_of(value), IntegerAttr):
+        return constant.value
+    if op is not None and (reader := _READERS.get(type(op))):
+        lhs, rhs = size_of(op.operands[0], known), size_of(op.operands[1], known)
+        if rhs != 0 or reader is not operator.floordiv:
+            return reader(lhs, rhs)
+    if isinstance(op, tensor.DimOp) and isinstance(axis := size_of(op.axis, known), int):
+        return axis_size(op.source, axis, known)
+    return Expr.of(value)
+
+
+def axis_size(value: Value, axis: int, known: dict[Value, Size] | None = None) -> Size:
+    size = tensor.known_size(value, axis)
+    return Expr.of(TensorSize(*size)) if isinstance(size, tuple) else size_of(size, known)
+
+
+def shape_of(value: Value) -> tuple[Size, ...]:
+    return tuple(axis_size(value, axis) for axis in range(shaped_type(value).rank))
+
+
+def loop_sizes(op: linalg.GenericOp) -> tuple[Size, ...]:
+    """How far each loop runs. A static size is preferred, then an output's."""
+    sizes: dict[int, Size] = {}
+    for operand, map in reversed(list(zip(op.operands, op.indexing_maps, strict=True))):
+        for axis, loop in enumerate(map.positions if isinstance(operand.type, TensorType) else ()):
+            if loop is not None and not isinstance(sizes.get(loop), int):
+                size = axis_size(operand, axis)
+                if loop not in sizes or isinstance(size, int):
+                    sizes[loop] = size
+    return tuple(sizes[loop] for loop in range(op.loop_count))
+
+
+class SizeEmitter:
+    """Writes expressions with a builder, each once. Earlier values must dominate later uses."""
+
+    def __init__(self, builder: Builder) -> None:
+        self.builder = builder
+        self.emitted: dict[Size, Value] = {}
+
+    def value(self, size: Size) -> Value:
+        if size not in self.emitted:
+            self.emitted[size] = self._emit(size)
+        return self.emitted[size]
+
+    def mixed(self, sizes: Iterable[Size]) -> list[Mixed]:
+        return [size if isinstance(size, int) else self.value(size) for size in sizes]
+
+    def empty(self, shape: Iterable[Size], element: Type) -> Value:
+        return self.builder.emit(tensor.EmptyOp.build(self.mixed(shape), element))
+
+    def _emit(self, size: Size) -> Value:
+        emit = self.builder.emit
+        if isinstance(size, int):
+            return emit(arith.constant(size, INDEX))
+        if (atom := size.atom) is not None:
+            return self._emit_atom(atom)
+        *_, (monomial, coefficient) = size.terms.items()
+        if len(size.terms) > 1:
+            last = Expr({monomial: coefficient}) if monomial else coefficient
+            return emit(arith.AddIOp(self.value(size - last), self.value(last)))
+        if coefficient != 1:
+            return emit(arith.MulIOp(self.value(Expr({monomial: 1})), self.value(coefficient)))
+        leading, final = Expr({monomial[:-1]: 1}), Expr.of(monomial[-1])
+        return emit(arith.MulIOp(self.value(leading), self.value(final)))
+
+    def _emit_atom(self, atom: Atom) -> Value:
+        if isinstance(atom, TensorSize):
+            return self.builder.emit(tensor.DimOp(atom.tensor, self.value(atom.axis)))
+        if isinstance(atom, Value):
+            return atom
+        assert isinstance(atom, Call)
+        if atom.function == "mod":
+            return self.value(atom.lhs - atom.lhs // atom.rhs * atom.rhs)
+        return self.builder.emit(
+            _WRITERS[atom.function](self.value(atom.lhs), self.value(atom.rhs))
+        )

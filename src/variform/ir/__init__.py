@@ -1,0 +1,1 @@
+"""The IR core. It knows no dialect but builtin."""

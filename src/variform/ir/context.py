@@ -1,0 +1,50 @@
+"""Dialects, and the context that holds those in use."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+from variform.ir.builtin import ModuleOp, UnrealizedConversionCastOp
+from variform.ir.core import Operation
+from variform.ir.interning import Attribute
+
+
+@dataclass(frozen=True)
+class Dialect:
+    """A namespace of ops, and of types and attributes. Defining one registers nothing."""
+
+    name: str
+    ops: tuple[type[Operation], ...]
+    attributes: tuple[type[Attribute], ...] = ()
+
+    @staticmethod
+    def of_module(name: str, namespace: Mapping[str, object]) -> "Dialect":
+        """Gathers the classes in a module's `globals()` whose names start with the dialect's."""
+        classes = [
+            member
+            for member in namespace.values()
+            if isinstance(member, type) and str(vars(member).get("name")).startswith(f"{name}.")
+        ]
+        return Dialect(
+            name,
+            tuple(member for member in classes if issubclass(member, Operation)),
+            tuple(member for member in classes if issubclass(member, Attribute)),
+        )
+
+
+BUILTIN = Dialect("builtin", (ModuleOp, UnrealizedConversionCastOp))
+
+
+class Context:
+    """Knows the builtin dialect, and those that it is handed."""
+
+    def __init__(self, dialects: Iterable[Dialect] = ()) -> None:
+        self.dialects: dict[str, Dialect] = {}
+        self.ops: dict[str, type[Operation]] = {}
+        self.attributes: dict[str, type[Attribute]] = {}
+        for dialect in (BUILTIN, *dialects):
+            self.load(dialect)
+
+    def load(self, dialect: Dialect) -> None:
+        self.dialects[dialect.name] = dialect
+        self.ops.update((op.name, op) for op in dialect.ops)
+        self.attributes.update((attribute.name, attribute) for attribute in dialect.attributes)

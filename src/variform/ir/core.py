@@ -1,0 +1,403 @@
+"""Values, ops, blocks and regions."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Self, TypeVar
+
+from variform.ir.declaration import Declaration, DeclaringType
+from variform.ir.diagnostics import IRError
+from variform.ir.interning import Attribute, Type
+from variform.ir.locations import UNKNOWN, Location
+
+if TYPE_CHECKING:
+    from variform.ir.rewriter import Rewriter
+
+_Op = TypeVar("_Op", bound="Operation")
+_serials = itertools.count()
+
+
+class Value:
+    """An SSA value. `users` counts, for each op that uses it, the operands that do."""
+
+    __slots__ = ("index", "serial", "type", "users")
+
+    def __init__(self, type: Type, index: int) -> None:
+        self.type = type
+        self.index = index
+        self.users: dict[Operation, int] = {}
+        self.serial = next(_serials)
+
+    @property
+    def sort_key(self) -> tuple[Any, ...]:
+        """Orders values by age, so that expressions over them come out the same on every run."""
+        return (1, self.serial)
+
+    @property
+    def producer(self) -> Operation | None:
+        """The op whose result this is; None for a block argument."""
+        return None
+
+    @property
+    def block(self) -> Block | None:
+        raise NotImplementedError
+
+    def replace_uses(self, new: Value, where: Callable[[Operation], bool] | None = None) -> None:
+        if new is self:
+            return
+        for user in [user for user in self.users if where is None or where(user)]:
+            new.users[user] = new.users.get(user, 0) + self.users.pop(user)
+            user.operands = tuple(new if old is self else old for old in user.operands)
+
+
+class OpResult(Value):
+    __slots__ = ("owner",)
+
+    def __init__(self, type: Type, owner: Operation, index: int) -> None:
+        super().__init__(type, index)
+        self.owner = owner
+
+    @property
+    def producer(self) -> Operation:
+        return self.owner
+
+    @property
+    def block(self) -> Block | None:
+        return self.owner.block
+
+
+class BlockArgument(Value):
+    __slots__ = ("location", "owner")
+
+    def __init__(self, type: Type, owner: Block, index: int, location: Location = UNKNOWN) -> None:
+        super().__init__(type, index)
+        self.owner = owner
+        self.location = location
+
+    @property
+    def block(self) -> Block:
+        return self.owner
+
+
+class Operation(metaclass=DeclaringType):
+    """An op. A subclass declares its fields (see `fields`), and its traits as base classes."""
+
+    __slots__ = (
+        "_order",
+        "attributes",
+        "block",
+        "location",
+        "next",
+        "operands",
+        "previous",
+        "regions",
+        "results",
+        "successors",
+    )
+
+    name: ClassVar[str] = ""
+    declaration: ClassVar[Declaration]
+
+    operands: tuple[Value, ...]
+    results: tuple[OpResult, ...]
+    attributes: dict[str, Attribute]
+    regions: tuple[Region, ...]
+    successors: tuple[Block, ...]
+    location: Location
+    block: Block | None
+    previous: Operation | None
+    next: Operation | None
+    _order: int
+
+    def __init__(
+        self, *args: Any, type: Type | Sequence[Type] | None = None, **kwargs: Any
+    ) -> None:
+        """Takes the declared operands, attributes and regions, in order or by name.
+
+        `type` gives the result types, where `infer_types` doesn't.
+        """
+        operands, attributes, given, successors = self.declaration.bind(args, kwargs)
+        regions = [Region() if region is None else region for region in given]
+        self._assemble(operands, attributes, regions, successors, UNKNOWN)
+        if type is None:
+            type = self.infer_types()
+        self._define_results((type,) if isinstance(type, Type) else type)
+
+    @classmethod
+    def create(
+        cls,
+        operands: Iterable[Value] = (),
+        result_types: Iterable[Type] = (),
+        attributes: Mapping[str, Attribute] | None = None,
+        regions: Iterable[Region] = (),
+        successors: Iterable[Block] = (),
+        location: Location = UNKNOWN,
+    ) -> Self:
+        """Builds an op from its raw parts, whatever its declaration says."""
+        op = object.__new__(cls)
+        op._assemble(operands, dict(attributes or {}), regions, successors, location)
+        op._define_results(result_types)
+        return op
+
+    def _assemble(
+        self,
+        operands: Iterable[Value],
+        attributes: dict[str, Attribute],
+        regions: Iterable[Region],
+        successors: Iterable[Block],
+        location: Location,
+    ) -> None:
+        self.block = self.previous = self.next = None
+        self.operands = tuple(operands)
+        for operand in self.operands:
+            operand.users[self] = operand.users.get(self, 0) + 1
+        self.attributes = attributes
+        self.regions = tuple(regions)
+        for region in self.regions:
+            region.owner = self
+        self.successors = tuple(successors)
+        self.location = location
+
+    def _define_results(self, types: Iterable[Type]) -> None:
+        self.results = tuple([OpResult(type, self, index) for index, type in enumerate(types)])
+
+    # What a subclass may define.
+
+    def infer_types(self) -> Sequence[Type]:
+        """The result types that follow from the operands and attributes."""
+        return self.declaration.fixed_result_types()
+
+    def check(self) -> None:
+        """Verifies what the declaration can't. Every base class's `check` runs too."""
+
+    def fold(self, constants: Sequence[Attribute | None]) -> Sequence[Value | Attribute] | None:
+        """What the results equal, given the operands that are constant. Changes no IR."""
+        return None
+
+    def materialize(self, constant: Attribute, type: Type) -> Operation:
+        """A constant op for an attribute that `fold` gave."""
+        raise NotImplementedError(self.name)
+
+    def canonicalize(self, rewriter: Rewriter) -> bool:
+        """Rewrites this op into a simpler form, and says whether it did."""
+        return False
+
+    def fail(self, message: str) -> NoReturn:
+        raise IRError(self.location, f"'{self.name}' op {message}")
+
+    # Structure.
+
+    @property
+    def parent(self) -> Operation | None:
+        return self.block.parent if self.block else None
+
+    @property
+    def is_unused(self) -> bool:
+        return not any(result.users for result in self.results)
+
+    def ancestors(self) -> Iterator[Operation]:
+        """This op, then each op around it."""
+        op: Operation | None = self
+        while op is not None:
+            yield op
+            op = op.parent
+
+    def enclosing(self, kind: type[_Op]) -> _Op | None:
+        """The nearest of `ancestors` that is of a kind."""
+        return next((op for op in self.ancestors() if isinstance(op, kind)), None)
+
+    def contains(self, other: Operation) -> bool:
+        return any(op is self for op in other.ancestors())
+
+    def defines(self, value: Value) -> bool:
+        """Whether a value is defined inside this op's regions."""
+        parent = value.block.parent if value.block else None
+        return parent is not None and self.contains(parent)
+
+    def captured_values(self) -> list[Value]:
+        """The values that this op's regions use and don't define."""
+        used = {value: None for op in self.walk()[1:] for value in op.operands}
+        return [value for value in used if not self.defines(value)]
+
+    def is_before(self, other: Operation) -> bool:
+        """Whether this op comes before another in their block."""
+        assert self.block is not None and self.block is other.block
+        if not self.block._is_numbered:
+            for order, op in enumerate(self.block):
+                op._order = order
+            self.block._is_numbered = True
+        return self._order < other._order
+
+    def walk(self) -> list[Operation]:
+        """This op and all inside it, each before its contents. Safe to edit while iterating."""
+        found: list[Operation] = []
+        pending = [self]
+        while pending:
+            op = pending.pop()
+            found.append(op)
+            for region in reversed(op.regions):
+                for block in reversed(region.blocks):
+                    pending.extend(reversed(block))
+        return found
+
+    def find_all(self, kind: type[_Op]) -> list[_Op]:
+        return [op for op in self.walk() if isinstance(op, kind)]
+
+    # Edits.
+
+    def set_operands(self, operands: Iterable[Value]) -> None:
+        operands = tuple(operands)
+        for operand in self.operands:
+            operand.users.pop(self, None)
+        self.operands = operands
+        for operand in operands:
+            operand.users[self] = operand.users.get(self, 0) + 1
+
+    def set_operand(self, index: int, value: Value) -> None:
+        self.set_operands((*self.operands[:index], value, *self.operands[index + 1 :]))
+
+    def detach(self) -> None:
+        block = self.block
+        if block is None:
+            return
+        if self.previous is None:
+            block.first = self.next
+        else:
+            self.previous.next = self.next
+        if self.next is None:
+            block.last = self.previous
+        else:
+            self.next.previous = self.previous
+        self.block = self.previous = self.next = None
+
+    def erase(self) -> None:
+        """Removes an op whose results nothing outside it uses."""
+        for op in self.walk() if self.regions else (self,):
+            op.set_operands(())
+        assert self.is_unused, f"{self.name} is still used"
+        self.detach()
+
+    def move_before(self, other: Operation) -> None:
+        assert other.block is not None
+        self.detach()
+        other.block.insert(self, before=other)
+
+    def clone(self, mapping: dict[Value, Value] | None = None) -> Self:
+        """A deep copy. Operands go through `mapping`, which learns the new values."""
+        mapping = {} if mapping is None else mapping
+        copy = self.create(
+            [mapping.get(operand, operand) for operand in self.operands],
+            [result.type for result in self.results],
+            self.attributes,
+            [region.clone(mapping) for region in self.regions],
+            self.successors,
+            self.location,
+        )
+        mapping.update(zip(self.results, copy.results, strict=True))
+        return copy
+
+
+class Block:
+    """Arguments, and a linked list of ops."""
+
+    __slots__ = ("_is_numbered", "arguments", "first", "last", "region")
+
+    def __init__(self, argument_types: Iterable[Type] = ()) -> None:
+        self.arguments = [BlockArgument(type, self, i) for i, type in enumerate(argument_types)]
+        self.first: Operation | None = None
+        self.last: Operation | None = None
+        self.region: Region | None = None
+        self._is_numbered = True
+
+    def __iter__(self) -> Iterator[Operation]:
+        """The ops in order. The current one may be erased or moved."""
+        op = self.first
+        while op is not None:
+            following = op.next
+            yield op
+            op = following
+
+    def __reversed__(self) -> Iterator[Operation]:
+        op = self.last
+        while op is not None:
+            preceding = op.previous
+            yield op
+            op = preceding
+
+    @property
+    def parent(self) -> Operation | None:
+        return self.region.owner if self.region else None
+
+    @property
+    def terminator(self) -> Operation:
+        assert self.last is not None
+        return self.last
+
+    def without_terminator(self) -> list[Operation]:
+        return list(self)[:-1]
+
+    def insert(self, op: _Op, before: Operation | None = None) -> _Op:
+        """Adds a detached op before another, or at the end."""
+        assert op.block is None
+        previous = self.last if before is None else before.previous
+        op.block, op.previous, op.next = self, previous, before
+        if previous is None:
+            self.first = op
+        else:
+            previous.next = op
+        if before is None:
+            self.last = op
+            op._order = 0 if previous is None else previous._order + 1
+        else:
+            before.previous = op
+            op._order, self._is_numbered = 0, False
+        return op
+
+    def add_argument(self, type: Type, index: int | None = None) -> BlockArgument:
+        argument = BlockArgument(type, self, len(self.arguments))
+        self.arguments.insert(argument.index if index is None else index, argument)
+        if index is not None:
+            self._renumber_arguments()
+        return argument
+
+    def erase_argument(self, index: int) -> None:
+        assert not self.arguments[index].users
+        del self.arguments[index]
+        self._renumber_arguments()
+
+    def _renumber_arguments(self) -> None:
+        for index, argument in enumerate(self.arguments):
+            argument.index = index
+
+
+class Region:
+    __slots__ = ("blocks", "owner")
+
+    def __init__(self, *blocks: Block) -> None:
+        self.blocks: list[Block] = []
+        self.owner: Operation | None = None
+        for block in blocks:
+            self.add_block(block)
+
+    def add_block(self, block: Block, index: int | None = None) -> Block:
+        """Adds a block, taking it from the region that has it."""
+        if block.region is not None:
+            block.region.blocks.remove(block)
+        block.region = self
+        self.blocks.insert(len(self.blocks) if index is None else index, block)
+        return block
+
+    def clone(self, mapping: dict[Value, Value]) -> Region:
+        copies = {block: Block(a.type for a in block.arguments) for block in self.blocks}
+        for block, copy in copies.items():
+            for argument, copied in zip(block.arguments, copy.arguments, strict=True):
+                mapping[argument], copied.location = copied, argument.location
+        for block, copy in copies.items():
+            for op in block:
+                copy.insert(op.clone(mapping)).successors = tuple(copies[s] for s in op.successors)
+        if len(copies) > 1:
+            # A block may use a value from one that is listed later.
+            for op in (nested for copy in copies.values() for top in copy for nested in top.walk()):
+                op.set_operands(mapping.get(operand, operand) for operand in op.operands)
+        return Region(*copies.values())

@@ -1,0 +1,118 @@
+"""What an op class declares, gathered once so that its builder, verifier and syntax can follow."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, Literal
+
+from variform.ir.attributes import DenseArrayAttr
+from variform.ir.interning import Attribute, Type
+from variform.ir.types import I32
+
+if TYPE_CHECKING:
+    from variform.ir.core import Block, Operation, Region, Value
+
+SEGMENT_SIZES = "operandSegmentSizes"
+
+Kind = Literal["operand", "result", "attribute", "region", "successor"]
+Arity = Literal["one", "optional", "many"]
+# A type itself, a class of types, a tuple of either, or a named predicate.
+Constraint = Any
+
+
+class Field:
+    """One declared part of an op. Subclasses in `fields` are also its accessor."""
+
+    kind: Kind
+    arity: Arity = "one"
+    constraint: Constraint = None
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name = name
+
+    def bind(self, argument: Any) -> Any:
+        """A builder's argument in the form that the op stores."""
+        return argument
+
+
+class Declaration:
+    """The fields of an op class, inherited ones first."""
+
+    def __init__(self, op_class: type) -> None:
+        self.op_class = op_class
+        self.fields: dict[str, Field] = {
+            name: field
+            for base in reversed(op_class.__mro__)
+            for name, field in vars(base).items()
+            if isinstance(field, Field)
+        }
+        self.by_kind: dict[Kind, list[Field]] = {
+            kind: [field for field in self.fields.values() if field.kind == kind]
+            for kind in ("operand", "result", "attribute", "region", "successor")
+        }
+        self.checks = [vars(b)["check"] for b in reversed(op_class.__mro__) if "check" in vars(b)]
+        self.has_segments = sum(field.arity != "one" for field in self.by_kind["operand"]) > 1
+        self._parameters = [field for field in self.fields.values() if field.kind != "result"]
+        self._positions = {
+            field.name: position
+            for fields in self.by_kind.values()
+            for position, field in enumerate(fields)
+        }
+        self._variable = {
+            kind: next((i for i, field in enumerate(fields) if field.arity != "one"), len(fields))
+            for kind, fields in self.by_kind.items()
+        }
+
+    def span(self, op: Operation, field: Field, count: int) -> tuple[int, int]:
+        """Where a field starts and stops among the `count` parts of its kind."""
+        position = self._positions[field.name]
+        if self.has_segments and field.kind == "operand":
+            sizes = op.attributes[SEGMENT_SIZES]
+            assert isinstance(sizes, DenseArrayAttr)
+            start = sum(sizes.values[:position])
+            return start, start + sizes.values[position]
+        variable = self._variable[field.kind]
+        if position < variable:
+            return position, position + 1
+        stop = position + 1 + count - len(self.by_kind[field.kind])
+        return (position if position == variable else stop - 1), stop
+
+    def bind(
+        self, args: Sequence[Any], kwargs: dict[str, Any]
+    ) -> tuple[list[Value], dict[str, Attribute], list[Region | None], list[Block]]:
+        """Sorts a builder's arguments into operands, attributes, regions and successors."""
+        parts: dict[str, list[Any]] = {"operand": [], "region": [], "successor": []}
+        attributes: dict[str, Attribute] = {}
+        sizes = []
+        for position, field in enumerate(self._parameters):
+            argument = args[position] if position < len(args) else kwargs.pop(field.name, None)
+            bound = field.bind(argument)
+            if field.kind == "attribute":
+                if bound is not None:
+                    attributes[field.key] = bound  # type: ignore[attr-defined]
+                continue
+            parts[field.kind] += bound
+            if field.kind == "operand":
+                sizes.append(len(bound))
+        if kwargs or len(args) > len(self._parameters):
+            names = ", ".join(field.name for field in self._parameters)
+            raise TypeError(f"{self.op_class.__name__} takes only: {names}")
+        if self.has_segments:
+            attributes[SEGMENT_SIZES] = DenseArrayAttr(I32, tuple(sizes))
+        return parts["operand"], attributes, parts["region"], parts["successor"]
+
+    def fixed_result_types(self) -> list[Type]:
+        types = [field.constraint for field in self.by_kind["result"] if field.arity == "one"]
+        if not all(isinstance(type, Type) for type in types):
+            raise TypeError(f"{self.op_class.__name__} needs its result type: pass type=")
+        return types
+
+
+class DeclaringType(type):
+    """Gives each op class its declaration, and no instance dictionary."""
+
+    def __new__(cls, name: str, bases: tuple[type, ...], namespace: dict[str, Any]) -> type:
+        namespace.setdefault("__slots__", ())
+        op_class = super().__new__(cls, name, bases, namespace)
+        op_class.declaration = Declaration(op_class)  # type: ignore[attr-defined]
+        return op_class

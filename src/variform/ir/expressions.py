@@ -1,0 +1,292 @@
+"""Integer expressions in a canonical form: sizes, offsets and the results of affine maps.
+
+An expression is a polynomial over atoms. Arithmetic gives a plain `int` whenever the result is
+constant, so static sizes need no wrapping, and equal polynomials compare equal.
+"""
+
+import math
+import operator
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, Literal, Protocol, TypeAlias
+
+
+class Atom(Protocol):
+    """An unknown: a loop, an SSA value, or a `Call`."""
+
+    @property
+    def sort_key(self) -> tuple[Any, ...]: ...
+
+
+Monomial: TypeAlias = tuple[Atom, ...]
+Size: TypeAlias = "int | Expr"
+Function: TypeAlias = Literal["floordiv", "mod", "min", "max"]
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    """What a polynomial can't say."""
+
+    function: Function
+    lhs: Size
+    rhs: Size
+
+    @property
+    def sort_key(self) -> tuple[Any, ...]:
+        return (9, self.function, _sort_key(self.lhs), _sort_key(self.rhs))
+
+    def __str__(self) -> str:
+        if self.function in ("min", "max"):
+            return f"{self.function}({self.lhs}, {self.rhs})"
+        lhs, rhs = (_grouped(side) for side in (self.lhs, self.rhs))
+        return f"{lhs} {self.function} {rhs}"
+
+
+class Expr:
+    """A polynomial that isn't constant. `terms` maps monomials to coefficients, in order."""
+
+    __slots__ = ("_hash", "terms")
+
+    def __init__(self, terms: dict[Monomial, int]) -> None:
+        self.terms = terms
+        self._hash = hash(tuple(terms.items()))
+
+    @staticmethod
+    def of(atom: Atom) -> "Expr":
+        return Expr({(atom,): 1})
+
+    @property
+    def atom(self) -> Atom | None:
+        """The atom, if the expression is nothing more."""
+        if len(self.terms) == 1:
+            ((monomial, coefficient),) = self.terms.items()
+            if coefficient == 1 and len(monomial) == 1:
+                return monomial[0]
+        return None
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Expr) and self.terms == other.terms
+
+    def __add__(self, other: Size) -> Size:
+        terms = dict(self.terms)
+        for monomial, coefficient in terms_of(other).items():
+            terms[monomial] = terms.get(monomial, 0) + coefficient
+        return from_terms(terms)
+
+    def __mul__(self, other: Size) -> Size:
+        if isinstance(other, int):
+            return Expr({m: c * other for m, c in self.terms.items()}) if other else 0
+        terms: dict[Monomial, int] = {}
+        for left, left_coefficient in self.terms.items():
+            for right, right_coefficient in other.terms.items():
+                monomial = tuple(sorted(left + right, key=lambda atom: atom.sort_key))
+                terms[monomial] = terms.get(monomial, 0) + left_coefficient * right_coefficient
+        return from_terms(terms)
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+    def __neg__(self) -> Size:
+        return self * -1
+
+    def __sub__(self, other: Size) -> Size:
+        return self + -other
+
+    def __rsub__(self, other: int) -> Size:
+        return -self + other
+
+    def __floordiv__(self, other: Size) -> Size:
+        return _floordiv(self, other)
+
+    def __rfloordiv__(self, other: int) -> Size:
+        return _floordiv(other, self)
+
+    def __mod__(self, other: Size) -> Size:
+        return _mod(self, other)
+
+    def __rmod__(self, other: int) -> Size:
+        return _mod(other, self)
+
+    def __repr__(self) -> str:
+        """MLIR's spelling of an affine expression."""
+        text = ""
+        for monomial, coefficient in self.terms.items():
+            shown = abs(coefficient) if text else coefficient
+            bare = shown == 1 and len(monomial) == 1
+            factors = [str(atom) if bare else _grouped(Expr.of(atom)) for atom in monomial]
+            if shown != 1 or not factors:
+                factors.append(str(shown))
+            sign = "" if not text else " + " if coefficient > 0 else " - "
+            text += sign + " * ".join(factors)
+        return text
+
+
+def terms_of(size: Size) -> dict[Monomial, int]:
+    if isinstance(size, Expr):
+        return size.terms
+    return {(): size} if size else {}
+
+
+def from_terms(terms: Mapping[Monomial, int]) -> Size:
+    monomials = [monomial for monomial, coefficient in terms.items() if coefficient and monomial]
+    constant = terms.get((), 0)
+    if not monomials:
+        return constant
+    if len(monomials) > 1:
+        monomials.sort(key=lambda monomial: [atom.sort_key for atom in monomial])
+    ordered = {monomial: terms[monomial] for monomial in monomials}
+    if constant:
+        ordered[()] = constant
+    return Expr(ordered)
+
+
+def exact_quotient(dividend: Size, divisor: Size) -> "Size | None":
+    """`dividend / divisor`, if the polynomials plainly divide."""
+    divisor_terms = terms_of(divisor)
+    if not divisor_terms:
+        return None
+    leading = max(divisor_terms, key=_degree_order)
+    quotient: Size = 0
+    while dividend_terms := terms_of(dividend):
+        monomial = max(dividend_terms, key=_degree_order)
+        factor, remainder = divmod(dividend_terms[monomial], divisor_terms[leading])
+        rest = list(monomial)
+        for atom in leading:
+            if atom not in rest:
+                return None
+            rest.remove(atom)
+        if remainder:
+            return None
+        step = from_terms({tuple(rest): factor})
+        quotient, dividend = quotient + step, dividend - step * divisor
+    return quotient
+
+
+def ceildiv(dividend: Size, divisor: Size) -> Size:
+    """Rounds up; the divisor is positive."""
+    return (dividend + divisor - 1) // divisor
+
+
+def minimum(lhs: Size, rhs: Size) -> Size:
+    difference = lhs - rhs
+    if isinstance(difference, int):
+        return lhs if difference <= 0 else rhs
+    return Expr.of(Call("min", *sorted((lhs, rhs), key=_sort_key)))
+
+
+def maximum(lhs: Size, rhs: Size) -> Size:
+    difference = lhs - rhs
+    if isinstance(difference, int):
+        return lhs if difference >= 0 else rhs
+    return Expr.of(Call("max", *sorted((lhs, rhs), key=_sort_key)))
+
+
+def product(sizes: Iterable[Size]) -> Size:
+    result: Size = 1
+    for size in sizes:
+        result = result * size
+    return result
+
+
+def total(sizes: Iterable[Size]) -> Size:
+    terms: dict[Monomial, int] = {}
+    for size in sizes:
+        for monomial, coefficient in terms_of(size).items():
+            terms[monomial] = terms.get(monomial, 0) + coefficient
+    return from_terms(terms)
+
+
+FUNCTIONS: Mapping[Function, Callable[[Size, Size], Size]] = {
+    "floordiv": operator.floordiv,
+    "mod": operator.mod,
+    "min": minimum,
+    "max": maximum,
+}
+
+
+def substitute(size: Size, replacement: "Callable[[Any], Size | None]") -> Size:
+    """Replaces each atom for which `replacement` gives an expression."""
+
+    def replace(atom: Atom) -> Size:
+        found = replacement(atom)
+        if found is not None:
+            return found
+        if isinstance(atom, Call):
+            lhs, rhs = substitute(atom.lhs, replacement), substitute(atom.rhs, replacement)
+            return FUNCTIONS[atom.function](lhs, rhs)
+        return Expr.of(atom)
+
+    if isinstance(size, int):
+        return size
+    if (atom := size.atom) is not None:
+        return replace(atom)
+    return total(product(map(replace, monomial)) * c for monomial, c in size.terms.items())
+
+
+def unknowns(size: Size) -> Iterator[Atom]:
+    """Every atom but the calls, which are looked into. May repeat."""
+    for monomial in terms_of(size):
+        for atom in monomial:
+            if isinstance(atom, Call):
+                yield from unknowns(atom.lhs)
+                yield from unknowns(atom.rhs)
+            else:
+                yield atom
+
+
+def _split_multiples(size: Size, divisor: int) -> tuple[Size, Size]:
+    """(q, r) such that size = q * divisor + r, with whole terms moved to q."""
+    quotient, rest = {}, {}
+    for monomial, coefficient in terms_of(size).items():
+        if not monomial:
+            quotient[monomial], rest[monomial] = divmod(coefficient, divisor)
+        elif coefficient % divisor:
+            rest[monomial] = coefficient
+        else:
+            quotient[monomial] = coefficient // divisor
+    return from_terms(quotient), from_terms(rest)
+
+
+def _floordiv(dividend: Size, divisor: Size) -> Size:
+    if not isinstance(divisor, int) or divisor <= 0:
+        exact = exact_quotient(dividend, divisor)
+        return Expr.of(Call("floordiv", dividend, divisor)) if exact is None else exact
+    quotient, rest = _split_multiples(dividend, divisor)
+    if isinstance(rest, int):
+        return quotient
+    inner = rest.atom
+    nested = isinstance(inner, Call) and inner.function == "floordiv"
+    if nested and isinstance(inner, Call) and isinstance(inner.rhs, int) and inner.rhs > 0:
+        return quotient + inner.lhs // (inner.rhs * divisor)
+    common = math.gcd(divisor, *(c for monomial, c in rest.terms.items() if monomial))
+    reduced = from_terms({monomial: c // common for monomial, c in rest.terms.items()})
+    return quotient + Expr.of(Call("floordiv", reduced, divisor // common))
+
+
+def _mod(dividend: Size, divisor: Size) -> Size:
+    if not isinstance(divisor, int) or divisor <= 0:
+        divides = exact_quotient(dividend, divisor) is not None
+        return 0 if divides else Expr.of(Call("mod", dividend, divisor))
+    _, rest = _split_multiples(dividend, divisor)
+    if isinstance(rest, int):
+        return rest
+    common = math.gcd(divisor, *(c for monomial, c in rest.terms.items() if monomial))
+    reduced = from_terms({monomial: c // common for monomial, c in rest.terms.items()})
+    low = rest.terms.get((), 0) % common
+    return Expr.of(Call("mod", reduced, divisor // common)) * common + low
+
+
+def _sort_key(size: Size) -> tuple[Any, ...]:
+    return tuple((tuple(a.sort_key for a in m), c) for m, c in terms_of(size).items())
+
+
+def _degree_order(monomial: Monomial) -> tuple[Any, ...]:
+    return len(monomial), [atom.sort_key for atom in reversed(monomial)]
+
+
+def _grouped(size: Size) -> str:
+    simple = isinstance(size, int) or not isinstance(size.atom, Call | None)
+    return str(size) if simple else f"({size})"

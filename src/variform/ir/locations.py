@@ -1,0 +1,61 @@
+"""Where an op came from."""
+
+from collections.abc import Iterable
+
+from variform.ir.interning import Attribute
+
+
+class Location(Attribute):
+    pass
+
+
+class UnknownLocation(Location):
+    def __str__(self) -> str:
+        return "<unknown>"
+
+
+UNKNOWN = UnknownLocation()
+
+
+class FileLocation(Location):
+    file: str
+    line: int
+    column: int
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}:{self.column}"
+
+
+class NameLocation(Location):
+    """A node of the source model."""
+
+    label: str
+    child: Location = UNKNOWN
+
+    def __str__(self) -> str:
+        return self.label
+
+
+class CallSiteLocation(Location):
+    callee: Location
+    caller: Location
+
+    def __str__(self) -> str:
+        return f"{self.callee}, called from {self.caller}"
+
+
+class FusedLocation(Location):
+    parts: tuple[Location, ...]
+
+    def __str__(self) -> str:
+        return ", ".join(map(str, self.parts))
+
+
+def fuse_locations(locations: Iterable[Location]) -> Location:
+    """One flat location for all of these, without repeats."""
+    parts: dict[Location, None] = {}
+    for location in locations:
+        nested = location.parts if isinstance(location, FusedLocation) else (location,)
+        parts.update(dict.fromkeys(nested))
+    parts.pop(UNKNOWN, None)
+    return FusedLocation(tuple(parts)) if len(parts) > 1 else next(iter(parts), UNKNOWN)

@@ -1,0 +1,140 @@
+"""The builtin types."""
+
+import math
+from dataclasses import replace
+from typing import Any, Final, Literal, Self
+
+import ml_dtypes
+import numpy as np
+
+from variform.ir.interning import Attribute, Type
+
+DYNAMIC: Final = -1
+
+
+class IntegerType(Type):
+    width: int
+    signedness: Literal["", "s", "u"] = ""
+
+    def __str__(self) -> str:
+        return f"{self.signedness}i{self.width}"
+
+
+class IndexType(Type):
+    def __str__(self) -> str:
+        return "index"
+
+
+class FloatType(Type):
+    spelling: str
+    width: int
+
+    def __str__(self) -> str:
+        return self.spelling
+
+
+class FunctionType(Type):
+    inputs: tuple[Type, ...]
+    results: tuple[Type, ...]
+
+
+class ShapedType(Type):
+    shape: tuple[int, ...]
+    element: Type
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def is_static(self) -> bool:
+        return DYNAMIC not in self.shape
+
+    @property
+    def element_count(self) -> int:
+        assert self.is_static
+        return math.prod(self.shape)
+
+    def with_element(self, element: Type) -> Self:
+        return replace(self, element=element)
+
+    def _shape_text(self) -> str:
+        sizes = "".join("?x" if size == DYNAMIC else f"{size}x" for size in self.shape)
+        return f"{sizes}{self.element}"
+
+
+class TensorType(ShapedType):
+    def __str__(self) -> str:
+        return f"tensor<{self._shape_text()}>"
+
+
+class VectorType(ShapedType):
+    def __str__(self) -> str:
+        return f"vector<{self._shape_text()}>"
+
+
+class StridedLayout(Attribute):
+    """Strides and an offset in elements; None is dynamic."""
+
+    strides: tuple[int | None, ...]
+    offset: int | None = 0
+
+
+class MemRefType(ShapedType):
+    layout: StridedLayout | None = None
+    memory_space: Attribute | None = None
+
+
+INDEX = IndexType()
+I1, I8, I16, I32, I64 = (IntegerType(width) for width in (1, 8, 16, 32, 64))
+F16, BF16 = FloatType("f16", 16), FloatType("bf16", 16)
+F32, F64 = FloatType("f32", 32), FloatType("f64", 64)
+
+_FLOAT_DTYPES: dict[Type, Any] = {
+    F16: np.float16,
+    BF16: ml_dtypes.bfloat16,
+    F32: np.float32,
+    F64: np.float64,
+}
+
+
+def element_type(type: Type) -> Type:
+    """The element type of a shaped type; a scalar type is its own."""
+    return type.element if isinstance(type, ShapedType) else type
+
+
+def with_element(type: Type, element: Type) -> Type:
+    """A type with the shape of `type`, if it has one, and the given elements."""
+    return type.with_element(element) if isinstance(type, ShapedType) else element
+
+
+def bit_width(type: Type) -> int:
+    if isinstance(type, IndexType):
+        return 64
+    assert isinstance(type, IntegerType | FloatType), type
+    return type.width
+
+
+def byte_width(type: Type) -> int:
+    """The bytes that a scalar takes in memory: a power of two, and one for an `i1`."""
+    return 1 << ((bit_width(type) - 1) // 8).bit_length()
+
+
+def dtype_of(type: Type) -> np.dtype[Any]:
+    """How NumPy holds a scalar type. Signless integers are held as signed."""
+    if isinstance(type, FloatType):
+        dtype: np.dtype[Any] = np.dtype(_FLOAT_DTYPES[type])
+        return dtype
+    if type is I1:
+        return np.dtype(np.bool_)
+    unsigned = isinstance(type, IntegerType) and type.signedness == "u"
+    return np.dtype(f"{'u' if unsigned else 'i'}{byte_width(type)}")
+
+
+def type_of_dtype(dtype: np.dtype[Any]) -> Type:
+    """The signless scalar type that holds a NumPy dtype."""
+    if dtype.kind == "b":
+        return I1
+    if dtype.kind in "iu":
+        return IntegerType(dtype.itemsize * 8)
+    return next(type for type, held in _FLOAT_DTYPES.items() if dtype == held)
