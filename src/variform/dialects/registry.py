@@ -6,6 +6,7 @@ from variform.dialects.flow import FLOW
 from variform.dialects.func import FUNC
 from variform.dialects.linalg import LINALG
 from variform.dialects.math import MATH
+from variform.dialects.nn import NN
 from variform.dialects.scf import SCF
 from variform.dialects.tensor import TENSOR
 
@@ -16,6 +17,7 @@ STANDARD_DIALECTS = (
     FUNC,
     LINALG,
     MATH,
+    NN,
     SCF,
     TENSOR,
 )

@@ -1,0 +1,71 @@
+"""Neural-network ops that are worth knowing whole, before they are taken apart."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from variform.dialects.arith import Array, UnaryOp
+from variform.dialects.interfaces import KnowsShape, shaped_type
+from variform.dialects.mixed import Mixed
+from variform.ir.attributes import FloatAttr
+from variform.ir.context import Dialect
+from variform.ir.core import Value
+from variform.ir.fields import INT64, Attr, Codec, Flag, Operand, Result, instance_of
+from variform.ir.interning import Type
+from variform.ir.traits import Pure
+from variform.ir.types import F64, FloatType, TensorType
+
+GELU_TANH_SCALE = math.sqrt(2 / math.pi)
+GELU_TANH_CUBIC = 0.044715
+
+_DOUBLE: Codec[float] = Codec(
+    "float", instance_of(FloatAttr).accepts, lambda v: FloatAttr.of(v, F64), lambda a: a.value
+)
+
+
+class GeluOp(UnaryOp):
+    """`x * P(X <= x)` for a standard normal X, or with `tanh` the usual approximation of that."""
+
+    name = "nn.gelu"
+    tanh = Flag()
+
+    def evaluate(self, *operands: Array) -> Any:
+        x = operands[0].astype(np.float64)
+        # These forms of `1 + tanh` and `1 + erf` don't cancel for a negative x.
+        if self.tanh:
+            below = 1 / (1 + np.exp(-2 * GELU_TANH_SCALE * (x + GELU_TANH_CUBIC * x**3)))
+        else:
+            tails = map(math.erfc, (x * -math.sqrt(0.5)).ravel().tolist())
+            below = 0.5 * np.fromiter(tails, np.float64, x.size).reshape(x.shape)
+        return np.asarray(x * below).astype(operands[0].dtype)
+
+
+class LayerNormOp(Pure, KnowsShape):
+    """`(x - mean) / sqrt(variance + epsilon)`, over the dimensions from `axis` on.
+
+    A scale and a bias are separate elementwise ops. Narrow floats are computed in `f32`.
+    """
+
+    name = "nn.layer_norm"
+    input = Operand(TensorType)
+    axis = Attr(INT64)
+    epsilon = Attr(_DOUBLE)
+    result = Result(TensorType)
+
+    def infer_types(self) -> Sequence[Type]:
+        return (self.input.type,)
+
+    def result_shape(self, index: int) -> list[Mixed] | Value:
+        return self.input
+
+    def check(self) -> None:
+        source = shaped_type(self.input)
+        if source is not self.result.type or not isinstance(source.element, FloatType):
+            self.fail("needs an input and a result of one floating-point type")
+        if not 0 <= self.axis < source.rank:
+            self.fail(f"has axis {self.axis}, but its input has rank {source.rank}")
+
+
+NN = Dialect.of_module("nn", globals())
