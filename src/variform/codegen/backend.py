@@ -1,0 +1,65 @@
+"""What the compiler needs from a device family's back end."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Protocol
+
+from variform.dialects.func import FuncOp
+
+
+class Requirement(NamedTuple):
+    """A device query that must be true, or at least `minimum` if there is one."""
+
+    category: str
+    key: str
+    minimum: int | None = None
+
+
+@dataclass(frozen=True)
+class CompiledKernel:
+    """`launch` maps the kernel's index arguments to x, y, z and scratch bytes.
+
+    `details` is JSON data for `link`; `requirements` join the variant's condition.
+    """
+
+    code: bytes
+    launch: FuncOp
+    requirements: tuple[Requirement, ...] = ()
+    details: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class LinkedCode:
+    """Reaches the driver as a `runtime.driver.Code`. `layout` and `exports` are JSON data."""
+
+    data: bytes
+    layout: Mapping[str, Any]
+    exports: Sequence[Mapping[str, Any]]
+
+
+class Variant(Protocol):
+    """One way to build a family's kernels.
+
+    It is pickled to reach worker processes, and its `repr` is part of the cache key, so a frozen
+    dataclass suits.
+    """
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def family(self) -> str: ...
+
+    @property
+    def format(self) -> str:
+        """The key that a device must know in the category "hal.executable.format"."""
+
+    @property
+    def requirements(self) -> tuple[Requirement, ...]:
+        """What the variant needs whatever its kernels are."""
+
+    def compile_kernel(self, kernel: FuncOp) -> CompiledKernel:
+        """May change `kernel`. Raises `CompileError` if this variant can't have it."""
+
+    def link(self, kernels: Mapping[str, CompiledKernel]) -> LinkedCode:
+        """Join the kernels, given by name in the order of their ordinals."""

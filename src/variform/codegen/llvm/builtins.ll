@@ -1,0 +1,103 @@
+; Conversions that LLVM calls by name where a CPU has no instruction for them.
+; They use integer arithmetic on the narrow side, so that none of them calls itself.
+
+define float @__extendhfsf2(half %x) nounwind {
+  %bits16 = bitcast half %x to i16
+  %bits = zext i16 %bits16 to i32
+  %magnitude = and i32 %bits, 32767
+  %shifted = shl i32 %magnitude, 13
+  %normal = add i32 %shifted, u0x38000000
+  %special = or i32 %shifted, u0x7F800000
+  %count = sitofp i32 %magnitude to float
+  %tiny.value = fmul float %count, 0x3E70000000000000 ; 2^-24
+  %tiny = bitcast float %tiny.value to i32
+  %is.special = icmp uge i32 %magnitude, u0x7C00
+  %is.tiny = icmp ult i32 %magnitude, u0x0400
+  %large = select i1 %is.special, i32 %special, i32 %normal
+  %unsigned = select i1 %is.tiny, i32 %tiny, i32 %large
+  %sign16 = and i32 %bits, 32768
+  %sign = shl i32 %sign16, 16
+  %signed = or i32 %unsigned, %sign
+  %result = bitcast i32 %signed to float
+  ret float %result
+}
+
+define double @__extendhfdf2(half %x) nounwind {
+  %single = call float @__extendhfsf2(half %x) noinline
+  %result = fpext float %single to double
+  ret double %result
+}
+
+define half @__truncsfhf2(float %x) nounwind {
+  %bits = bitcast float %x to i32
+  %magnitude = and i32 %bits, u0x7FFFFFFF
+  %rebiased = sub i32 %magnitude, u0x38000000
+  %normal = call i32 @shift_to_nearest_even(i32 %rebiased, i32 13)
+  ; Adding 0.5 leaves the rounded multiple of 2^-24 in the low bits.
+  %absolute = bitcast i32 %magnitude to float
+  %sum = fadd float %absolute, 0.5
+  %sum.bits = bitcast float %sum to i32
+  %tiny = sub i32 %sum.bits, u0x3F000000
+  %is.tiny = icmp ult i32 %magnitude, u0x38800000
+  %is.nan = icmp ugt i32 %magnitude, u0x7F800000
+  %saturated = call i32 @llvm.umin.i32(i32 %normal, i32 u0x7C00)
+  %number = select i1 %is.tiny, i32 %tiny, i32 %saturated
+  %unsigned = select i1 %is.nan, i32 u0x7E00, i32 %number
+  %high = lshr i32 %bits, 16
+  %sign = and i32 %high, 32768
+  %signed = or i32 %unsigned, %sign
+  %narrow = trunc i32 %signed to i16
+  %result = bitcast i16 %narrow to half
+  ret half %result
+}
+
+define bfloat @__truncsfbf2(float %x) nounwind {
+  %bits = bitcast float %x to i32
+  %rounded = call i32 @shift_to_nearest_even(i32 %bits, i32 16)
+  %is.nan = fcmp uno float %x, 0.0
+  %chosen = select i1 %is.nan, i32 u0x7FC0, i32 %rounded
+  %narrow = trunc i32 %chosen to i16
+  %result = bitcast i16 %narrow to bfloat
+  ret bfloat %result
+}
+
+define half @__truncdfhf2(double %x) nounwind {
+  %single = call float @narrow_to_odd(double %x)
+  %result = call half @__truncsfhf2(float %single)
+  ret half %result
+}
+
+define bfloat @__truncdfbf2(double %x) nounwind {
+  %single = call float @narrow_to_odd(double %x)
+  %result = call bfloat @__truncsfbf2(float %single)
+  ret bfloat %result
+}
+
+define internal i32 @shift_to_nearest_even(i32 %value, i32 %amount) nounwind {
+  %kept = lshr i32 %value, %amount
+  %odd = and i32 %kept, 1
+  %unit = shl i32 1, %amount
+  %half = lshr i32 %unit, 1
+  %below.half = sub i32 %half, 1
+  %bias = add i32 %below.half, %odd
+  %biased = add i32 %value, %bias
+  %result = lshr i32 %biased, %amount
+  ret i32 %result
+}
+
+; Truncates, and sets the last bit if anything was lost: a second rounding is then correct.
+define internal float @narrow_to_odd(double %x) nounwind {
+  %nearest = fptrunc double %x to float
+  %back = fpext float %nearest to double
+  %inexact = fcmp one double %back, %x
+  %back.size = call double @llvm.fabs.f64(double %back)
+  %size = call double @llvm.fabs.f64(double %x)
+  %grew = fcmp ogt double %back.size, %size
+  %bits = bitcast float %nearest to i32
+  %excess = zext i1 %grew to i32
+  %truncated = sub i32 %bits, %excess
+  %sticky = zext i1 %inexact to i32
+  %odd = or i32 %truncated, %sticky
+  %result = bitcast i32 %odd to float
+  ret float %result
+}

@@ -1,0 +1,32 @@
+"""The native code that every CPU variant carries besides its kernels."""
+
+from collections.abc import Sequence
+from functools import cache
+from importlib.resources import files
+from string import Template
+
+from variform.codegen.llvm.linker import Image, link
+from variform.codegen.llvm.machine import compile_object
+from variform.codegen.llvm.targets import CpuTarget
+
+_SPELLINGS = {
+    "x86_64": {"futex": "202", "pause": "@llvm.x86.sse2.pause()"},
+    "aarch64": {"futex": "98", "pause": "@llvm.aarch64.isb(i32 15)"},
+}
+
+
+def link_for(target: CpuTarget, objects: Sequence[bytes]) -> Image:
+    """Link objects with the conversions that they call."""
+    return link(objects, target.architecture, lambda: _compile_file("builtins.ll", target.triple))
+
+
+def executor_image(target: CpuTarget) -> Image:
+    """The same for every target of an architecture, so that their models can share threads."""
+    return link_for(target, [_compile_file("executor.ll", target.triple)])
+
+
+@cache
+def _compile_file(name: str, triple: str) -> bytes:
+    baseline = CpuTarget("baseline", triple, (), 16, 16, has_fma=False)
+    text = files(__package__).joinpath(name).read_text()
+    return compile_object(Template(text).substitute(_SPELLINGS[baseline.architecture]), baseline)

@@ -1,0 +1,152 @@
+"""Links ELF objects into one flat image that runs at any page-aligned address."""
+
+import io
+import struct
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from elftools.elf.constants import SH_FLAGS
+from elftools.elf.elffile import ELFFile
+
+from variform.errors import CompileError
+from variform.runtime.cpu.image import C_FUNCTIONS
+
+_CACHE_LINE = 64
+
+
+@dataclass(frozen=True)
+class Image:
+    """`imports` says where the loader stores the address of each C library function."""
+
+    data: bytes
+    symbols: dict[str, int]
+    imports: dict[str, int]
+
+
+def link(objects: Sequence[bytes], architecture: str, library: Callable[[], bytes]) -> Image:
+    """Join `objects`, and the object from `library` if they need more than the C functions."""
+    data = bytearray()
+    placed = [_PlacedObject(content, data) for content in objects]
+    if _undefined(placed) - C_FUNCTIONS:
+        placed.append(_PlacedObject(library(), data))
+    symbols = {name: at for item in placed for name, at in item.exported.items()}
+    imports = {}
+    for name in sorted(_undefined(placed)):
+        if name not in C_FUNCTIONS:
+            raise CompileError(f"the generated code calls '{name}', which no module can provide")
+        stub = _STUBS[architecture]
+        symbols[name] = _append(data, stub + bytes(8), 16)
+        imports[name] = symbols[name] + len(stub)
+    for item in placed:
+        item.relocate(data, symbols, _RELOCATIONS[architecture])
+    return Image(bytes(data), symbols, imports)
+
+
+def _append(data: bytearray, content: bytes, alignment: int) -> int:
+    data += bytes(-len(data) % alignment)
+    data += content
+    return len(data) - len(content)
+
+
+def _undefined(placed: Sequence["_PlacedObject"]) -> set[str]:
+    wanted = {name for item in placed for name in item.undefined}
+    return wanted.difference(*(item.exported for item in placed))
+
+
+# Takes the image, the place to patch and the address that it refers to.
+_Patch = Callable[[bytearray, int, int], None]
+
+
+class _PlacedObject:
+    """An object whose code and constants have been appended to the image."""
+
+    def __init__(self, content: bytes, data: bytearray) -> None:
+        elf = ELFFile(io.BytesIO(content))
+        self._sections = list(elf.iter_sections())
+        self._starts: dict[int, int] = {}
+        for number, section in enumerate(self._sections):
+            flags = section["sh_flags"]
+            if not flags & SH_FLAGS.SHF_ALLOC or section.name == ".eh_frame":
+                continue
+            if flags & SH_FLAGS.SHF_WRITE:
+                raise CompileError(f"the generated code has writable data in '{section.name}'")
+            least = _CACHE_LINE if flags & SH_FLAGS.SHF_EXECINSTR else 1
+            self._starts[number] = _append(data, section.data(), max(section["sh_addralign"], least))
+        self._symbols = list(elf.get_section_by_name(".symtab").iter_symbols())
+        shared = [symbol for symbol in self._symbols if symbol["st_info"]["bind"] != "STB_LOCAL"]
+        self.undefined = {symbol.name for symbol in shared if symbol["st_shndx"] == "SHN_UNDEF"}
+        self.exported = {
+            symbol.name: self._address(symbol, {})
+            for symbol in shared
+            if symbol.name not in self.undefined
+        }
+
+    def _address(self, symbol: Any, others: dict[str, int]) -> int:
+        if symbol["st_shndx"] == "SHN_UNDEF":
+            return others[symbol.name]
+        return self._starts[symbol["st_shndx"]] + int(symbol["st_value"])
+
+    def relocate(self, data: bytearray, others: dict[str, int], patches: dict[int, _Patch]) -> None:
+        for section in self._sections:
+            if section["sh_type"] != "SHT_RELA" or section["sh_info"] not in self._starts:
+                continue
+            start = self._starts[section["sh_info"]]
+            for offset, kind, symbol, addend in struct.iter_unpack("<QIIq", section.data()):
+                if kind not in patches:
+                    raise CompileError(f"the generated code has an unsupported relocation ({kind})")
+                address = self._address(self._symbols[symbol], others) + addend
+                patches[kind](data, start + offset, address)
+
+
+def _relative_word(data: bytearray, place: int, address: int) -> None:
+    struct.pack_into("<i", data, place, address - place)
+
+
+def _set_bits(data: bytearray, place: int, value: int, first: int, count: int) -> None:
+    mask = ((1 << count) - 1) << first
+    (instruction,) = struct.unpack_from("<I", data, place)
+    struct.pack_into("<I", data, place, instruction & ~mask | (value << first) & mask)
+
+
+def _arm_branch(data: bytearray, place: int, address: int) -> None:
+    _set_bits(data, place, (address - place) >> 2, first=0, count=26)
+
+
+def _arm_page(data: bytearray, place: int, address: int) -> None:
+    pages = (address >> 12) - (place >> 12)
+    _set_bits(data, place, pages, first=29, count=2)
+    _set_bits(data, place, pages >> 2, first=5, count=19)
+
+
+def _arm_offset_in_page(access_bytes: int) -> _Patch:
+    def patch(data: bytearray, place: int, address: int) -> None:
+        _set_bits(data, place, (address & 0xFFF) // access_bytes, first=10, count=12)
+
+    return patch
+
+
+_RELOCATIONS: dict[str, dict[int, _Patch]] = {
+    "x86_64": {
+        2: _relative_word,  # PC32
+        4: _relative_word,  # PLT32
+    },
+    "aarch64": {
+        261: _relative_word,  # PREL32
+        275: _arm_page,  # ADR_PREL_PG_HI21
+        277: _arm_offset_in_page(1),  # ADD_ABS_LO12_NC
+        278: _arm_offset_in_page(1),  # LDST8_ABS_LO12_NC, and so on
+        284: _arm_offset_in_page(2),
+        285: _arm_offset_in_page(4),
+        286: _arm_offset_in_page(8),
+        299: _arm_offset_in_page(16),
+        282: _arm_branch,  # JUMP26
+        283: _arm_branch,  # CALL26
+    },
+}
+
+# Each jumps to the address that follows it.
+_STUBS = {
+    "x86_64": bytes.fromhex("ff2502000000 cccc"),  # jmp [rip + 2]
+    "aarch64": struct.pack("<II", 0x58000050, 0xD61F0200),  # ldr x16, .+8; br x16
+}
