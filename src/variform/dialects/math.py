@@ -88,6 +88,42 @@ class CosOp(UnaryOp):
     name, function = "math.cos", np.cos
 
 
+class TanOp(UnaryOp):
+    name, function = "math.tan", np.tan
+
+
+class AsinOp(UnaryOp):
+    name, function = "math.asin", np.arcsin
+
+
+class AcosOp(UnaryOp):
+    name, function = "math.acos", np.arccos
+
+
+class AtanOp(UnaryOp):
+    name, function = "math.atan", np.arctan
+
+
+class SinhOp(UnaryOp):
+    name, function = "math.sinh", np.sinh
+
+
+class CoshOp(UnaryOp):
+    name, function = "math.cosh", np.cosh
+
+
+class AsinhOp(UnaryOp):
+    name, function = "math.asinh", np.arcsinh
+
+
+class AcoshOp(UnaryOp):
+    name, function = "math.acosh", np.arccosh
+
+
+class AtanhOp(UnaryOp):
+    name, function = "math.atanh", np.arctanh
+
+
 class PowFOp(FloatBinaryOp):
     name, function, identity = "math.powf", np.power, 1.0
 
