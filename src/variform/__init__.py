@@ -1,0 +1,42 @@
+"""Compile a model once into one file that picks the best code for each device."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from variform.errors import CompileError, DeviceError, Error, InputError, LoadError
+
+if TYPE_CHECKING:
+    from variform.compiler import compile
+    from variform.format import Module
+    from variform.runtime.model import Model, load
+
+__version__ = "0.1.0"
+__all__ = [
+    "CompileError",
+    "DeviceError",
+    "Error",
+    "InputError",
+    "LoadError",
+    "Model",
+    "Module",
+    "compile",
+    "load",
+]
+
+# Imported at first use, so that a machine that only runs modules needs only NumPy.
+_HOMES = {
+    "compile": "variform.compiler",
+    "load": "variform.runtime.model",
+    "Model": "variform.runtime.model",
+    "Module": "variform.format",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'variform' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

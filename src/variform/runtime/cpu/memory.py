@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from variform.errors import DeviceError
+from variform.errors import DeviceError, InputError
 from variform.runtime.driver import Array
 
 _CACHE_LINE = 64
@@ -35,6 +35,8 @@ class HostBuffer:
         self.address = address_of(array)
 
     def read(self, offset: int, length: int) -> bytes:
+        if not 0 <= offset <= self.array.nbytes - length:
+            raise InputError("the model reads an element that lies outside its tensor")
         return ctypes.string_at(self.address + offset, length)
 
     def to_array(self, dtype: np.dtype[Any], shape: tuple[int, ...]) -> Array:

@@ -1,0 +1,47 @@
+"""Finding devices by name."""
+
+from collections.abc import Iterator, Sequence
+from importlib import import_module
+from typing import NamedTuple
+
+from variform.errors import DeviceError
+from variform.runtime.driver import Device, OpenDevices
+
+# Each family's driver, which is imported only when it is asked for.
+DRIVERS = {"cpu": "variform.runtime.cpu", "vulkan": "variform.runtime.vulkan"}
+
+
+class NamedDevice(NamedTuple):
+    name: str
+    family: str
+    device: Device
+
+
+def family_devices(family: str, threads: int | None = None) -> Sequence[NamedDevice]:
+    open_devices: OpenDevices = import_module(DRIVERS[family]).open_devices
+    return [
+        NamedDevice(f"{family}:{number}" if number else family, family, device)
+        for number, device in enumerate(open_devices(threads))
+    ]
+
+
+def find_device(name: str, threads: int | None) -> NamedDevice:
+    """Takes "cpu", "vulkan" or "vulkan:1"."""
+    family, colon, number = str(name).partition(":")
+    if family not in DRIVERS or (colon and not number.isdecimal()):
+        known = ", ".join(DRIVERS)
+        raise DeviceError(f"unknown device {name!r}; use auto, {known}, or one like vulkan:1")
+    devices = family_devices(family, threads)
+    if int(number or 0) >= len(devices):
+        found = ", ".join(f"{item.name} ({item.device.description})" for item in devices)
+        raise DeviceError(f"there is no device {name!r}; this machine has {found or 'none'}")
+    return devices[int(number or 0)]
+
+
+def accelerators(families: Sequence[str]) -> Iterator[NamedDevice]:
+    for family in families:
+        try:
+            devices = family_devices(family)
+        except DeviceError:
+            continue
+        yield from (item for item in devices if item.device.is_accelerator)

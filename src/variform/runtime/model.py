@@ -1,0 +1,155 @@
+"""Loading a module and calling it."""
+
+from collections.abc import Mapping, Sequence
+from functools import lru_cache, partial
+from types import TracebackType
+from typing import Any, Self
+
+import numpy as np
+
+from variform.errors import Error, InputError
+from variform.format import Archive, Module, PathLike
+from variform.runtime.devices import NamedDevice, accelerators, find_device
+from variform.runtime.driver import Array, Device
+from variform.runtime.recording import Timing
+from variform.runtime.session import Function, Session
+from variform.runtime.signature import (
+    TensorSpec,
+    check_names,
+    check_shapes,
+    convert,
+    describe,
+    shape_text,
+)
+from variform.runtime.variants import variants_of
+
+_CONTIGUOUS_AND_ALIGNED = 0x101  # NPY_ARRAY_C_CONTIGUOUS | NPY_ARRAY_ALIGNED
+_KEPT_SHAPES = 256
+
+
+class EntryPoint:
+    """A function of a model. Any number of threads may call it at once."""
+
+    def __init__(self, row: Mapping[str, Any], function: Function, device: Device) -> None:
+        self.name: str = row["name"]
+        self.inputs = tuple(map(TensorSpec.from_json, row["inputs"]))
+        self.outputs = tuple(map(TensorSpec.from_json, row["outputs"]))
+        self._input_names = [spec.name for spec in self.inputs]
+        self._output_names = [spec.name for spec in self.outputs]
+        self._check_shapes = lru_cache(_KEPT_SHAPES)(partial(check_shapes, specs=self.inputs))
+        self._loaded: tuple[Function, Device] | None = function, device
+
+    def run(self, inputs: Mapping[str, Any]) -> dict[str, Array]:
+        """The outputs by name, in the model's order. They belong to the caller."""
+        return dict(zip(self._output_names, self._call(self._ordered(inputs), None)))  # noqa: B905
+
+    def __call__(self, *inputs: Any) -> Any:
+        """The only output, or a tuple of them all."""
+        if len(inputs) != len(self.inputs):
+            raise InputError(f"got {len(inputs)} inputs; the model takes {describe(self.inputs)}")
+        outputs = self._call(inputs, None)
+        return outputs[0] if len(outputs) == 1 else tuple(outputs)
+
+    def profile(self, inputs: Mapping[str, Any]) -> list[Timing]:
+        """Runs once, with a barrier after every command, and gives each one's time."""
+        timings: list[Timing] = []
+        self._call(self._ordered(inputs), timings)
+        return timings
+
+    def _ordered(self, inputs: Mapping[str, Any]) -> list[Any]:
+        if type(inputs) is not dict and not isinstance(inputs, Mapping):
+            raise InputError(
+                f"run takes a dict from names to arrays, not a {type(inputs).__name__}; "
+                "call the model itself to pass inputs by position"
+            )
+        values = [inputs[name] for name in self._input_names if name in inputs]
+        if not len(values) == len(inputs) == len(self.inputs):
+            check_names(list(inputs), self.inputs)
+        return values
+
+    def _call(self, values: Sequence[Any], profile: list[Timing] | None) -> list[Array]:
+        if (loaded := self._loaded) is None:
+            raise Error("the model is closed")
+        function, device = loaded
+        views, shapes = [], []
+        for array, spec in zip(values, self.inputs):  # noqa: B905 (strict is slower)
+            if (
+                type(array) is not np.ndarray
+                or array.dtype is not spec.dtype
+                or array.flags.num & _CONTIGUOUS_AND_ALIGNED != _CONTIGUOUS_AND_ALIGNED
+            ):
+                array = convert(array, spec)
+            shape = array.shape
+            views.append((device.import_array(array), shape))
+            shapes.append(shape)
+        self._check_shapes(tuple(shapes))
+        try:
+            results = function(views, profile)
+        except InputError as error:
+            given = map("{} is {}".format, self._input_names, map(shape_text, shapes))
+            raise InputError(f"{error} ({', '.join(given)})" if shapes else str(error)) from None
+        return [
+            buffer.to_array(spec.dtype, shape)
+            for (buffer, shape), spec in zip(results, self.outputs)  # noqa: B905
+        ]
+
+
+class Model(EntryPoint):
+    """A module on a device. It is its own first entry point; `model[name]` gives any of them."""
+
+    def __init__(self, archive: Archive, device: NamedDevice, variant: str | None) -> None:
+        session = Session(archive, device, variant)
+        self.device = device.name
+        self.variant = session.executable.variant
+        first, *others = archive.manifest["entry_points"]
+        functions = session.functions
+        super().__init__(first, functions[first["name"]], device.device)
+        self._others = {
+            row["name"]: EntryPoint(row, functions[row["name"]], device.device) for row in others
+        }
+
+    @property
+    def entry_points(self) -> list[str]:
+        return [self.name, *self._others]
+
+    def __getitem__(self, name: str) -> EntryPoint:
+        if name not in self.entry_points:
+            raise InputError(f"no entry point {name!r}; there are {', '.join(self.entry_points)}")
+        return self._others.get(name, self)
+
+    def close(self) -> None:
+        """Frees the code, weights and threads, once the calls that are under way have ended."""
+        for entry_point in (self, *self._others.values()):
+            entry_point._loaded = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: object, traceback: TracebackType | None) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<Model ({describe(self.inputs)}) on {self.device}, variant {self.variant}>"
+
+
+def load(
+    source: PathLike | Module,
+    device: str = "cpu",
+    *,
+    threads: int | None = None,
+    variant: str | None = None,
+    verify: bool = True,
+) -> Model:
+    """Loads a module. It holds machine code: trust it as you would a shared library.
+
+    `device` is "cpu", "vulkan", "vulkan:1" or "auto". `variant` forces one, if the device can run
+    it. `verify=False` skips the weights' checksum.
+    """
+    archive = Archive(source, verify)
+    if device == "auto":
+        for candidate in accelerators(list(archive.manifest["programs"])):
+            variants = variants_of(archive, candidate.family)
+            if any(variant in (None, v.name) and not v.lacks(candidate.device) for v in variants):
+                return Model(archive, candidate, variant)
+        device = "cpu"
+    return Model(archive, find_device(device, threads), variant)

@@ -1,0 +1,117 @@
+"""Command buffers: gathered when a program is linked, and recorded once per set of sizes."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from variform.errors import InputError
+from variform.runtime.driver import (
+    Binding,
+    Buffer,
+    Command,
+    Copy,
+    Device,
+    Dispatch,
+    Field,
+    Fill,
+    Recording,
+)
+from variform.runtime.interpreter import Linker, Register, Registers, getter
+
+_CONSTANT_LIMIT = 1 << 31
+
+
+class Note(NamedTuple):
+    """What people call a command, the nodes that it came from, and its guards' messages."""
+
+    name: str
+    source: str = ""
+    messages: Sequence[str] = ()
+
+
+class Timing(NamedTuple):
+    """One command of a profiled call. `bytes` adds up the buffers that it is bound to."""
+
+    name: str
+    source: str
+    seconds: float
+    bytes: int
+
+
+class Recorder:
+    """Each register that the commands read becomes one field of the driver's template."""
+
+    def __init__(self, linker: Linker, slot_count: int) -> None:
+        self.commands: list[Command] = []
+        self.notes: list[Note] = []
+        self._linker = linker
+        self._slot_count = slot_count
+        self._fields: dict[Register, Field] = {}
+        self._slots: dict[Register, int] = {}
+
+    def field(self, register: Register) -> Field:
+        return self._fields.setdefault(register, len(self._fields))
+
+    def binding(self, buffer: Register, offset: Register, length: Register) -> Binding:
+        """A buffer that only a call knows gets a slot, after those that the program declares."""
+        if buffer in self._linker.known:
+            bound: Buffer | int = self._linker.value(buffer)
+        else:
+            bound = self._slots.setdefault(buffer, self._slot_count + len(self._slots))
+        return Binding(bound, self.field(offset), self.field(length))
+
+    def add(self, command: Command, note: Note) -> None:
+        self.commands.append(command)
+        self.notes.append(note)
+
+    def finalize(self, device: Device, result: Register) -> None:
+        template = device.prepare(self.commands)
+        values_of, buffers_of = getter(list(self._fields)), getter(list(self._slots))
+        dispatches = [command for command in self.commands if isinstance(command, Dispatch)]
+        constants_of = getter(list({field for item in dispatches for field in item.constants}))
+        commands, notes = self.commands, self.notes
+
+        def record(registers: Registers) -> None:
+            values = values_of(registers)
+            if min(values, default=0) < 0:
+                raise InputError(f"these inputs lead to a negative size ({min(values)})")
+            largest = max(constants_of(values), default=0)  # type: ignore[arg-type]
+            if largest >= _CONSTANT_LIMIT:
+                raise InputError(
+                    f"these inputs lead to a size of {largest:,}; the limit is 2^31 - 1"
+                )
+            recording = template.record(values)
+            registers[result] = CommandBuffer(
+                recording, buffers_of(registers), commands, notes, values
+            )
+
+        self._linker.steps.append(record)
+
+
+class CommandBuffer(NamedTuple):
+    recording: Recording
+    buffers: tuple[Buffer, ...]
+    commands: Sequence[Command]
+    notes: Sequence[Note]
+    values: Sequence[int]
+
+    def execute(self, profile: list[Timing] | None, *table: Buffer) -> None:
+        seconds: list[float] | None = None if profile is None else []
+        fault = self.recording.execute(table + self.buffers, seconds)
+        if fault is not None:
+            raise InputError(self.notes[fault.command].messages[fault.code - 1])
+        if profile is not None and seconds is not None:
+            for command, note, time in zip(self.commands, self.notes, seconds, strict=True):
+                if bindings := _bindings(command):
+                    size = sum(self.values[binding.length] for binding in bindings)
+                    profile.append(Timing(note.name, note.source, time, size))
+
+
+def _bindings(command: Command) -> Sequence[Binding]:
+    match command:
+        case Dispatch():
+            return command.bindings
+        case Copy(source, target):
+            return source, target
+        case Fill(target):
+            return (target,)
+    return ()

@@ -1,0 +1,101 @@
+"""What an entry point takes and gives, and fitting a caller's values to it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from variform.errors import InputError
+from variform.runtime.driver import Array
+from variform.runtime.scalars import dtype_named
+
+
+@dataclass(frozen=True)
+class TensorSpec:
+    """A dimension is a number, or a name or formula that each call gives a value."""
+
+    name: str
+    dtype: np.dtype[Any]
+    shape: tuple[int | str, ...]
+
+    @staticmethod
+    def from_json(row: Mapping[str, Any]) -> "TensorSpec":
+        return TensorSpec(row["name"], dtype_named(row["dtype"]), tuple(row["shape"]))
+
+    def __str__(self) -> str:
+        return f"{self.name}: {self.dtype}{shape_text(self.shape)}"
+
+
+def shape_text(shape: Sequence[int | str]) -> str:
+    return f"[{', '.join(map(str, shape))}]"
+
+
+def convert(value: Any, spec: TensorSpec) -> Array:
+    """A contiguous, aligned array of the input's type, if the values allow it."""
+    array = _as_array(value, spec)
+    if array.dtype != spec.dtype:
+        array = _cast(array, spec, is_literal=isinstance(value, list | tuple | float))
+    return np.require(array, requirements=["C_CONTIGUOUS", "ALIGNED"])
+
+
+def _as_array(value: Any, spec: TensorSpec) -> Array:
+    try:
+        if hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray):
+            return np.from_dlpack(value)
+        return np.asarray(value)
+    except (ValueError, TypeError, BufferError, RuntimeError) as error:
+        raise InputError(f"input {spec.name!r} can't be read as an array: {error}") from None
+
+
+def _kind(dtype: np.dtype[Any]) -> str:
+    return "f" if "float" in dtype.name else "i" if dtype.kind in "biu" else "other"
+
+
+def _cast(array: Array, spec: TensorSpec, is_literal: bool) -> Array:
+    source, target = _kind(array.dtype), _kind(spec.dtype)
+    mismatch = f"input {spec.name!r} must be {spec.dtype}, but is {array.dtype.name}"
+    # An empty list has no type of its own.
+    if source == "other" or ((source, target) == ("f", "i") and (array.size or not is_literal)):
+        raise InputError(mismatch)
+    with np.errstate(all="ignore"):
+        result = array.astype(spec.dtype, order="C")
+        is_double_for_single = (array.dtype.name, spec.dtype.name) == ("float64", "float32")
+        if source == "f" and (is_literal or is_double_for_single):
+            return result
+        kept = (result.astype(array.dtype) == array) & ((result < 0) == (array < 0))
+        if not (kept | (array != array)).all():
+            raise InputError(f"{mismatch}, with values that {spec.dtype} can't hold")
+    return result
+
+
+def check_names(given: Sequence[str], specs: Sequence[TensorSpec]) -> None:
+    expected = [spec.name for spec in specs]
+    problems = [f"input {name!r} is missing" for name in expected if name not in given]
+    problems += [f"there is no input {name!r}" for name in given if name not in expected]
+    if problems:
+        raise InputError(f"{'; '.join(problems)}. The model takes {describe(specs)}")
+
+
+def describe(specs: Sequence[TensorSpec]) -> str:
+    return ", ".join(map(str, specs)) or "no inputs"
+
+
+def check_shapes(shapes: Sequence[tuple[int, ...]], specs: Sequence[TensorSpec]) -> None:
+    first_seen: dict[str, tuple[int, str]] = {}
+    for shape, spec in zip(shapes, specs, strict=True):
+        pairs = list(zip(shape, spec.shape, strict=False))
+        fixed_agree = all(size == wanted for size, wanted in pairs if isinstance(wanted, int))
+        if len(shape) != len(spec.shape) or not fixed_agree:
+            raise InputError(
+                f"input {spec.name!r} must have the shape {shape_text(spec.shape)}, "
+                f"but has {shape_text(shape)}"
+            )
+        for size, symbol in pairs:
+            if isinstance(symbol, str) and symbol != "?":
+                earlier, owner = first_seen.setdefault(symbol, (size, spec.name))
+                if size != earlier:
+                    raise InputError(
+                        f"dimension {symbol!r} is {earlier} in input {owner!r}, "
+                        f"but {size} in input {spec.name!r}"
+                    )
