@@ -1,0 +1,104 @@
+"""The buffers that host programs see."""
+
+import threading
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from variform.runtime.driver import Array
+from variform.runtime.vulkan.connection import CommandBuffer
+from variform.runtime.vulkan.memory import Allocation, Memory, Placement
+
+_STAGING_BYTES = 32 << 20
+
+
+class CallBuffer:
+    """Pooled memory for an input, a result or an arena.
+
+    Kernels use `device`, and the host uses `host`. Where they differ, the command buffer copies
+    an input in first and a result out last.
+    """
+
+    def __init__(self, memory: Memory, size: int, is_mappable: bool, is_input: bool) -> None:
+        self._held: list[Allocation] = []
+        self._memory = memory
+        self.is_input = is_input
+        is_shared = is_mappable and memory.is_unified
+        self.device = self._take(size, Placement.UNIFIED if is_shared else Placement.DEVICE)
+        self.is_staged = is_mappable and not is_shared
+        self.host = self._take(size, Placement.HOST) if self.is_staged else self.device
+        self.key = (self.device.serial, self.host.serial, is_input)
+
+    def _take(self, size: int, placement: Placement) -> Allocation:
+        self._held.append(self._memory.take(size, placement))
+        return self._held[-1]
+
+    def locate(self, offset: int, length: int) -> tuple[Allocation, int]:
+        return self.device, offset
+
+    def read(self, offset: int, length: int) -> bytes:
+        return self.host.bytes[offset : offset + length].tobytes()
+
+    def to_array(self, dtype: np.dtype[Any], shape: tuple[int, ...]) -> Array:
+        return np.ndarray(shape, dtype, self.host.bytes).copy()
+
+    def release(self) -> None:
+        while self._held:
+            self._memory.give_back(self._held.pop())
+
+    __del__ = release
+
+
+class ConstantBuffer:
+    """Weights, uploaded once. If one allocation can't hold them all, each tensor gets its own."""
+
+    is_staged = False
+
+    def __init__(self, memory: Memory, data: NDArray[np.uint8]) -> None:
+        self._memory = memory
+        self._data = data
+        fits = data.size <= memory.connection.hardware.limits.allocation_size
+        self._whole = self._upload(data) if fits else None
+        self._parts: dict[tuple[int, int], Allocation] = {}
+        self._lock = threading.Lock()
+        self.key = object()
+
+    def locate(self, offset: int, length: int) -> tuple[Allocation, int]:
+        """The allocation that holds a range, and where in it the range starts."""
+        alignment = self._memory.connection.hardware.limits.buffer_alignment
+        if self._whole is not None and offset % alignment == 0:
+            return self._whole, offset
+        with self._lock:
+            if (offset, length) not in self._parts:
+                self._parts[offset, length] = self._upload(self._data[offset : offset + length])
+            return self._parts[offset, length], 0
+
+    def _upload(self, data: NDArray[np.uint8]) -> Allocation:
+        memory = self._memory
+        if memory.is_unified:
+            target = memory.allocate(data.size, Placement.UNIFIED)
+            target.bytes[: data.size] = data
+            return target
+        target = memory.allocate(data.size, Placement.DEVICE)
+        staging = memory.allocate(min(data.size, _STAGING_BYTES), Placement.HOST)
+        for start in range(0, data.size, _STAGING_BYTES):
+            part = data[start : start + _STAGING_BYTES]
+            staging.bytes[: part.size] = part
+            commands = CommandBuffer(memory.connection)
+            commands.copy(staging.handle, 0, target.handle, start, part.size)
+            commands.finish()
+            commands.run()
+        return target
+
+    def read(self, offset: int, length: int) -> bytes:
+        return self._data[offset : offset + length].tobytes()
+
+    def to_array(self, dtype: np.dtype[Any], shape: tuple[int, ...]) -> Array:
+        return np.ndarray(shape, dtype, self._data).copy()
+
+    def release(self) -> None:
+        """Only a call's buffers are reused."""
+
+
+VulkanBuffer = CallBuffer | ConstantBuffer

@@ -1,0 +1,213 @@
+"""What a physical device can do, in the terms that variants' conditions use."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from variform.runtime.vulkan import abi
+from variform.runtime.vulkan import api as vk
+from variform.runtime.vulkan.loader import NEWEST_VERSION, Instance, listed
+from variform.runtime.vulkan.structures import Struct, chain
+
+
+class _FeatureGroup(NamedTuple):
+    """A feature structure, which is valid from a Vulkan version on or with an extension.
+
+    `features` maps each member that the driver enables to the SPIR-V capability that it gives.
+    """
+
+    structure: type[Struct]
+    version: tuple[int, int] | None
+    extension: str | None
+    spirv_extension: str | None
+    features: Mapping[str, str | None]
+
+
+_CORE_FEATURES = {"shaderInt16": "Int16", "shaderInt64": "Int64", "shaderFloat64": "Float64"}
+_FEATURE_GROUPS = (
+    _FeatureGroup(
+        vk.PhysicalDevice16BitStorageFeatures,
+        (1, 1),
+        None,
+        "SPV_KHR_16bit_storage",
+        {"storageBuffer16BitAccess": "StorageBuffer16BitAccess"},
+    ),
+    _FeatureGroup(
+        vk.PhysicalDevice8BitStorageFeatures,
+        (1, 2),
+        "VK_KHR_8bit_storage",
+        "SPV_KHR_8bit_storage",
+        {"storageBuffer8BitAccess": "StorageBuffer8BitAccess"},
+    ),
+    _FeatureGroup(
+        vk.PhysicalDeviceShaderFloat16Int8Features,
+        (1, 2),
+        "VK_KHR_shader_float16_int8",
+        None,
+        {"shaderFloat16": "Float16", "shaderInt8": "Int8"},
+    ),
+    _FeatureGroup(
+        vk.PhysicalDeviceBufferDeviceAddressFeatures,
+        (1, 2),
+        "VK_KHR_buffer_device_address",
+        "SPV_KHR_physical_storage_buffer",
+        {"bufferDeviceAddress": "PhysicalStorageBufferAddresses"},
+    ),
+    _FeatureGroup(
+        vk.PhysicalDeviceVulkanMemoryModelFeatures,
+        (1, 2),
+        "VK_KHR_vulkan_memory_model",
+        "SPV_KHR_vulkan_memory_model",
+        {
+            "vulkanMemoryModel": "VulkanMemoryModel",
+            "vulkanMemoryModelDeviceScope": "VulkanMemoryModelDeviceScope",
+        },
+    ),
+    _FeatureGroup(
+        vk.PhysicalDeviceSubgroupSizeControlFeatures,
+        (1, 3),
+        "VK_EXT_subgroup_size_control",
+        None,
+        {"computeFullSubgroups": None},
+    ),
+    _FeatureGroup(
+        vk.PhysicalDeviceCooperativeMatrixFeaturesKHR,
+        None,
+        "VK_KHR_cooperative_matrix",
+        "SPV_KHR_cooperative_matrix",
+        {"cooperativeMatrix": "CooperativeMatrixKHR"},
+    ),
+)
+_SUBGROUP_CAPABILITIES = {
+    vk.SUBGROUP_FEATURE_BASIC_BIT: "GroupNonUniform",
+    vk.SUBGROUP_FEATURE_ARITHMETIC_BIT: "GroupNonUniformArithmetic",
+}
+# The newest minor version of SPIR-V 1 that each version of Vulkan takes.
+_SPIRV_VERSIONS = {(1, 0): 0, (1, 1): 3, (1, 2): 5, (1, 3): 6}
+_GPU_TYPES = (
+    vk.PHYSICAL_DEVICE_TYPE_DISCRETE_GPU,
+    vk.PHYSICAL_DEVICE_TYPE_INTEGRATED_GPU,
+    vk.PHYSICAL_DEVICE_TYPE_VIRTUAL_GPU,
+)
+# Drivers that don't wholly conform must be told that their user knows it.
+_PORTABILITY = "VK_KHR_portability_subset"
+
+
+class Limits(NamedTuple):
+    workgroup_count: int
+    buffer_range: int
+    buffer_alignment: int
+    buffers_per_kernel: int
+    allocation_size: int
+
+
+class Hardware:
+    """A physical device. `features` and `extensions` are what to enable when it is opened."""
+
+    def __init__(self, instance: Instance, handle: int) -> None:
+        self.instance = instance
+        self.handle = handle
+        properties = vk.PhysicalDeviceProperties()
+        instance.vkGetPhysicalDeviceProperties(handle, properties)
+        self.name: str = properties.deviceName.decode(errors="replace")
+        self.is_gpu = properties.deviceType in _GPU_TYPES
+        # Discrete GPUs come first, and software last.
+        self.rank = _GPU_TYPES.index(properties.deviceType) if self.is_gpu else len(_GPU_TYPES)
+        version = properties.apiVersion >> 22 & 0x7F, properties.apiVersion >> 12 & 0x3FF
+        self.version = min(version, NEWEST_VERSION)
+        self.features = vk.PhysicalDeviceFeatures2()
+        self.extensions: list[str] = []
+        self.answers: dict[tuple[str, str], int] = {}
+        self._find_queue_family(properties.limits.timestampPeriod)
+        self.is_usable = self.version >= (1, 1) and self.queue_family is not None
+        if self.is_usable:
+            self._read_limits(properties.limits)
+            self._read_features()
+
+    def has(self, capability: str) -> bool:
+        return bool(self.answers.get((abi.CAPABILITY, capability)))
+
+    def _find_queue_family(self, nanoseconds_per_tick: float) -> None:
+        command = self.instance.vkGetPhysicalDeviceQueueFamilyProperties
+        self.queue_family: int | None = None
+        for index, family in enumerate(listed(vk.QueueFamilyProperties, command, self.handle)):
+            if family.queueFlags & vk.QUEUE_COMPUTE_BIT:
+                self.queue_family = index
+                self.timestamp_bits: int = family.timestampValidBits
+                self.seconds_per_tick = nanoseconds_per_tick * 1e-9
+                return
+
+    def _read_limits(self, limits: Struct) -> None:
+        subgroup = vk.PhysicalDeviceSubgroupProperties()
+        maintenance = vk.PhysicalDeviceMaintenance3Properties()
+        properties = vk.PhysicalDeviceProperties2(pNext=chain([subgroup, maintenance]))
+        self.instance.vkGetPhysicalDeviceProperties2(self.handle, properties)
+        self.subgroup_size: int = subgroup.subgroupSize
+        self.limits = Limits(
+            workgroup_count=limits.maxComputeWorkGroupCount[0],
+            buffer_range=limits.maxStorageBufferRange,
+            buffer_alignment=limits.minStorageBufferOffsetAlignment,
+            buffers_per_kernel=min(
+                limits.maxPerStageDescriptorStorageBuffers, limits.maxDescriptorSetStorageBuffers
+            ),
+            allocation_size=maintenance.maxMemoryAllocationSize,
+        )
+        properties_by_key = {
+            abi.version_key(1, minor): minor <= _SPIRV_VERSIONS[self.version]
+            for minor in range(max(_SPIRV_VERSIONS.values()) + 1)
+        } | {
+            "workgroup_size": min(
+                limits.maxComputeWorkGroupInvocations, limits.maxComputeWorkGroupSize[0]
+            ),
+            "shared_memory_bytes": limits.maxComputeSharedMemorySize,
+            "buffers_per_kernel": self.limits.buffers_per_kernel,
+            "subgroup_size": self.subgroup_size,
+        }
+        self.answers["hal.executable.format", abi.FORMAT] = True
+        self.answers |= {(abi.PROPERTY, key): value for key, value in properties_by_key.items()}
+        in_compute = subgroup.supportedStages & vk.SHADER_STAGE_COMPUTE_BIT
+        for bit, capability in _SUBGROUP_CAPABILITIES.items():
+            supported = bool(in_compute and subgroup.supportedOperations & bit)
+            self.answers[abi.CAPABILITY, capability] = supported
+
+    def _read_features(self) -> None:
+        command = self.instance.vkEnumerateDeviceExtensionProperties
+        extensions = listed(vk.ExtensionProperties, command, self.handle, None)
+        offered = {extension.extensionName.decode() for extension in extensions}
+        self.extensions += offered & {_PORTABILITY}
+        supported = vk.PhysicalDeviceFeatures2()
+        self.instance.vkGetPhysicalDeviceFeatures2(self.handle, supported)
+        self._enable(_CORE_FEATURES, supported.features, self.features.features)
+        self.answers[abi.CAPABILITY, "Shader"] = self.answers[abi.CAPABILITY, "Matrix"] = True
+        enabled = []
+        for group in _FEATURE_GROUPS:
+            is_core = group.version is not None and self.version >= group.version
+            is_present = is_core or group.extension in offered
+            found, wanted = group.structure(), group.structure()
+            if is_present:
+                supported = vk.PhysicalDeviceFeatures2(pNext=found)
+                self.instance.vkGetPhysicalDeviceFeatures2(self.handle, supported)
+                enabled.append(wanted)
+                if group.extension and not is_core:
+                    self.extensions.append(group.extension)
+            self._enable(group.features, found, wanted)
+            if group.spirv_extension:
+                self.answers[abi.EXTENSION, group.spirv_extension] = is_present
+        self.features.set("pNext", chain(enabled))
+        has_full_subgroups = any(getattr(group, "computeFullSubgroups", 0) for group in enabled)
+        if self.has("CooperativeMatrixKHR") and has_full_subgroups:
+            self._read_matrix_shapes()
+
+    def _enable(self, features: Mapping[str, str | None], found: Struct, wanted: Struct) -> None:
+        for feature, capability in features.items():
+            setattr(wanted, feature, getattr(found, feature))
+            if capability:
+                self.answers[abi.CAPABILITY, capability] = bool(getattr(found, feature))
+
+    def _read_matrix_shapes(self) -> None:
+        command = self.instance.vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR
+        half, single = vk.COMPONENT_TYPE_FLOAT16_KHR, vk.COMPONENT_TYPE_FLOAT32_KHR
+        for shape in listed(vk.CooperativeMatrixPropertiesKHR, command, self.handle):
+            types = shape.AType, shape.BType, shape.CType, shape.ResultType
+            if types == (half, half, single, single) and shape.scope == vk.SCOPE_SUBGROUP_KHR:
+                key = abi.matrix_key(shape.MSize, shape.NSize, shape.KSize, self.subgroup_size)
+                self.answers[abi.PROPERTY, key] = True

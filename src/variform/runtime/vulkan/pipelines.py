@@ -1,0 +1,98 @@
+"""Turning a variant's SPIR-V into pipelines, when they are first needed."""
+
+import ctypes
+import threading
+from typing import Any
+from weakref import WeakValueDictionary
+
+from variform.runtime.driver import Code
+from variform.runtime.vulkan import abi
+from variform.runtime.vulkan import api as vk
+from variform.runtime.vulkan.connection import Connection
+from variform.runtime.vulkan.structures import Struct, handles
+
+
+class Pipeline:
+    def __init__(
+        self, connection: Connection, spirv: bytes, descriptors: int, full_subgroups: bool
+    ) -> None:
+        api = connection.api
+        bindings = [
+            vk.DescriptorSetLayoutBinding(
+                binding=binding,
+                descriptorType=vk.DESCRIPTOR_TYPE_STORAGE_BUFFER,
+                descriptorCount=1,
+                stageFlags=vk.SHADER_STAGE_COMPUTE_BIT,
+            )
+            for binding in range(descriptors)
+        ]
+        self.set_layout = connection.create(
+            self,
+            api.vkCreateDescriptorSetLayout,
+            api.vkDestroyDescriptorSetLayout,
+            vk.DescriptorSetLayoutCreateInfo(bindingCount=descriptors, pBindings=bindings),
+        )
+        layout = vk.PipelineLayoutCreateInfo(
+            setLayoutCount=1,
+            pSetLayouts=handles(self.set_layout),
+            pushConstantRangeCount=1,
+            pPushConstantRanges=vk.PushConstantRange(
+                stageFlags=vk.SHADER_STAGE_COMPUTE_BIT, size=4 * abi.PUSH_CONSTANT_WORDS
+            ),
+        )
+        self.layout = connection.create(
+            self, api.vkCreatePipelineLayout, api.vkDestroyPipelineLayout, layout
+        )
+        words = (ctypes.c_uint32 * (len(spirv) // 4)).from_buffer_copy(spirv)
+        module = vk.ShaderModuleCreateInfo(codeSize=len(spirv), pCode=words)
+        stage = vk.PipelineShaderStageCreateInfo(
+            flags=vk.PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT * full_subgroups,
+            stage=vk.SHADER_STAGE_COMPUTE_BIT,
+            module=connection.create(
+                self, api.vkCreateShaderModule, api.vkDestroyShaderModule, module
+            ),
+            pName=ctypes.create_string_buffer(abi.ENTRY_POINT.encode()),
+        )
+
+        def create_pipeline(device: Any, info: Struct, allocator: None, result: Any) -> None:
+            api.vkCreateComputePipelines(device, 0, 1, info, allocator, result)
+
+        info = vk.ComputePipelineCreateInfo(stage=stage, layout=self.layout)
+        self.handle = connection.create(self, create_pipeline, api.vkDestroyPipeline, info)
+
+
+class PipelineCache:
+    """Shares a device's pipelines among the modules that have the same kernel."""
+
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        self._pipelines: WeakValueDictionary[tuple[bytes, int, bool], Pipeline]
+        self._pipelines = WeakValueDictionary()
+        self._lock = threading.Lock()
+
+    def get(self, spirv: bytes, descriptors: int, full_subgroups: bool) -> Pipeline:
+        key = (spirv, descriptors, full_subgroups)
+        with self._lock:
+            pipeline = self._pipelines.get(key)
+            if pipeline is None:
+                pipeline = self._pipelines[key] = Pipeline(self._connection, *key)
+            return pipeline
+
+
+class VulkanExecutable:
+    def __init__(self, code: Code, cache: PipelineCache) -> None:
+        self.exports = [abi.Export(**export) for export in code.exports]
+        self._data = code.data
+        self._cache = cache
+        self._pipelines: dict[tuple[int, bool], Pipeline] = {}
+
+    def pipeline(self, ordinal: int, addressed: bool) -> Pipeline:
+        if (ordinal, addressed) not in self._pipelines:
+            export = self.exports[ordinal]
+            code = export.addressed_code if addressed else export.code
+            assert code is not None
+            descriptors = 1 if addressed else len(export.writes) + export.has_parameter_block
+            self._pipelines[ordinal, addressed] = self._cache.get(
+                bytes(self._data[slice(*code)]), descriptors, export.needs_full_subgroups
+            )
+        return self._pipelines[ordinal, addressed]
