@@ -1,0 +1,1 @@
+"""Measures Variform against other runtimes. Run `python -m benchmarks --help`."""

@@ -1,0 +1,142 @@
+"""The benchmark commands."""
+
+import json
+import statistics
+import sys
+import tempfile
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from rich.console import Console
+from rich.table import Table
+
+import variform
+from benchmarks import costs, race
+from benchmarks.cases import CASES, DEFAULT_CASES
+from benchmarks.models import model_path
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+
+CaseNames = Annotated[list[str] | None, typer.Argument(help=f"Any of: {', '.join(CASES)}.")]
+Threads = Annotated[int, typer.Option(min=1)]
+Rounds = Annotated[int, typer.Option(min=1, help="How many turns each contender gets.")]
+Json = Annotated[Path | None, typer.Option("--json", help="Also write the rows to this file.")]
+HEADLINE = ["resnet50", "minilm-1x128"]
+
+
+def select(names):
+    if unknown := [name for name in names if name not in CASES]:
+        raise typer.BadParameter(f"no case {unknown[0]!r}; there are {', '.join(CASES)}")
+    return [CASES[name] for name in names]
+
+
+def compiled_models(cases):
+    """Compiles each model once, and gives the module's path with the cases that use it."""
+    for model in dict.fromkeys(case.model for case in cases):
+        with tempfile.TemporaryDirectory() as folder:
+            module = Path(folder, f"{model}.vfm")
+            variform.compile(model_path(model), targets=["host"]).save(module)
+            yield module, [case for case in cases if case.model == model]
+
+
+def _cell(value):
+    if isinstance(value, float):
+        return f"{value:.0f}" if value >= 1000 else f"{value:.3g}"
+    return str(value)
+
+
+def report(rows, json_path):
+    if json_path:
+        json_path.write_text(json.dumps(rows, indent=2) + "\n")
+    columns = list(dict.fromkeys(key for row in rows for key in row))
+    table = Table(*columns, box=None)
+    for row in rows:
+        table.add_row(*(_cell(row.get(column, "")) for column in columns))
+    Console(width=200).print(table)
+
+
+def _geometric_mean(rows, threads):
+    rows = [row for row in rows if row["threads"] == threads]
+    ratios = {key for row in rows for key in row if key.startswith("/")}
+    means = {key: statistics.geometric_mean(r[key] for r in rows if key in r) for key in ratios}
+    return {"case": "geometric mean", "threads": threads, **means}
+
+
+@app.command("race")
+def race_command(
+    cases: CaseNames = None,
+    threads: Annotated[list[int] | None, typer.Option(min=1, help="Repeats; 2 by default.")] = None,
+    against: Annotated[str, typer.Option(help="Further peers: openvino,iree.")] = "",
+    rounds: Rounds = 7,
+    json_path: Json = None,
+):
+    """Check outputs, then time Variform and its peers in turn. '/ peer' is our time over theirs."""
+    peers, threads = [name for name in against.split(",") if name], threads or [2]
+    if unknown := set(peers) - set(race.PEERS):
+        raise typer.BadParameter(f"no peer {unknown.pop()!r}; there are {', '.join(race.PEERS)}")
+    rows = []
+    for module, group in compiled_models(select(cases) if cases else DEFAULT_CASES):
+        for count in threads:
+            rows += race.in_fresh_process(race.race, group, module, count, rounds, peers)
+        print(f"Finished {module.stem}", file=sys.stderr)
+    report(rows + [_geometric_mean(rows, count) for count in threads], json_path)
+
+
+@app.command("compile")
+def compile_command(
+    cases: CaseNames = None,
+    targets: Annotated[
+        list[str] | None, typer.Option("--target", help="Repeats; 'default' is every target.")
+    ] = None,
+    json_path: Json = None,
+):
+    """Cold compile time and peak memory, and the file's size against the ONNX file's."""
+    rows = [
+        costs.compile_cost(model, [] if target == "default" else [target])
+        for model in dict.fromkeys(case.model for case in select(cases or HEADLINE))
+        for target in targets or ["host", "default"]
+    ]
+    report(rows, json_path)
+
+
+@app.command()
+def portability(
+    cases: CaseNames = None, threads: Threads = 2, rounds: Rounds = 7, json_path: Json = None
+):
+    """The speed of a module with every default target, against one for this machine alone."""
+    rows = [costs.portability(case, threads, rounds) for case in select(cases or HEADLINE)]
+    report(rows, json_path)
+
+
+@app.command()
+def startup(
+    cases: CaseNames = None, threads: Threads = 2, rounds: Rounds = 7, json_path: Json = None
+):
+    """Process start to first result, and peak memory at run time."""
+    rows = [
+        costs.startup(case, module, threads, rounds)
+        for module, group in compiled_models(select(cases or HEADLINE))
+        for case in group
+    ]
+    report(rows, json_path)
+
+
+@app.command()
+def overhead(threads: Threads = 2, rounds: Rounds = 7, json_path: Json = None):
+    """One call of a 4-element Add."""
+    report([costs.call_overhead(threads, rounds)], json_path)
+
+
+@app.command()
+def fetch(cases: CaseNames = None):
+    """Download or export the models, and print their paths."""
+    for model in dict.fromkeys(case.model for case in (select(cases) if cases else DEFAULT_CASES)):
+        print(model_path(model))
+
+
+if __name__ == "__main__":
+    try:
+        app()
+    except (variform.Error, race.WrongAnswer) as error:
+        sys.exit(f"error: {error}")

@@ -1,0 +1,92 @@
+"""What is measured: a model, and seeded inputs for it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+TOLERANCE = 1e-4
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    model: str
+    make_inputs: Callable[[np.random.Generator], dict[str, np.ndarray]]
+    # A quantized model is judged by how far it strays from this one, its f32 original.
+    original: str | None = None
+
+    def inputs(self):
+        return self.make_inputs(np.random.default_rng(0))
+
+
+def _normal(name, shape, rng):
+    return {name: rng.standard_normal(shape, np.float32)}
+
+
+def _tokens(batch, length, rng):
+    return {
+        "input_ids": rng.integers(1000, 30000, (batch, length)),
+        "attention_mask": np.ones((batch, length), np.int64),
+    }
+
+
+def _sentences(batch, length, padded, rng):
+    inputs = _tokens(batch, length, rng) | {"token_type_ids": np.zeros((batch, length), np.int64)}
+    if padded:
+        for row in range(1, batch):
+            inputs["attention_mask"][row, rng.integers(1, length) :] = 0
+    return inputs
+
+
+def _next_token(past, rng):
+    return _tokens(1, 1, rng) | {
+        "attention_mask": np.ones((1, past + 1), np.int64),
+        "position_ids": np.array([[past]]),
+        **{
+            f"past.{layer}.{part}": rng.standard_normal((1, 12, past, 64), np.float32)
+            for layer in range(12)
+            for part in ("key", "value")
+        },
+    }
+
+
+def _classifier(model):
+    return Case(model, model, partial(_normal, "pixel_values", (1, 3, 224, 224)))
+
+
+def _minilm(batch, length, padded=False):
+    return Case(f"minilm-{batch}x{length}", "minilm", partial(_sentences, batch, length, padded))
+
+
+DEFAULT_CASES = [
+    *map(_classifier, ("resnet18", "resnet50", "mobilenetv2", "vit")),
+    _minilm(1, 16),
+    _minilm(1, 128),
+    _minilm(8, 128),
+    Case("minilm-int8-1x128", "minilm-int8", partial(_sentences, 1, 128, False), "minilm"),
+    Case("bert-1x384", "bert", partial(_tokens, 1, 384)),
+    Case("gpt2-token", "gpt2", partial(_next_token, 128)),
+]
+_FURTHER_CASES = [
+    _minilm(1, 1),
+    _minilm(3, 37, padded=True),
+    _minilm(1, 512),
+    _minilm(10, 128),
+    _classifier("convnext"),
+    Case("t5-encoder-1x128", "t5-encoder", partial(_tokens, 1, 128)),
+    Case("whisper-encoder", "whisper-encoder", partial(_normal, "input_features", (1, 80, 3000))),
+]
+CASES = {case.name: case for case in DEFAULT_CASES + _FURTHER_CASES}
+
+
+def relative_error(outputs, expected):
+    """The largest relative L2 error among the outputs; infinite for a wrong shape or a NaN."""
+    errors = [
+        np.linalg.norm(got.astype(np.float64) - want) / np.linalg.norm(want.astype(np.float64))
+        if got.shape == want.shape
+        else np.inf
+        for got, want in zip(outputs, expected, strict=True)
+    ]
+    return float(np.nan_to_num(np.max(errors), nan=np.inf, posinf=np.inf))

@@ -1,0 +1,90 @@
+"""Each runtime as a function from named inputs to a list of outputs.
+
+Runtimes are imported late, so that a process that measures one pays for no other.
+"""
+
+import sys
+from pathlib import Path
+
+_IREE_TARGET = [
+    "--iree-hal-target-device=local",
+    "--iree-hal-local-target-device-backends=llvm-cpu",
+    "--iree-llvmcpu-target-cpu=host",
+]
+_IREE_TILED = [
+    "--iree-opt-level=O2",
+    "--iree-opt-data-tiling",
+    "--iree-llvmcpu-stack-allocation-limit=1048576",
+]
+IREE_FLAGS = {
+    "iree-default": [],
+    "iree-O3": ["--iree-opt-level=O3"],
+    "iree-tiled": [*_IREE_TILED, "--iree-global-opt-use-im2col-for-convs=true"],
+}
+
+
+def load_variform(path, threads, device="cpu"):
+    import variform
+
+    model = variform.load(path, device=device, threads=threads)
+    return lambda inputs: list(model.run(inputs).values())
+
+
+def load_onnxruntime(path, threads):
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    options.log_severity_level = 3
+    session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+    return lambda inputs: session.run(None, inputs)
+
+
+def load_openvino(path, threads):
+    import openvino
+
+    options = {
+        "INFERENCE_PRECISION_HINT": "f32",
+        "INFERENCE_NUM_THREADS": threads,
+        "PERFORMANCE_HINT": "LATENCY",
+    }
+    request = openvino.Core().compile_model(path, "CPU", options).create_infer_request()
+    return lambda inputs: list(request.infer(inputs, share_inputs=True).values())
+
+
+def compile_iree(path, name):
+    """The module is kept beside the model, because IREE takes minutes to compile some."""
+    import subprocess
+    import tempfile
+
+    module = path.with_suffix(f".{name}.vmfb")
+    if not module.exists():
+        tools = Path(sys.executable).parent
+        with tempfile.TemporaryDirectory(dir=path.parent) as folder:
+            text, finished = Path(folder, "model.mlir"), Path(folder, module.name)
+            importer = [tools / "iree-import-onnx", path, "--opset-version", "20", "-o", text]
+            compiler = [tools / "iree-compile", text, *_IREE_TARGET, *IREE_FLAGS[name]]
+            for command in (importer, [*compiler, "-o", finished]):
+                subprocess.run(command, check=True, capture_output=True)
+            finished.replace(module)
+    return module
+
+
+def load_iree(path, threads, name):
+    """IREE fixes its thread count for the life of the process."""
+    import iree.runtime
+    import onnx
+
+    graph = onnx.load(path).graph
+    order = [value.name for value in graph.input]
+    iree.runtime.flags.parse_flags(f"--task_topology_group_count={threads}")
+    module = iree.runtime.load_vm_flatbuffer_file(
+        str(compile_iree(path, name)), driver="local-task"
+    )
+    function = module[graph.name]
+
+    def run(inputs):
+        results = function(*(inputs[key] for key in order))
+        return [r.to_host() for r in (results if isinstance(results, tuple) else [results])]
+
+    return run

@@ -1,0 +1,38 @@
+"""The models, fetched or exported once into a cache folder."""
+
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import platformdirs
+from huggingface_hub import hf_hub_download
+
+CACHE = Path(
+    os.environ.get("VARIFORM_BENCHMARK_CACHE")
+    or platformdirs.user_cache_path("variform-benchmarks")
+)
+_PUBLISHED = {
+    "minilm": ("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"),
+    "minilm-int8": ("Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx"),
+}
+
+
+def model_path(name):
+    path = CACHE / f"{name}.onnx"
+    if path.exists():
+        return path
+    print(f"Preparing {path}", file=sys.stderr)
+    CACHE.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=CACHE) as folder:
+        if name in _PUBLISHED:
+            finished = Path(hf_hub_download(*_PUBLISHED[name], local_dir=folder))
+        else:
+            finished = Path(folder) / path.name
+            exporter = Path(__file__).with_name("export.py")
+            subprocess.run(
+                [sys.executable, exporter, name, finished], check=True, stdout=sys.stderr
+            )
+        finished.replace(path)
+    return path
