@@ -2,34 +2,21 @@
 
 from collections.abc import Sequence
 
-from variform.ir.attributes import DictionaryAttr
 from variform.ir.context import Dialect
-from variform.ir.core import Block, Operation
-from variform.ir.fields import (
-    STRING,
-    SYMBOL,
-    AnyRegion,
-    Attr,
-    Operands,
-    OptionalAttr,
-    Results,
-    array_of,
-    instance_of,
-)
+from variform.ir.core import Block
+from variform.ir.fields import SYMBOL, Attr, Flag, Operands, Results
+from variform.ir.functions import FunctionLike
 from variform.ir.interning import Type
-from variform.ir.symbols import Symbol
-from variform.ir.traits import IsolatedFromAbove, Pure, Terminator
+from variform.ir.symbols import SymbolCache, SymbolUser
+from variform.ir.traits import Pure, Terminator
 from variform.ir.types import FunctionType
 
 
-class FuncOp(Symbol, IsolatedFromAbove):
+class FuncOp(FunctionLike):
     name = "func.func"
-    sym_name = Attr(STRING)
-    function_type = Attr(instance_of(FunctionType))
-    body = AnyRegion()
-    sym_visibility = OptionalAttr(STRING)
-    arg_attrs = OptionalAttr(array_of(instance_of(DictionaryAttr)))
-    res_attrs = OptionalAttr(array_of(instance_of(DictionaryAttr)))
+    no_inline = Flag()
+
+    default_dialect = "func"
 
     @staticmethod
     def from_block(name: str, block: Block, private: bool = False) -> "FuncOp":
@@ -38,21 +25,56 @@ class FuncOp(Symbol, IsolatedFromAbove):
         signature = FunctionType(tuple(a.type for a in block.arguments), tuple(results))
         return FuncOp(name, signature, block, "private" if private else None)
 
-    @property
-    def entry(self) -> Block:
-        return self.body.blocks[0]
-
 
 class ReturnOp(Terminator, Pure):
     name = "func.return"
     values = Operands()
 
+    syntax = "attr-dict typed($values)"
 
-class CallOp(Operation):
+    def check(self) -> None:
+        function = self.parent
+        if not isinstance(function, FuncOp):
+            self.fail("expects parent op 'func.func'")
+        results = function.function_type.results
+        if len(results) != len(self.values):
+            enclosing = f"enclosing function (@{function.sym_name}) returns {len(results)}"
+            self.fail(f"has {len(self.values)} operands, but {enclosing}")
+        for position, (value, type) in enumerate(zip(self.values, results, strict=True)):
+            if value.type is not type:
+                self.fail(
+                    f"type of return operand {position} ('{value.type}') doesn't match"
+                    f" function result type ('{type}') in function @{function.sym_name}"
+                )
+
+
+class CallOp(SymbolUser):
     name = "func.call"
     callee = Attr(SYMBOL)
     arguments = Operands()
+    no_inline = Flag()
     outputs = Results()
+
+    syntax = "$callee `(` $arguments `)` attr-dict `:` functional-type($arguments, $outputs)"
+
+    def check_references(self, symbols: SymbolCache) -> None:
+        function = symbols.lookup(self, self.callee)
+        if not isinstance(function, FuncOp):
+            self.fail(f"'{self.callee}' does not reference a valid function")
+        signature = function.function_type
+        sides = (
+            ("operand", self.operands, signature.inputs),
+            ("result", self.results, signature.results),
+        )
+        for kind, values, types in sides:
+            if len(values) != len(types):
+                self.fail(f"incorrect number of {kind}s for callee")
+            for position, (value, type) in enumerate(zip(values, types, strict=True)):
+                if value.type is not type:
+                    self.fail(
+                        f"{kind} type mismatch: expected {kind} type '{type}',"
+                        f" but provided '{value.type}' for {kind} number {position}"
+                    )
 
 
 FUNC = Dialect.of_module("func", globals())

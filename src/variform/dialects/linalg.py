@@ -1,6 +1,7 @@
 """Structured ops: loop nests described by indexing maps and a scalar body."""
 
 from collections.abc import Callable, Iterable, Sequence
+from typing import Literal
 
 from variform.dialects.interfaces import DestinationStyle, shaped_type
 from variform.ir.affine import AffineMap
@@ -28,7 +29,7 @@ PARALLEL, REDUCTION = "parallel", "reduction"
 
 class IteratorTypeAttr(Attribute):
     name = "linalg.iterator_type"
-    kind: str
+    kind: Literal["parallel", "reduction"]
 
 
 ITERATOR: Codec[str] = Codec(

@@ -3,10 +3,9 @@
 from collections.abc import Iterable, Sequence
 
 from variform.ir.core import Value
+from variform.ir.syntax_elements import DYNAMIC_ENTRY as DYNAMIC_ENTRY
 
 Mixed = int | Value
-# MLIR's mark, in the static list, for an entry that is an operand.
-DYNAMIC_ENTRY = -(2**63)
 
 
 def split_mixed(entries: Sequence[Mixed]) -> tuple[list[Value], list[int]]:

@@ -43,7 +43,7 @@ class FloatAttr(Attribute):
 
     @staticmethod
     def of(value: float, type: FloatType) -> "FloatAttr":
-        with np.errstate(over="ignore"):
+        with np.errstate(all="ignore"):
             rounded = float(dtype_of(type).type(value))
         return FloatAttr(struct.unpack("<Q", struct.pack("<d", rounded))[0], type)
 
@@ -57,7 +57,7 @@ class ArrayAttr(Attribute):
 
 
 class DenseArrayAttr(Attribute):
-    """`array<i64: 1, 2>`."""
+    """`array<i64: 1, 2>`. Floats are held as their bits."""
 
     element: Type
     values: tuple[int, ...]
@@ -78,6 +78,12 @@ class SymbolRefAttr(Attribute):
     """`@root::@nested`."""
 
     path: tuple[str, ...]
+
+
+class OpaqueAttr(Attribute):
+    """An attribute of a dialect that isn't loaded."""
+
+    text: str
 
 
 class Blob:

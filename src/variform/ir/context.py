@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
-from variform.ir.builtin import ModuleOp, UnrealizedConversionCastOp
+from variform.ir.builtin import ModuleOp, UnrealizedConversionCastOp, UnregisteredOp
 from variform.ir.core import Operation
 from variform.ir.interning import Attribute
 
@@ -37,12 +37,19 @@ BUILTIN = Dialect("builtin", (ModuleOp, UnrealizedConversionCastOp))
 class Context:
     """Knows the builtin dialect, and those that it is handed."""
 
-    def __init__(self, dialects: Iterable[Dialect] = ()) -> None:
+    def __init__(self, dialects: Iterable[Dialect] = (), allow_unregistered: bool = False) -> None:
+        self.allow_unregistered = allow_unregistered
+        self._unregistered: dict[str, type[Operation]] = {}
         self.dialects: dict[str, Dialect] = {}
         self.ops: dict[str, type[Operation]] = {}
         self.attributes: dict[str, type[Attribute]] = {}
         for dialect in (BUILTIN, *dialects):
             self.load(dialect)
+
+    def unregistered_op(self, name: str) -> type[Operation]:
+        if name not in self._unregistered:
+            self._unregistered[name] = type("Unregistered", (UnregisteredOp,), {"name": name})
+        return self._unregistered[name]
 
     def load(self, dialect: Dialect) -> None:
         self.dialects[dialect.name] = dialect

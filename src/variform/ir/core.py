@@ -12,6 +12,8 @@ from variform.ir.interning import Attribute, Type
 from variform.ir.locations import UNKNOWN, Location
 
 if TYPE_CHECKING:
+    from variform.ir.parser import Parser
+    from variform.ir.printer import Printer
     from variform.ir.rewriter import Rewriter
 
 _Op = TypeVar("_Op", bound="Operation")
@@ -98,6 +100,11 @@ class Operation(metaclass=DeclaringType):
 
     name: ClassVar[str] = ""
     declaration: ClassVar[Declaration]
+    # The custom form (see `ir.syntax`), the terminator that it leaves out when that is empty,
+    # and the dialect whose name it drops from the ops directly inside.
+    syntax: ClassVar[str | None] = None
+    implicit_terminator: ClassVar[type[Operation] | None] = None
+    default_dialect: ClassVar[str] = ""
 
     operands: tuple[Value, ...]
     results: tuple[OpResult, ...]
@@ -122,7 +129,7 @@ class Operation(metaclass=DeclaringType):
         self._assemble(operands, attributes, regions, successors, UNKNOWN)
         if type is None:
             type = self.infer_types()
-        self._define_results((type,) if isinstance(type, Type) else type)
+        self.define_results((type,) if isinstance(type, Type) else type)
 
     @classmethod
     def create(
@@ -137,7 +144,7 @@ class Operation(metaclass=DeclaringType):
         """Builds an op from its raw parts, whatever its declaration says."""
         op = object.__new__(cls)
         op._assemble(operands, dict(attributes or {}), regions, successors, location)
-        op._define_results(result_types)
+        op.define_results(result_types)
         return op
 
     def _assemble(
@@ -159,7 +166,7 @@ class Operation(metaclass=DeclaringType):
         self.successors = tuple(successors)
         self.location = location
 
-    def _define_results(self, types: Iterable[Type]) -> None:
+    def define_results(self, types: Iterable[Type]) -> None:
         self.results = tuple([OpResult(type, self, index) for index, type in enumerate(types)])
 
     # What a subclass may define.
@@ -182,6 +189,19 @@ class Operation(metaclass=DeclaringType):
     def canonicalize(self, rewriter: Rewriter) -> bool:
         """Rewrites this op into a simpler form, and says whether it did."""
         return False
+
+    def print_syntax(self, printer: Printer) -> str | None:
+        """With `parse_syntax`, replaces `syntax`: the text after the name. None means generic."""
+        return None
+
+    @classmethod
+    def parse_syntax(cls, parser: Parser) -> Self:
+        raise NotImplementedError(cls.name)
+
+    def __str__(self) -> str:
+        from variform.ir.printer import print_op
+
+        return print_op(self).rstrip()
 
     def fail(self, message: str) -> NoReturn:
         raise IRError(self.location, f"'{self.name}' op {message}")

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
 from variform.ir.attributes import DenseArrayAttr
@@ -11,13 +13,38 @@ from variform.ir.types import I32
 
 if TYPE_CHECKING:
     from variform.ir.core import Block, Operation, Region, Value
+    from variform.ir.fields import Codec
 
 SEGMENT_SIZES = "operandSegmentSizes"
 
 Kind = Literal["operand", "result", "attribute", "region", "successor"]
 Arity = Literal["one", "optional", "many"]
-# A type itself, a class of types, a tuple of either, or a named predicate.
+# A type itself, a class of types, a `TypeConstraint`, or a tuple of these.
 Constraint = Any
+
+
+@dataclass(frozen=True)
+class TypeConstraint:
+    description: str
+    accepts: Callable[[Type], bool]
+
+
+def satisfies(candidate: Type, constraint: Constraint) -> bool:
+    if isinstance(constraint, TypeConstraint):
+        return constraint.accepts(candidate)
+    if isinstance(constraint, type):
+        return isinstance(candidate, constraint)
+    if isinstance(constraint, tuple):
+        return any(satisfies(candidate, option) for option in constraint)
+    return constraint is None or candidate is constraint
+
+
+def describe(constraint: Constraint) -> str:
+    if isinstance(constraint, TypeConstraint):
+        return constraint.description
+    if isinstance(constraint, tuple):
+        return " or ".join(map(describe, constraint))
+    return constraint.__name__ if isinstance(constraint, type) else str(constraint)
 
 
 class Field:
@@ -26,6 +53,10 @@ class Field:
     kind: Kind
     arity: Arity = "one"
     constraint: Constraint = None
+    # Of attributes only: the name in the IR, how it is stored, and what its absence means.
+    key: str
+    codec: Codec[Any]
+    default: Attribute | None = None
 
     def __set_name__(self, owner: type, name: str) -> None:
         self.name = name
@@ -33,6 +64,14 @@ class Field:
     def bind(self, argument: Any) -> Any:
         """A builder's argument in the form that the op stores."""
         return argument
+
+
+_HOLDERS = {kind: f"{kind}s" for kind in ("operand", "result", "region", "successor")}
+
+
+def _count_range(fields: list[Field]) -> tuple[int, float]:
+    arities = [field.arity for field in fields]
+    return arities.count("one"), math.inf if "many" in arities else len(arities)
 
 
 class Declaration:
@@ -52,6 +91,16 @@ class Declaration:
         }
         self.checks = [vars(b)["check"] for b in reversed(op_class.__mro__) if "check" in vars(b)]
         self.has_segments = sum(field.arity != "one" for field in self.by_kind["operand"]) > 1
+        self.counts = {kind: _count_range(fields) for kind, fields in self.by_kind.items()}
+        self.constrained = {
+            kind: [field for field in fields if field.constraint is not None]
+            for kind, fields in self.by_kind.items()
+        }
+        attributes = self.by_kind["attribute"]
+        self.defaults = [(field.key, field.default) for field in attributes if field.default]
+        self.attribute_keys = {field.key for field in attributes}
+        if self.has_segments:
+            self.attribute_keys.add(SEGMENT_SIZES)
         self._parameters = [field for field in self.fields.values() if field.kind != "result"]
         self._positions = {
             field.name: position
@@ -77,6 +126,12 @@ class Declaration:
         stop = position + 1 + count - len(self.by_kind[field.kind])
         return (position if position == variable else stop - 1), stop
 
+    def parts(self, op: Operation, field: Field) -> Sequence[Any]:
+        """The operands, results, regions or successors that belong to a field."""
+        parts: Sequence[Any] = getattr(op, _HOLDERS[field.kind])
+        start, stop = self.span(op, field, len(parts))
+        return parts[start:stop]
+
     def bind(
         self, args: Sequence[Any], kwargs: dict[str, Any]
     ) -> tuple[list[Value], dict[str, Attribute], list[Region | None], list[Block]]:
@@ -89,7 +144,7 @@ class Declaration:
             bound = field.bind(argument)
             if field.kind == "attribute":
                 if bound is not None:
-                    attributes[field.key] = bound  # type: ignore[attr-defined]
+                    attributes[field.key] = bound
                 continue
             parts[field.kind] += bound
             if field.kind == "operand":

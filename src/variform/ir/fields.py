@@ -13,7 +13,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Literal, TypeVar
 
 from variform.ir.attributes import (
     UNIT,
@@ -165,11 +165,14 @@ class Codec(Generic[_T]):
     unwrap: Callable[[Any], _T]
     # An enum's words, which custom syntax writes bare.
     keywords: tuple[str, ...] = ()
+    # How custom syntax writes anything else: whole, or as the Python value.
+    form: Literal["attribute", "integer", "integers", "symbol"] = "attribute"
+    kind: type[Attribute] = Attribute
 
 
 def instance_of(kind: type[_A]) -> Codec[_A]:
     """An attribute that stands for itself."""
-    return Codec(kind.__name__, lambda a: isinstance(a, kind), lambda a: a, lambda a: a)
+    return Codec(kind.__name__, lambda a: isinstance(a, kind), lambda a: a, lambda a: a, kind=kind)
 
 
 def integer(type: Type) -> Codec[int]:
@@ -178,6 +181,7 @@ def integer(type: Type) -> Codec[int]:
         lambda a: isinstance(a, IntegerAttr) and a.type is type,
         lambda value: IntegerAttr(value, type),
         lambda a: a.value,
+        form="integer",
     )
 
 
@@ -187,6 +191,7 @@ def integers(type: Type) -> Codec[tuple[int, ...]]:
         lambda a: isinstance(a, DenseArrayAttr) and a.element is type,
         lambda values: DenseArrayAttr(type, tuple(values)),
         lambda a: a.values,
+        form="integers",
     )
 
 
@@ -221,6 +226,7 @@ SYMBOL: Codec[str] = Codec(
     lambda a: isinstance(a, SymbolRefAttr) and len(a.path) == 1,
     lambda name: SymbolRefAttr((name,)),
     lambda a: a.path[0],
+    form="symbol",
 )
 
 
@@ -256,7 +262,13 @@ class Attr(_AttributeField[_T]):
 
 
 class OptionalAttr(_AttributeField[_T]):
+    """The parser drops an attribute that equals `default`."""
+
     arity = "optional"
+
+    def __init__(self, codec: Codec[_T], key: str = "", default: Attribute | None = None) -> None:
+        super().__init__(codec, key)
+        self.default = default
 
     def __get__(self, op: Operation, owner: type) -> _T | None:
         attribute = op.attributes.get(self.key)

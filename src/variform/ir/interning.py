@@ -1,8 +1,12 @@
 """The base of types, attributes and locations: immutable, and equal only when identical."""
 
 import dataclasses
-from typing import Any, ClassVar, TypeVar, dataclass_transform
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar, dataclass_transform
 from weakref import WeakValueDictionary
+
+if TYPE_CHECKING:
+    from variform.ir.attribute_parser import AttributeParser
+    from variform.ir.attribute_printer import AttributePrinter
 
 _T = TypeVar("_T")
 
@@ -14,6 +18,7 @@ class _Interning(type):
     def __init__(cls, name: str, bases: tuple[type, ...], namespace: dict[str, Any]) -> None:
         super().__init__(name, bases, namespace)
         dataclasses.dataclass(frozen=True, eq=False)(cls)  # type: ignore[arg-type]
+        cls._names = [field.name for field in dataclasses.fields(cls)]  # type: ignore[arg-type]
         cls._instances: WeakValueDictionary[tuple[Any, ...], Any] = WeakValueDictionary()
 
     def __call__(cls: type[_T], *args: Any, **kwargs: Any) -> _T:
@@ -21,9 +26,10 @@ class _Interning(type):
         found: _T | None = None if kwargs else instances.get(args)
         if found is None:
             made = type.__call__(cls, *args, **kwargs)
-            found = instances.setdefault(made.parameters, made)
+            parameters = made.parameters
+            found = instances.setdefault(parameters, made)
             assert found is not None
-            if not kwargs:
+            if not kwargs and args != parameters:
                 instances[args] = found
         return found
 
@@ -36,7 +42,24 @@ class Attribute(metaclass=_Interning):
 
     @property
     def parameters(self) -> tuple[Any, ...]:
-        return tuple(getattr(self, field.name) for field in dataclasses.fields(self))
+        return tuple([getattr(self, name) for name in type(self)._names])
+
+    def print_parameters(self, printer: "AttributePrinter") -> str:
+        """What follows a dialect attribute's name. By default, its fields in `<>`."""
+        from variform.ir.parameters import print_parameters
+
+        return print_parameters(self, printer)
+
+    @classmethod
+    def parse_parameters(cls, parser: "AttributeParser") -> Self:
+        from variform.ir.parameters import parse_parameters
+
+        return cls(*parse_parameters(cls, parser))
+
+    def __str__(self) -> str:
+        from variform.ir.attribute_printer import AttributePrinter
+
+        return AttributePrinter().attribute(self)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), self.parameters

@@ -2,6 +2,9 @@
 
 from variform.ir.attributes import StringAttr, SymbolRefAttr
 from variform.ir.core import Operation
+from variform.ir.diagnostics import IRError
+
+VISIBILITIES = ("public", "private", "nested")
 
 
 class Symbol(Operation):
@@ -16,6 +19,11 @@ class Symbol(Operation):
     def is_public(self) -> bool:
         return self.attributes.get("sym_visibility") in (None, StringAttr("public"))
 
+    def check(self) -> None:
+        visibility = self.attributes.get("sym_visibility")
+        if visibility is not None and visibility not in map(StringAttr, VISIBILITIES):
+            self.fail(f"visibility expected to be one of {', '.join(VISIBILITIES)}")
+
 
 class SymbolTable(Operation):
     """An op whose first region holds symbols with distinct names."""
@@ -28,16 +36,41 @@ class SymbolTable(Operation):
         return [op for block in self.regions[0].blocks for op in block if isinstance(op, Symbol)]
 
     def check(self) -> None:
-        seen = set()
+        seen: dict[str | None, Symbol] = {}
         for op in self._members():
-            if op.symbol_name is not None and op.symbol_name in seen:
-                op.fail(f"redefinition of symbol named '{op.symbol_name}'")
-            seen.add(op.symbol_name)
+            first = seen.setdefault(op.symbol_name, op)
+            if op.symbol_name is not None and first is not op:
+                message = f"redefinition of symbol named '{op.symbol_name}'"
+                note = (first.location, "see existing symbol definition here")
+                raise IRError(op.location, message, [note])
+
+
+class SymbolCache:
+    """Resolves many references quickly, while no symbol is added or renamed."""
+
+    def __init__(self) -> None:
+        self._tables: dict[SymbolTable, dict[str, Symbol]] = {}
+
+    def lookup(self, user: Operation, reference: SymbolRefAttr | str) -> Operation | None:
+        """Resolves a reference in the table nearest to `user`."""
+        found: Operation | None = user.enclosing(SymbolTable)
+        for name in (reference,) if isinstance(reference, str) else reference.path:
+            if not isinstance(found, SymbolTable):
+                return None
+            if found not in self._tables:
+                self._tables[found] = found.symbols()
+            found = self._tables[found].get(name)
+        return found
+
+
+class SymbolUser(Operation):
+    """An op that refers to symbols."""
+
+    def check_references(self, symbols: SymbolCache) -> None:
+        """Runs after every op's `check`."""
+        raise NotImplementedError
 
 
 def lookup_symbol(user: Operation, reference: SymbolRefAttr | str) -> Operation | None:
     """Resolves a reference in the table nearest to `user`."""
-    found: Operation | None = user.enclosing(SymbolTable)
-    for name in (reference,) if isinstance(reference, str) else reference.path:
-        found = found.symbols().get(name) if isinstance(found, SymbolTable) else None
-    return found
+    return SymbolCache().lookup(user, reference)

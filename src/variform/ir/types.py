@@ -16,21 +16,32 @@ class IntegerType(Type):
     width: int
     signedness: Literal["", "s", "u"] = ""
 
-    def __str__(self) -> str:
-        return f"{self.signedness}i{self.width}"
-
 
 class IndexType(Type):
-    def __str__(self) -> str:
-        return "index"
+    pass
 
 
 class FloatType(Type):
     spelling: str
     width: int
 
-    def __str__(self) -> str:
-        return self.spelling
+
+class NoneType(Type):
+    pass
+
+
+class ComplexType(Type):
+    element: Type
+
+
+class TupleType(Type):
+    members: tuple[Type, ...]
+
+
+class OpaqueType(Type):
+    """A type of a dialect that isn't loaded."""
+
+    text: str
 
 
 class FunctionType(Type):
@@ -58,19 +69,17 @@ class ShapedType(Type):
     def with_element(self, element: Type) -> Self:
         return replace(self, element=element)
 
-    def _shape_text(self) -> str:
-        sizes = "".join("?x" if size == DYNAMIC else f"{size}x" for size in self.shape)
-        return f"{sizes}{self.element}"
-
 
 class TensorType(ShapedType):
-    def __str__(self) -> str:
-        return f"tensor<{self._shape_text()}>"
+    pass
+
+
+class UnrankedTensorType(Type):
+    element: Type
 
 
 class VectorType(ShapedType):
-    def __str__(self) -> str:
-        return f"vector<{self._shape_text()}>"
+    pass
 
 
 class StridedLayout(Attribute):
@@ -85,7 +94,7 @@ class MemRefType(ShapedType):
     memory_space: Attribute | None = None
 
 
-INDEX = IndexType()
+INDEX, NONE = IndexType(), NoneType()
 I1, I8, I16, I32, I64 = (IntegerType(width) for width in (1, 8, 16, 32, 64))
 F16, BF16 = FloatType("f16", 16), FloatType("bf16", 16)
 F32, F64 = FloatType("f32", 32), FloatType("f64", 64)
@@ -96,6 +105,7 @@ _FLOAT_DTYPES: dict[Type, Any] = {
     F32: np.float32,
     F64: np.float64,
 }
+FLOAT_TYPES = tuple(_FLOAT_DTYPES)
 
 
 def element_type(type: Type) -> Type:
@@ -118,6 +128,10 @@ def bit_width(type: Type) -> int:
 def byte_width(type: Type) -> int:
     """The bytes that a scalar takes in memory: a power of two, and one for an `i1`."""
     return 1 << ((bit_width(type) - 1) // 8).bit_length()
+
+
+def has_dtype(type: Type) -> bool:
+    return isinstance(type, IntegerType | IndexType | FloatType) and bit_width(type) <= 64
 
 
 def dtype_of(type: Type) -> np.dtype[Any]:

@@ -1,0 +1,88 @@
+"""Merging ops that compute the same thing."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+
+from variform.ir.core import Operation, Region, Value
+from variform.ir.dominance import dominance_order
+from variform.ir.passes import Pass
+from variform.ir.traits import Commutative, IsolatedFromAbove, Terminator, is_pure
+from variform.transforms.dce import eliminate_dead_code
+
+
+def structural_key(op: Operation, local: dict[Value, int] | None = None) -> Hashable:
+    """Equal for ops that differ only in their locations, and in the values that they define."""
+    operands: tuple[Value | int, ...] = op.operands
+    if local is not None:
+        operands = tuple([local.get(value, value) for value in op.operands])
+    regions = []
+    for region in op.regions:
+        local = {} if local is None else local
+        regions.append(_region_key(region, local))
+    return (
+        type(op),
+        frozenset(operands) if isinstance(op, Commutative) and len(operands) == 2 else operands,
+        frozenset(op.attributes.items()),
+        tuple([result.type for result in op.results]),
+        *regions,
+    )
+
+
+def _region_key(region: Region, local: dict[Value, int]) -> Hashable:
+    labels = {block: position for position, block in enumerate(region.blocks)}
+    parts: list[Hashable] = []
+    for block in region.blocks:
+        parts.append(tuple([argument.type for argument in block.arguments]))
+        for argument in block.arguments:
+            local[argument] = len(local)
+        for op in block:
+            parts += [structural_key(op, local), *(labels[target] for target in op.successors)]
+            for result in op.results:
+                local[result] = len(local)
+    return tuple(parts)
+
+
+def eliminate_common_subexpressions(root: Operation) -> None:
+    """Replaces each pure op inside `root` by an equal one that dominates it; erases dead ops."""
+    _merge_inside(root, {})
+    eliminate_dead_code(root)
+
+
+def _merge_inside(parent: Operation, known: dict[Hashable, Operation]) -> None:
+    if isinstance(parent, IsolatedFromAbove):
+        known = {}
+    for region in parent.regions:
+        # `known` is a stack. This holds its height on entering each block of the current path.
+        heights = [len(known)]
+        for block, depth in dominance_order(region):
+            del heights[depth + 1 :]
+            _forget(known, heights[depth])
+            for op in block:
+                if op.regions:
+                    _merge_inside(op, known)
+                if op.results and is_pure(op) and not isinstance(op, Terminator):
+                    _merge(op, known.setdefault(structural_key(op), op))
+            heights.append(len(known))
+        _forget(known, heights[0])
+
+
+def _forget(known: dict[Hashable, Operation], height: int) -> None:
+    while len(known) > height:
+        known.popitem()
+
+
+def _merge(op: Operation, earlier: Operation) -> None:
+    if earlier is not op:
+        for old, new in zip(op.results, earlier.results, strict=True):
+            old.replace_uses(new)
+        op.erase()
+
+
+@dataclass(frozen=True)
+class CSE(Pass):
+    """Replaces each op that has no effect by an equal one that dominates it."""
+
+    name = "cse"
+
+    def run(self, root: Operation) -> None:
+        eliminate_common_subexpressions(root)
