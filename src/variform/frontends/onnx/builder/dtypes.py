@@ -1,0 +1,60 @@
+"""The element types of tensors, as NumPy dtypes."""
+
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import NDArray
+
+from variform.ir.interning import Type
+from variform.ir.types import dtype_of, type_of_dtype
+
+DType = np.dtype[Any]
+Array = NDArray[Any]
+
+BOOL: DType = np.dtype(np.bool_)
+INT8: DType = np.dtype(np.int8)
+INT32: DType = np.dtype(np.int32)
+INT64: DType = np.dtype(np.int64)
+UINT8: DType = np.dtype(np.uint8)
+UINT32: DType = np.dtype(np.uint32)
+FLOAT16: DType = np.dtype(np.float16)
+BFLOAT16: DType = np.dtype(ml_dtypes.bfloat16)
+FLOAT32: DType = np.dtype(np.float32)
+FLOAT64: DType = np.dtype(np.float64)
+
+HALVES = (FLOAT16, BFLOAT16)
+
+
+def is_float(dtype: DType) -> bool:
+    return dtype in (FLOAT32, FLOAT64, *HALVES)
+
+
+def widened(dtype: DType) -> DType:
+    """The type that arithmetic on `dtype` is done in."""
+    return FLOAT32 if dtype in HALVES else dtype
+
+
+def extremes(dtype: DType) -> tuple[float, float]:
+    """The least and the greatest value."""
+    if is_float(dtype):
+        return -np.inf, np.inf
+    return (0, 1) if dtype == BOOL else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+
+
+def ir_type(dtype: DType) -> Type:
+    return type_of_dtype(dtype)
+
+
+def signless(array: Array) -> Array:
+    """The same bits, in the dtype that the IR holds them in."""
+    return array.view(dtype_of(ir_type(array.dtype)))
+
+
+def is_supported(dtype: DType) -> bool:
+    return is_float(dtype) or dtype.kind in "biu"
+
+
+def bits(dtype: DType) -> int:
+    """The width of an element in an ONNX file."""
+    return dtype.itemsize * 8

@@ -1,0 +1,133 @@
+"""Convolutions."""
+
+from collections.abc import Sequence
+
+from variform.errors import CompileError
+from variform.frontends.onnx.builder import Scalar, Tensor, arrays, reducing
+from variform.frontends.onnx.builder.host import shape_text
+from variform.frontends.onnx.node import Node
+from variform.frontends.onnx.ops import windows
+from variform.frontends.onnx.ops.windows import Window
+from variform.frontends.onnx.table import OperatorTable
+from variform.ir.affine import dims
+from variform.ir.expressions import Size, ceildiv
+
+OPERATORS = OperatorTable()
+
+
+def _slide(x: Tensor, weights: Tensor, slides: Sequence[Window], groups: int) -> Tensor:
+    """Convolves an input that is already padded."""
+    batch, channels, *padded_sizes = x.shape
+    features, depth, *kernel = weights.shape
+    message = f"weights {shape_text(weights.shape)} don't fit {shape_text(x.shape[1:2])} channels"
+    x.builder.host.require_equal(channels, depth * groups, f"{message} in {groups} groups")
+    counts, rank = [window.count for window in slides], len(slides)
+    feature_shape = [features] if groups == 1 else [groups, features // groups]
+    if groups > 1:
+        x = arrays.reshape(x, [batch, groups, depth, *padded_sizes])
+        weights = arrays.reshape(weights, [*feature_shape, depth, *kernel])
+    shape = [batch, *feature_shape, *counts]
+    loops = dims(len(shape) + 1 + rank)
+    image, *feature = loops[: -2 * rank - 1]
+    places, (channel, *taps) = loops[-2 * rank - 1 : -rank - 1], loops[-rank - 1 :]
+    positions = map(Window.position, slides, places, taps)
+    result = reducing.contract(
+        shape,
+        [depth, *kernel],
+        x.at(image, *feature[:-1], channel, *positions),
+        weights.at(*feature, channel, *taps),
+    )
+    return arrays.reshape(result, [batch, features, *counts])
+
+
+def _groups(node: Node) -> int:
+    groups = node.int("group", 1)
+    if groups < 1:
+        raise CompileError(f"group {groups} must be positive")
+    return groups
+
+
+def convolve(node: Node, x: Tensor, weights: Tensor) -> Tensor:
+    slides = windows.sliding_windows(node, x.shape[2:], weights.shape[2:])
+    return _slide(windows.padded(x, slides, 0), weights, slides, _groups(node))
+
+
+def add_bias(x: Tensor, bias: Tensor | None) -> Tensor:
+    if bias is None:
+        return x
+    arrays.require_shape(bias, x.shape[1:2], "the bias")
+    loops = dims(x.rank)
+    return x.builder.parallel(x.shape, [x.at(*loops), bias.at(loops[1])], Scalar.__add__)
+
+
+@OPERATORS.define("Conv", widen=True)
+def conv(node: Node, x: Tensor, weights: Tensor, bias: Tensor | None = None) -> Tensor:
+    return add_bias(convolve(node, x, weights), bias)
+
+
+def _transposed_windows(node: Node, sizes: Sequence[Size], kernel: Sequence[Size]) -> list[Window]:
+    """The windows of the convolution that is being transposed: from the output to the input."""
+    rank, mode = len(sizes), windows.padding_mode(node)
+    strides, dilations = (windows.per_axis(node, n, 1, rank) for n in ("strides", "dilations"))
+    extra = windows.per_axis(node, "output_padding", 0, rank, 0)
+    pads = windows.per_axis(node, "pads", 0, 2 * rank, 0) if mode == "NOTSET" else [0] * 2 * rank
+    wanted = node.ints("output_shape", [])[-rank:]
+    found = []
+    for axis, (size, taps, stride) in enumerate(zip(sizes, kernel, strides, strict=True)):
+        node.host.require_at_least(size, 1, f"axis {axis + 2} of the input is empty")
+        full = (size - 1) * stride + (taps - 1) * dilations[axis] + 1 + extra[axis]
+        before: Size = pads[axis]
+        result = full - before - pads[axis + rank]
+        if wanted or mode.startswith("SAME"):
+            result = wanted[axis] if wanted else size * stride
+            before, _ = windows.split_padding(node.host.maximum(full - result, 0), mode)
+        found.append(Window(result, taps, stride, dilations[axis], before, 0, size))
+    return found
+
+
+@OPERATORS.define("ConvTranspose", widen=True)
+def conv_transpose(node: Node, x: Tensor, weights: Tensor, bias: Tensor | None = None) -> Tensor:
+    """Each phase of the stride is a plain convolution with the taps that land on it.
+
+    The phases are computed as further features, and then interleaved.
+    """
+    if x.rank < 3 or weights.rank != x.rank:
+        raise CompileError(f"weights of rank {weights.rank} don't fit an input of rank {x.rank}")
+    groups, builder = _groups(node), node.builder
+    channels, group_features, *kernel = weights.shape
+    arrays.require_shape(x, [x.shape[0], channels, *x.shape[2:]], "the input")
+    axes = _transposed_windows(node, x.shape[2:], kernel)
+    rank, depth = len(axes), channels // groups
+    # Without a stride there is one phase, and a dilation can stay one.
+    steps = [axis.dilation if axis.stride == 1 else 1 for axis in axes]
+    taps = [
+        ceildiv((axis.taps - 1) * axis.dilation + 1, axis.stride * step)
+        for axis, step in zip(axes, steps, strict=True)
+    ]
+
+    def phase_weight(group: Scalar, feature: Scalar, *index: Scalar) -> Scalar:
+        phases, channel, backward = index[:rank], index[rank], index[rank + 1 :]
+        exists, place = builder.body.index(0).equals(0), []
+        for axis, step, count, phase, tap in zip(axes, steps, taps, phases, backward, strict=True):
+            offset = (-tap + (count - 1)) * (step * axis.stride) + phase
+            source = offset / axis.dilation
+            exists &= (offset % axis.dilation).equals(0) & (source < axis.taps)
+            place.append(source.minimum(axis.taps - 1))
+        return exists.select(weights[[group * depth + channel, feature, *place]], 0)
+
+    strides = [axis.stride for axis in axes]
+    phased = builder.generate([groups, group_features, *strides, depth, *taps], phase_weight)
+    phased = arrays.reshape(phased, [None, depth, *taps])
+    slides = []
+    for axis, step, count in zip(axes, steps, taps, strict=True):
+        places, lead = ceildiv(axis.size + axis.before, axis.stride), (count - 1) * step
+        slides.append(Window(axis.count, count, 1, step, lead, places - axis.count, places))
+    result = _slide(windows.padded(x, slides, 0), phased, slides, groups)
+    front, places = [x.shape[0], groups * group_features], result.shape[2:]
+    order = [axis for spatial in range(rank) for axis in (2 + rank + spatial, 2 + spatial)]
+    result = arrays.transpose(arrays.reshape(result, [*front, *strides, *places]), [0, 1, *order])
+    result = arrays.reshape(
+        result, [*front, *(n * s for n, s in zip(places, strides, strict=True))]
+    )
+    starts, sizes = [0, 0, *(axis.before for axis in axes)], [axis.size for axis in axes]
+    return add_bias(arrays.strided(result, starts, [*front, *sizes], [1] * x.rank), bias)

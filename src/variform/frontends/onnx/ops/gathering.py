@@ -1,0 +1,65 @@
+"""Reading at positions that come from data."""
+
+from variform.errors import CompileError
+from variform.frontends.onnx.builder import Scalar, Tensor, arrays
+from variform.frontends.onnx.builder.host import shape_text
+from variform.frontends.onnx.node import Node
+from variform.frontends.onnx.table import OperatorTable
+from variform.ir.expressions import product
+
+OPERATORS = OperatorTable()
+
+
+@OPERATORS.define("Gather")
+def gather(node: Node, x: Tensor, indices: Tensor) -> Tensor:
+    return arrays.take(x, indices, node.int("axis"))
+
+
+def require_within(indices: Tensor, x: Tensor, axis: int) -> None:
+    """Off one axis, `indices` must be no larger than `x`."""
+    message = f"indices of shape {shape_text(indices.shape)} don't fit {shape_text(x.shape)}"
+    x.builder.host.require(indices.rank == x.rank, message)
+    for other in arrays.replaced(range(x.rank), axis):
+        x.builder.host.require_at_least(x.shape[other], indices.shape[other], message)
+
+
+def take_along(x: Tensor, indices: Tensor, axis: int) -> Tensor:
+    require_within(indices, x, axis)
+    arrays.require_readable(x, [axis], product(indices.shape))
+
+    def element(chosen: Scalar) -> Scalar:
+        position = arrays.checked_position(chosen, x.shape[axis])
+        return x[arrays.replaced(x.builder.index(x.rank), axis, position)]
+
+    return indices.map(element)
+
+
+@OPERATORS.define("GatherElements")
+def gather_elements(node: Node, x: Tensor, indices: Tensor) -> Tensor:
+    return take_along(x, indices, x.axis(node.int("axis")))
+
+
+def tuple_length(indices: Tensor, most: int) -> int:
+    length = indices.shape[-1] if indices.rank else None
+    if not isinstance(length, int) or length > most:
+        raise CompileError(f"the last axis of indices needs a fixed size of at most {most}")
+    return length
+
+
+@OPERATORS.define("GatherND")
+def gather_nd(node: Node, x: Tensor, indices: Tensor) -> Tensor:
+    batch = node.int("batch_dims", 0)
+    if not 0 <= batch < min(x.rank, indices.rank):
+        raise CompileError(f"batch_dims {batch} is out of range")
+    axes = range(batch, batch + tuple_length(indices, x.rank - batch))
+    outer = indices.shape[:-1]
+    for own, other in zip(x.shape[:batch], outer, strict=False):
+        node.host.require_equal(own, other, "the batch sizes of data and indices differ")
+    arrays.require_readable(x, axes, product(outer))
+
+    def element(*index: Scalar) -> Scalar:
+        front, back = index[: len(outer)], index[len(outer) :]
+        chosen = [arrays.checked_position(indices[[*front, a - batch]], x.shape[a]) for a in axes]
+        return x[[*front[:batch], *chosen, *back]]
+
+    return node.builder.generate([*outer, *x.shape[axes.stop :]], element)

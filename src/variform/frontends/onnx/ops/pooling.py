@@ -1,0 +1,108 @@
+"""Pools."""
+
+from collections.abc import Sequence
+
+from variform.dialects import math
+from variform.frontends.onnx.builder import Access, Scalar, Tensor, arrays, dtypes, reducing
+from variform.frontends.onnx.builder.dtypes import INT32, INT64
+from variform.frontends.onnx.builder.host import LARGEST_SIZE
+from variform.frontends.onnx.builder.reducing import MAXIMUM, SUM, Monoid
+from variform.frontends.onnx.node import Node
+from variform.frontends.onnx.ops.windows import Window, padded, sliding_windows
+from variform.frontends.onnx.table import OperatorTable
+from variform.ir.affine import dims
+from variform.ir.expressions import product
+
+OPERATORS = OperatorTable()
+
+
+def _windows(node: Node, x: Tensor) -> list[Window]:
+    return sliding_windows(node, x.shape[2:], node.ints("kernel_shape"))
+
+
+def _taps(x: Tensor, windows: Sequence[Window]) -> Access:
+    """Reads a padded tensor, in the loops of a pool's result and then those of its window."""
+    loops, leading = dims(x.rank + len(windows)), x.rank - len(windows)
+    positions = map(Window.position, windows, loops[leading:], loops[x.rank :])
+    return x.at(*loops[:leading], *positions)
+
+
+def pool(monoid: Monoid, x: Tensor, windows: Sequence[Window]) -> Tensor:
+    identity = monoid.identity(x.dtype)
+    shape = [*x.shape[: -len(windows)], *(window.count for window in windows)]
+    access = _taps(padded(x, windows, identity), windows)
+    extent = [window.taps for window in windows]
+    return x.builder.reduce(shape, extent, [access], identity, x.dtype, monoid.combine)
+
+
+@OPERATORS.define("MaxPool")
+def max_pool(node: Node, x: Tensor) -> list[Tensor]:
+    windows = _windows(node, x)
+    peaks = pool(MAXIMUM, x, windows)
+    return [peaks, _peak_positions(node, x, peaks, windows)] if node.wants(1) else [peaks]
+
+
+def _peak_positions(node: Node, x: Tensor, peaks: Tensor, windows: Sequence[Window]) -> Tensor:
+    """The offset in `x` of the first tap that holds each window's maximum."""
+    builder, spatial = node.builder, x.shape[2:]
+    offsets = builder.generate([product(spatial)], lambda i: i.astype(INT32))
+    offsets = padded(arrays.reshape(offsets, [1, 1, *spatial]), windows, LARGEST_SIZE)
+
+    def earliest(best: Scalar, element: Scalar, peak: Scalar, offset: Scalar) -> Scalar:
+        return best.minimum((element.equals(peak) | element.is_nan()).select(offset, LARGEST_SIZE))
+
+    inputs = [
+        _taps(padded(x, windows, dtypes.extremes(x.dtype)[0]), windows),
+        peaks.at(*dims(x.rank)),
+        offsets.at(0, 0, *_taps(offsets, windows).indices[2:]),
+    ]
+    extent = [window.taps for window in windows]
+    found = builder.reduce(peaks.shape, extent, inputs, LARGEST_SIZE, INT32, earliest)
+
+    def in_whole(offset: Scalar) -> Scalar:
+        image, channel = builder.index(2)
+        within = offset.as_index()
+        if node.flag("storage_order"):
+            rest, within = within, within.like(0)
+            for size in reversed(spatial):
+                rest, within = rest / size, within * size + rest % size
+        return ((image * x.shape[1] + channel) * product(spatial) + within).astype(INT64)
+
+    return found.map(in_whole)
+
+
+@OPERATORS.define("AveragePool", widen=True)
+def average_pool(node: Node, x: Tensor) -> Tensor:
+    windows = counted = _windows(node, x)
+    if node.flag("count_include_pad"):
+        counted = [w._replace(size=w.before + w.size + w.after, before=0, after=0) for w in windows]
+    if all(window.before == window.after == window.overhang == 0 for window in counted):
+        return pool(SUM, x, windows) / product(window.taps for window in windows)
+    ones = node.builder.full([window.size for window in counted], 1, x.dtype)
+    return pool(SUM, x, windows) / pool(SUM, ones, counted)
+
+
+def _powered(x: Tensor, order: float) -> Tensor:
+    return abs(x).call(math.PowFOp, order)
+
+
+@OPERATORS.define("LpPool", widen=True)
+def lp_pool(node: Node, x: Tensor) -> Tensor:
+    order = node.int("p")
+    return _powered(pool(SUM, _powered(x, order), _windows(node, x)), 1 / order)
+
+
+@OPERATORS.define("GlobalAveragePool", widen=True)
+def global_average_pool(node: Node, x: Tensor) -> Tensor:
+    return reducing.mean(x, range(2, x.rank))
+
+
+@OPERATORS.define("GlobalMaxPool")
+def global_max_pool(node: Node, x: Tensor) -> Tensor:
+    return reducing.reduce(MAXIMUM, x, range(2, x.rank))
+
+
+@OPERATORS.define("GlobalLpPool", widen=True)
+def global_lp_pool(node: Node, x: Tensor) -> Tensor:
+    order = node.int("p")
+    return _powered(reducing.reduce(SUM, _powered(x, order), range(2, x.rank)), 1 / order)

@@ -1,0 +1,87 @@
+"""The sliding windows of convolutions and pools."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from variform.errors import CompileError
+from variform.frontends.onnx.builder import Tensor, arrays
+from variform.frontends.onnx.builder.scalars import Number
+from variform.frontends.onnx.node import Node
+from variform.ir.expressions import Size, ceildiv
+
+
+class Window(NamedTuple):
+    """How a window slides along one axis of `size` elements, to `count` places."""
+
+    size: Size
+    taps: Size
+    stride: int
+    dilation: int
+    before: Size
+    after: Size
+    count: Size
+    # How far the last window reaches past the padding, when the count is rounded up.
+    overhang: Size = 0
+
+    def position(self, place: Size, tap: Size) -> Size:
+        """Where a tap lies on the padded axis."""
+        return place * self.stride + tap * self.dilation
+
+
+def per_axis(node: Node, name: str, default: int, length: int, least: int = 1) -> list[int]:
+    numbers = node.ints(name, []) or [default] * length
+    if len(numbers) != length or min(numbers, default=least) < least:
+        raise CompileError(f"{name} {numbers} must be {length} numbers of at least {least}")
+    return numbers
+
+
+def padding_mode(node: Node) -> str:
+    if not node.string("auto_pad", "NOTSET"):
+        return "NOTSET"
+    return node.choice("auto_pad", "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
+
+
+def split_padding(padding: Size, mode: str) -> tuple[Size, Size]:
+    less = padding // 2
+    return (less, padding - less) if mode == "SAME_UPPER" else (padding - less, less)
+
+
+def sliding_windows(node: Node, sizes: Sequence[Size], kernel: Sequence[Size]) -> list[Window]:
+    rank, host, mode = len(sizes), node.host, padding_mode(node)
+    if len(kernel) != rank or not rank:
+        raise CompileError(
+            f"a kernel of rank {len(kernel)} doesn't fit an input of rank {rank + 2}"
+        )
+    strides, dilations = (per_axis(node, name, 1, rank) for name in ("strides", "dilations"))
+    pads = per_axis(node, "pads", 0, 2 * rank, 0) if mode == "NOTSET" else [0] * 2 * rank
+    windows = []
+    for axis, (size, taps, stride) in enumerate(zip(sizes, kernel, strides, strict=True)):
+        host.require_at_least(size, 1, f"axis {axis + 2} of the input is empty")
+        host.require_at_least(taps, 1, "the kernel is empty")
+        reach = (taps - 1) * dilations[axis] + 1
+        before: Size = pads[axis]
+        after: Size = pads[axis + rank]
+        overhang: Size = 0
+        if mode.startswith("SAME"):
+            count = ceildiv(size, stride)
+            before, after = split_padding(
+                host.maximum((count - 1) * stride + reach - size, 0), mode
+            )
+        elif node.flag("ceil_mode") and mode == "NOTSET":
+            count = ceildiv(size + before + after - reach, stride) + 1
+            # A window that would start in the right padding is dropped.
+            count = host.minimum(count, ceildiv(size + before, stride))
+            overhang = host.maximum((count - 1) * stride + reach - size - before - after, 0)
+        else:
+            count = (size + before + after - reach) // stride + 1
+        host.require_at_least(count, 1, f"the kernel is larger than axis {axis + 2} of the input")
+        windows.append(Window(size, taps, stride, dilations[axis], before, after, count, overhang))
+    return windows
+
+
+def padded(x: Tensor, windows: Sequence[Window], fill: Number) -> Tensor:
+    """Pads the trailing axes, so that every tap of every window is in bounds."""
+    leading: list[Size] = [0] * (x.rank - len(windows))
+    before = [window.before for window in windows]
+    after = [window.after + window.overhang for window in windows]
+    return arrays.pad(x, [*leading, *before], [*leading, *after], fill)

@@ -1,0 +1,146 @@
+"""The names, types and dimensions of a model's inputs and outputs."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import onnx
+
+from variform.dialects import flow
+from variform.errors import CompileError
+from variform.frontends.onnx.builder import Tensor, TensorBuilder, dtypes
+from variform.frontends.onnx.builder.dtypes import DType
+from variform.frontends.onnx.files import dtype_of_code
+from variform.ir.attributes import ArrayAttr, DictionaryAttr, IntegerAttr, StringAttr
+from variform.ir.expressions import Atom, Expr, Size, substitute, unknowns
+from variform.ir.types import DYNAMIC, TensorType
+
+Dimension: TypeAlias = int | str
+# For an input's name its dimensions, or for a dimension's name its size.
+Shapes: TypeAlias = Mapping[str, Sequence[Dimension] | int]
+
+_UNNAMED = "?"
+
+
+class Port(NamedTuple):
+    """An input or an output."""
+
+    name: str
+    dtype: DType
+    dims: tuple[Dimension, ...]
+
+    @property
+    def type(self) -> TensorType:
+        shape = tuple(size if isinstance(size, int) else DYNAMIC for size in self.dims)
+        return TensorType(shape, dtypes.ir_type(self.dtype))
+
+    @property
+    def attributes(self) -> DictionaryAttr:
+        dims = (IntegerAttr(n) if isinstance(n, int) else StringAttr(n) for n in self.dims)
+        return DictionaryAttr.of(
+            {
+                flow.NAME: StringAttr(self.name),
+                flow.DTYPE: StringAttr(self.dtype.name),
+                flow.DIMS: ArrayAttr(tuple(dims)),
+            }
+        )
+
+
+class _Symbol(NamedTuple):
+    name: str
+
+    @property
+    def sort_key(self) -> tuple[Any, ...]:
+        return (0, self.name)
+
+    def __str__(self) -> str:
+        return self.name
+
+
+def input_ports(inputs: Sequence[onnx.ValueInfoProto], shapes: Shapes) -> list[Port]:
+    """Fixing a named dimension in one input fixes it in all."""
+    ports = [_declared_port(value, shapes.get(value.name)) for value in inputs]
+    names = [port.name for port in ports]
+    if len(set(names)) < len(names):
+        raise CompileError("two inputs have the same name")
+    symbols = {size for port in ports for size in port.dims if isinstance(size, str)}
+    fixed: dict[Dimension, Dimension] = {}
+    for name, wanted in shapes.items():
+        if isinstance(wanted, int) and name in symbols:
+            pairs: list[tuple[Dimension, Dimension]] = [(name, wanted)]
+        elif not isinstance(wanted, int) and name in names:
+            declared = ports[names.index(name)].dims
+            if len(declared) != len(wanted):
+                raise CompileError(f"input {name!r} has rank {len(declared)}, not {len(wanted)}")
+            pairs = list(zip(declared, wanted, strict=True))
+        else:
+            known = ", ".join(map(repr, names))
+            raise CompileError(f"a shape is given for {name!r}, but the inputs are {known}")
+        for old, new in pairs:
+            current = old if isinstance(old, int) else fixed.setdefault(old, new)
+            if current != new or (isinstance(new, int) and new < 0):
+                was = f"{old!r}, which is {current}" if old != current != new else repr(old)
+                raise CompileError(f"the shape for {name!r} gives {new} for dimension {was}")
+    return [port._replace(dims=tuple(fixed.get(n, n) for n in port.dims)) for port in ports]
+
+
+def _declared_port(value: onnx.ValueInfoProto, wanted: Sequence[Dimension] | int | None) -> Port:
+    name = str(value.name)
+    if not value.type.HasField("tensor_type"):
+        raise CompileError(f"input {name!r} is not a tensor, and only tensors are supported")
+    try:
+        dtype = dtype_of_code(value.type.tensor_type.elem_type)
+    except CompileError as error:
+        raise CompileError(f"input {name!r}: {error}") from None
+    if value.type.tensor_type.HasField("shape"):
+        dims = list(map(_declared_dimension, value.type.tensor_type.shape.dim))
+    elif wanted is None or isinstance(wanted, int):
+        raise CompileError(f"input {name!r} has no rank; give its shape with --shape")
+    else:
+        dims = [_UNNAMED] * len(wanted)
+    return Port(
+        name, dtype, tuple(f"{name}.{i}" if n == _UNNAMED else n for i, n in enumerate(dims))
+    )
+
+
+def _declared_dimension(dimension: onnx.TensorShapeProto.Dimension) -> Dimension:
+    if dimension.HasField("dim_value") and dimension.dim_value >= 0:
+        return dimension.dim_value
+    # Some exporters write one of these for every size that they don't know.
+    anonymous = dimension.dim_param in ("", "None", "-1", "unk", "*")
+    return _UNNAMED if anonymous else str(dimension.dim_param)
+
+
+class Signature:
+    """Binds the inputs to a function's arguments. Dimensions with one name are one size."""
+
+    def __init__(self, builder: TensorBuilder, ports: Sequence[Port]) -> None:
+        self._sizes: dict[Dimension, Size] = {}
+        self.arguments: list[Tensor] = []
+        for port, value in zip(ports, builder.ops.block.arguments, strict=True):
+            argument = builder.wrap(value, port.dtype)
+            pairs = zip(port.dims, argument.shape, strict=True)
+            shape = builder.shape([self._sizes.setdefault(name, size) for name, size in pairs])
+            is_new = shape == argument.shape
+            self.arguments.append(argument if is_new else builder.with_shape(argument, shape))
+
+    def output_port(self, declared: onnx.ValueInfoProto, result: Any) -> Port:
+        name = str(declared.name)
+        if not isinstance(result, Tensor):
+            raise CompileError(f"output {name!r} is not a tensor, and only tensors are supported")
+        code = declared.type.tensor_type.elem_type
+        if code and (dtype := dtype_of_code(code)) != result.dtype:
+            raise CompileError(
+                f"output {name!r} is declared {dtype.name}, but is {result.dtype.name}"
+            )
+        symbols: dict[Atom | None, Size] = {
+            size.atom: Expr.of(_Symbol(str(symbol)))
+            for symbol, size in self._sizes.items()
+            if isinstance(size, Expr)
+        }
+
+        def describe(size: Size) -> Dimension:
+            if not all(atom in symbols for atom in unknowns(size)):
+                return _UNNAMED
+            return size if isinstance(size, int) else str(substitute(size, symbols.get))
+
+        return Port(name, result.dtype, tuple(map(describe, result.shape)))
