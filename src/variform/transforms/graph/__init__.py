@@ -1,0 +1,53 @@
+"""Passes over whole tensors, from an imported model to dispatches of kernels."""
+
+from collections.abc import Sequence
+
+from variform.ir.passes import Pass
+from variform.transforms.canonicalize import Canonicalize
+from variform.transforms.cse import CSE
+from variform.transforms.graph.collapse import CollapseLoops
+from variform.transforms.graph.constants import FoldConstants
+from variform.transforms.graph.decompose import Decompose
+from variform.transforms.graph.families import SplitFamilies
+from variform.transforms.graph.fusion import FoldCopies, FuseElementwise, FuseTransposes
+from variform.transforms.graph.grouping import FormKernels
+from variform.transforms.graph.idioms import RecognizeGelu, SimplifyNormalizations
+from variform.transforms.graph.layouts import ChooseLayouts
+from variform.transforms.graph.normalize import DropUnitDims, ResolveSizes
+from variform.transforms.graph.outlining import OutlineKernels
+from variform.transforms.graph.packing import PackWeights
+
+__all__ = ["dispatch_passes", "optimize_passes"]
+
+
+def optimize_passes() -> list[Pass]:
+    """What is good for every device."""
+    return [
+        Canonicalize(),
+        ResolveSizes(),
+        Decompose(),
+        DropUnitDims(),
+        FoldCopies(),
+        FoldConstants(),
+        CSE(),
+        SimplifyNormalizations(),
+        FuseElementwise(),
+        RecognizeGelu(),
+        ChooseLayouts(),
+        FuseTransposes(),
+        FoldConstants(),
+        CSE(),
+    ]
+
+
+def dispatch_passes(families: Sequence[str]) -> list[Pass]:
+    """Makes a nested module of kernels and host functions for each device family."""
+    return [
+        SplitFamilies(tuple(families)),
+        FormKernels(),
+        CollapseLoops(),
+        PackWeights(),
+        CSE(),
+        OutlineKernels(),
+        CSE(),
+    ]

@@ -1,0 +1,158 @@
+"""Merging the loops of a kernel that walk memory together."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from variform.dialects import linalg, tensor
+from variform.dialects.sizes import shape_of, size_of
+from variform.ir.affine import dim
+from variform.ir.builder import Builder
+from variform.ir.core import Operation, Value
+from variform.ir.expressions import Size, product
+from variform.ir.passes import Pass
+from variform.transforms.graph.building import rewrite
+from variform.transforms.graph.grouping import groups_in
+from variform.transforms.graph.nests import Access, Nest
+from variform.transforms.graph.normalize import insert_slice
+from variform.transforms.graph.views import replace_op, reshape, unreshaped
+
+# A number `i` in such a set says that loop or axis `i` merges with the one before it.
+Joints = set[int]
+
+
+@dataclass(frozen=True)
+class CollapseLoops(Pass):
+    """Merges neighbouring loops that are neighbours in every tensor, by reshaping those."""
+
+    name = "collapse-loops"
+
+    def run(self, root: Operation) -> None:
+        for insertion in root.find_all(tensor.InsertSliceOp):
+            _absorb_unit_sizes(insertion)
+        for group in groups_in(root):
+            nests = [nest for op in group if (nest := Nest.of(op))]
+            if len(nests) == len(group):
+                _collapse_group(nests)
+
+
+def insertion_of(op: Operation) -> tensor.InsertSliceOp | None:
+    """The op that puts a result into a larger tensor, if nothing else uses the result."""
+    if len(op.results) == 1 and len(users := op.results[0].users) == 1:
+        ((user, count),) = users.items()
+        if isinstance(user, tensor.InsertSliceOp) and user.block is op.block and count == 1:
+            return user if user.source is op.results[0] else None
+    return None
+
+
+def _box(op: tensor.InsertSliceOp) -> list[list[Size]]:
+    return [[size_of(entry) for entry in part] for part in (op.offsets, op.sizes, op.strides)]
+
+
+def _absorb_unit_sizes(op: tensor.InsertSliceOp) -> None:
+    """Merges each axis on which a slice has size 1 with a neighbour, so no unit loop is needed."""
+    shape, (offsets, sizes, strides) = list(shape_of(op.destination)), _box(op)
+    while 1 in sizes and len(sizes) > 1:
+        unit = sizes.index(1)
+        outer = min(unit, len(sizes) - 2)
+        pair, width = slice(outer, outer + 2), shape[outer + 1]
+        strides[pair] = [strides[outer + 1] if unit == outer else strides[outer] * width]
+        offsets[pair] = [offsets[outer] * width + offsets[outer + 1]]
+        sizes[pair], shape[pair] = [product(sizes[pair])], [product(shape[pair])]
+    if len(sizes) < len(op.sizes):
+        builder = Builder.before(op)
+        destination = reshape(builder, op.destination, shape)
+        replace_op(op, [insert_slice(builder, op.source, destination, offsets, sizes, strides)])
+
+
+def _collapse_group(nests: Sequence[Nest]) -> None:
+    joints = {nest.op: _possible_joints(nest) for nest in nests}
+    root = nests[-1]
+    if (insertion := insertion_of(root.op)) is not None:
+        (_, sizes, strides), shape = _box(insertion), shape_of(insertion.destination)
+        split = (a for a in range(1, root.rank) if sizes[a] != shape[a] or strides[a - 1] != 1)
+        joints[root.op] -= {*split, *(a for a, step in enumerate(strides) if step != 1)}
+    links = list(_links(nests))
+    changed = True
+    while changed:
+        changed = False
+        for producer, axis, consumer, loop in links:
+            if (axis in joints[producer]) != (loop in joints[consumer]):
+                joints[producer].discard(axis)
+                joints[consumer].discard(loop)
+                changed = True
+    for old in nests:
+        # Collapsing a producer has changed this op's operands.
+        if joints[old.op] and (nest := Nest.of(old.op)):
+            rewrite(_collapsed(nest, joints[old.op]))
+    if insertion is not None and joints[root.op]:
+        _collapse_insertion(insertion, joints[root.op])
+
+
+def _links(
+    nests: Sequence[Nest],
+) -> Iterator[tuple[linalg.GenericOp, int, linalg.GenericOp, int]]:
+    """The joints of a producer and a consumer that must agree. -1 is a joint that can't be."""
+    inside = {nest.result: nest.op for nest in nests}
+    for nest in nests:
+        for read in nest.reads.values():
+            if read.tensor in inside:
+                positions = read.positions
+                for axis, loop in enumerate(positions[1:], start=1):
+                    follows = loop is not None and positions[axis - 1] == loop - 1
+                    yield inside[read.tensor], axis, nest.op, loop if loop and follows else -1
+
+
+def _possible_joints(nest: Nest) -> Joints:
+    joints = set(range(1, len(nest.sizes))) - {nest.rank}
+    for index in nest.op.find_all(linalg.IndexOp):
+        if not all(user.results and user.results[0] in nest.reads for user in index.result.users):
+            joints -= {
+                n + side for n in nest.loops_behind(nest.positions[index.dim]) for side in (0, 1)
+            }
+    for read in nest.reads.values():
+        axes = zip(read.positions, nest.whole_axes(read), strict=True)
+        whole = [loop if is_whole else None for loop, is_whole in axes]
+        for axis, index in enumerate(read.indices):
+            for loop in Access(read.tensor, (index,)).loops:
+                is_plain = read.positions[axis] == loop
+                if not is_plain or whole[axis + 1 : axis + 2] != [loop + 1]:
+                    joints.discard(loop + 1)
+                if whole[axis] is None or not axis or read.positions[axis - 1] != loop - 1:
+                    joints.discard(loop)
+    return joints
+
+
+def _runs(count: int, joints: Joints) -> list[range]:
+    starts = [position for position in range(count) if position not in joints]
+    return [range(*ends) for ends in zip(starts, [*starts[1:], count], strict=True)]
+
+
+def _collapsed(nest: Nest, joints: Joints) -> Nest:
+    builder, runs = Builder.before(nest.op), _runs(len(nest.sizes), joints)
+    # The innermost loop of a run stands for all of it, and the others stay at 0.
+    old_loops: list[Size] = [0] * len(nest.sizes)
+    for position, run in enumerate(runs):
+        old_loops[run[-1]] = dim(position)
+    sizes = [product(nest.sizes[loop] for loop in run) for run in runs]
+    merged = nest.reindexed(sizes, sum(run[0] < nest.rank for run in runs), old_loops)
+    for key, read in nest.reads.items():
+        shape = shape_of(read.tensor)
+        axes = _runs(len(shape), {a for a, loop in enumerate(read.positions) if loop in joints})
+        view = reshape(builder, read.tensor, [product(shape[a] for a in run) for run in axes])
+        indices = tuple(merged.reads[key].indices[run[-1]] for run in axes)
+        merged = merged.with_read(key, Access(view, indices))
+    return merged
+
+
+def _collapse_insertion(op: tensor.InsertSliceOp, joints: Joints) -> None:
+    builder, shape = Builder.before(op), shape_of(op.destination)
+    offsets, sizes, strides = _box(op)
+    runs = _runs(len(shape), joints)
+    source: Value = unreshaped(op.source)
+    box = (
+        [offsets[run[0]] * product(shape[axis] for axis in run[1:]) for run in runs],
+        [product(sizes[axis] for axis in run) for run in runs],
+        [strides[run[-1]] for run in runs],
+    )
+    merged = reshape(builder, op.destination, [product(shape[a] for a in run) for run in runs])
+    replace_op(op, [insert_slice(builder, source, merged, *box)])

@@ -1,0 +1,28 @@
+"""Giving each device family its own copy of the program."""
+
+from dataclasses import dataclass
+
+from variform.dialects import flow
+from variform.ir.attributes import StringAttr
+from variform.ir.builtin import ModuleOp
+from variform.ir.core import Operation
+from variform.ir.passes import Pass
+
+
+@dataclass(frozen=True)
+class SplitFamilies(Pass):
+    """Moves the functions into one nested module for each family. The weights are shared."""
+
+    name = "split-families"
+    families: tuple[str, ...] = ("cpu",)
+
+    def run(self, root: Operation) -> None:
+        assert isinstance(root, ModuleOp)
+        contents = list(root.body)
+        for family in self.families:
+            module = root.body.insert(ModuleOp.empty(family))
+            module.attributes[flow.FAMILY], module.location = StringAttr(family), root.location
+            for op in contents:
+                module.body.insert(op.clone())
+        for op in contents:
+            op.erase()

@@ -1,0 +1,257 @@
+"""Computing elementwise ops inside the ops that read them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from variform.dialects import linalg
+from variform.dialects.sizes import shape_of
+from variform.ir.affine import dims
+from variform.ir.builder import Builder
+from variform.ir.core import Operation, Value
+from variform.ir.passes import Pass
+from variform.transforms.graph import roles
+from variform.transforms.graph.building import emit, rewrite
+from variform.transforms.graph.nests import Access, Nest
+from variform.transforms.graph.splitting import Crossing, can_split, find_crossing, split_loops
+from variform.transforms.graph.views import (
+    consumers,
+    erase_if_dead,
+    is_known_at_load,
+    replace_op,
+    reshape,
+    unreshaped,
+)
+
+# Bounds on one fused op: compile time grows with its body, and devices limit its bindings.
+_MAX_BODY = 160
+_MAX_READS = 10
+# An op that costs no more than this is computed again by each of a few readers.
+_REPEATABLE_COST = 2
+_MAX_REPEATS = 3
+
+
+class Edge(NamedTuple):
+    """A read of an elementwise op's result, perhaps through a reshape."""
+
+    producer: Nest
+    consumer: Nest
+    read: Access
+    crossing: Crossing
+
+    @property
+    def is_exclusive(self) -> bool:
+        """Whether this is the only read of the result."""
+        reads = {r for r in self.consumer.reads.values() if _source(r) is self.producer.result}
+        return len(reads) == 1 and roles.is_only_for(self.producer, self.consumer)
+
+    @property
+    def repeats(self) -> bool:
+        """Whether the consumer reads elements more than once, in a broadcast or a window."""
+        loops = [self.consumer.loops_behind(index) for index in self.read.indices]
+        every = frozenset().union(*loops)
+        is_dense = self.consumer.is_linear(self.read) and not self.consumer.has_window
+        return len(every) < len(self.consumer.sizes) or not is_dense
+
+
+Policy = Callable[[Edge], bool]
+
+
+@dataclass(frozen=True)
+class FoldCopies(Pass):
+    """Folds transposes, broadcasts and slices into the indexing maps of their readers."""
+
+    name = "fold-copies"
+
+    def run(self, root: Operation) -> None:
+        _fuse(root, _is_foldable_copy)
+
+
+@dataclass(frozen=True)
+class FuseElementwise(Pass):
+    """Joins chains of elementwise ops, then moves them into their readers where that is cheap.
+
+    A chain that follows a contraction, convolution or pool stays there, to be its epilogue.
+    """
+
+    name = "fuse-elementwise"
+
+    def run(self, root: Operation) -> None:
+        _fuse(root, _continues_chain)
+        _fuse(root, _is_cheap_in_reader)
+        for op in root.find_all(linalg.GenericOp):
+            if op.block is not None and (nest := Nest.of(op)):
+                _align_epilogue(nest)
+
+
+@dataclass(frozen=True)
+class FuseTransposes(Pass):
+    """Has elementwise ops write their results in the order that a transposing copy wanted."""
+
+    name = "fuse-transposes"
+
+    def run(self, root: Operation) -> None:
+        _fuse(root, _can_write_transposed)
+
+
+def _source(read: Access) -> Value:
+    return unreshaped(read.tensor)
+
+
+def _is_foldable_copy(edge: Edge) -> bool:
+    producer, consumer, _, crossing = edge
+    if producer.copied is None or not producer.is_linear(producer.copied):
+        return False
+    if not crossing.consumer:
+        return True
+    if producer.is_one_to_one(producer.copied):
+        # The op before a transpose can write in that order, and a constant can be stored in it.
+        return False
+    return not consumer.is_heavy or max(crossing.consumer) < consumer.rank - 1
+
+
+def _continues_chain(edge: Edge) -> bool:
+    if not edge.consumer.is_elementwise or not edge.consumer.is_one_to_one(edge.read):
+        return False
+    return edge.is_exclusive and _is_due_together(edge) and _keeps_vectors(edge)
+
+
+def _is_due_together(edge: Edge) -> bool:
+    """What depends only on weights is done once, so it mustn't join work done at each call."""
+    if not edge.producer.reads or not is_known_at_load(edge.producer.result):
+        return True
+    return roles.only_moves_data(edge.producer) or is_known_at_load(edge.consumer.result)
+
+
+def _keeps_vectors(edge: Edge) -> bool:
+    """Whether the kernel that the producer would finish can split its loops as the edge needs."""
+    nest, splits = edge.producer, edge.crossing.producer
+    while splits and not nest.is_heavy:
+        reads = (r for r in nest.reads.values() if nest.is_one_to_one(r))
+        before = ((r, p) for r in reads if (p := roles.producer_of(r)))
+        found = next(((r, p) for r, p in before if roles.is_only_for(p, nest)), None)
+        if found is None or shape_of(found[0].tensor) != found[1].shape:
+            return True
+        read, nest = found
+        splits = {read.positions.index(a): sizes for a, sizes in splits.items() if a < nest.rank}
+    return _can_split_heavy(nest, Crossing(splits, {}))
+
+
+def _can_split_heavy(nest: Nest, crossing: Crossing) -> bool:
+    if not crossing.producer:
+        return True
+    channels = roles.channel_loop(nest)
+    lanes = crossing.producer.get(nest.rank - 1 if channels is None else channels, (0,))[-1]
+    is_whole = not isinstance(lanes, int) or lanes % roles.PANEL == 0
+    return is_whole and can_split(nest, crossing.producer)
+
+
+def _is_cheap_in_reader(edge: Edge) -> bool:
+    producer, consumer = edge.producer, edge.consumer
+    if consumer.is_heavy or not _is_due_together(edge) or roles.heavy_read(producer):
+        return False
+    if edge.is_exclusive and not edge.repeats:
+        return True
+    if not producer.reads:
+        return roles.cost(producer) <= _REPEATABLE_COST
+    if edge.repeats:
+        is_lookup = roles.only_moves_data(producer) and consumer.is_linear(edge.read)
+        return is_lookup and edge.is_exclusive and consumer.is_elementwise
+    if roles.cost(producer) > _REPEATABLE_COST or edge.crossing != ({}, {}):
+        return False
+    reads = producer.reads.values()
+    full = [read for read in reads if len(producer.loops_read(read)) == producer.rank]
+    if len(full) > 1 or not all(map(producer.is_linear, reads)):
+        return False
+    readers = [Nest.of(op) for op in consumers(producer.result)]
+    return len(readers) <= _MAX_REPEATS and all(
+        reader and not reader.is_heavy and reader.op.block is producer.op.block
+        for reader in readers
+    )
+
+
+def _can_write_transposed(edge: Edge) -> bool:
+    producer, consumer, read, crossing = edge
+    if consumer.copied is None or not consumer.is_one_to_one(read) or not edge.is_exclusive:
+        return False
+    if roles.heavy_read(producer):
+        return crossing == ({}, {}) and read.is_contiguous_along(consumer.rank - 1)
+    leading = (tuple(dims(count)) for count in range(producer.rank))
+    statistics = {*leading} & {r.indices for r in producer.reads.values() if roles.producer_of(r)}
+    return not statistics
+
+
+def _fuse(root: Operation, policy: Policy) -> None:
+    """Last ops first, so that a result with several readers has one once those have fused."""
+    for op in reversed(root.find_all(linalg.GenericOp)):
+        erase_if_dead(op)
+        nest = Nest.of(op) if op.block is not None else None
+        while nest is not None:
+            fused = _absorb_producers(nest, policy)
+            if fused is None:
+                _forward_identity(nest)
+            nest = Nest.of(fused)
+
+
+def _forward_identity(nest: Nest) -> None:
+    read = nest.copied
+    if read and read.indices == tuple(dims(nest.rank)) and nest.is_one_to_one(read):
+        replace_op(nest.op, [read.tensor])
+
+
+def _absorb_producers(nest: Nest, policy: Policy) -> Operation | None:
+    producers: dict[Value, Nest] = {}
+    body, reads = len(list(nest.op.body)), len(nest.reads)
+    for key, read in nest.reads.items():
+        op = _source(read).producer
+        if not isinstance(op, linalg.GenericOp) or op.reduction_loops:
+            continue
+        producer, crossing = Nest.of(op), find_crossing(nest, read)
+        if producer is None or not producer.is_elementwise or crossing is None:
+            continue
+        more_body, more_reads = len(list(op.body)) - 1, len(producer.reads) - 1
+        if more_body and (body + more_body > _MAX_BODY or reads + more_reads > _MAX_READS):
+            continue
+        if not can_split(producer, crossing.producer) or not can_split(nest, crossing.consumer):
+            continue
+        if not policy(Edge(producer, nest, read, crossing)):
+            continue
+        builder = Builder.before(nest.op)
+        if not crossing.consumer:
+            producers[key] = split_loops(builder, producer, crossing.producer)
+            body, reads = body + more_body, reads + more_reads
+        elif not producers:
+            finer = split_loops(builder, nest, crossing.consumer)
+            return _rewrite(finer, {key: split_loops(builder, producer, crossing.producer)})
+    return _rewrite(nest, producers) if producers else None
+
+
+def _rewrite(nest: Nest, producers: dict[Value, Nest]) -> Operation:
+    fused = rewrite(nest, producers)
+    # Splitting may have left reshapes that nothing reads, and they would count as readers.
+    for each in (nest, *producers.values()):
+        for read in each.reads.values():
+            if read.tensor.producer is not None:
+                erase_if_dead(read.tensor.producer)
+    return fused
+
+
+def _align_epilogue(nest: Nest) -> None:
+    """Removes the reshape between a contraction and its epilogue."""
+    found = roles.heavy_read(nest)
+    if found is None or _source(found[0]) is found[0].tensor:
+        return
+    read, heavy = found
+    crossing = find_crossing(nest, read)
+    if crossing is None or not _can_split_heavy(heavy, crossing):
+        return
+    if not can_split(nest, crossing.consumer):
+        return
+    builder = Builder.before(nest.op)
+    (result,) = emit(builder, split_loops(builder, heavy, crossing.producer))
+    key = next(key for key, other in nest.reads.items() if other == read)
+    viewed = Access(reshape(builder, result, shape_of(read.tensor)), read.indices)
+    aligned = split_loops(builder, nest.with_read(key, viewed), crossing.consumer)
+    rewrite(aligned)
+    assert viewed.tensor.producer is not None
+    erase_if_dead(viewed.tensor.producer)

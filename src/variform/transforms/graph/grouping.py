@@ -1,0 +1,122 @@
+"""Deciding which ops share a kernel."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from variform.dialects import linalg
+from variform.ir.affine import dims
+from variform.ir.attributes import IntegerAttr
+from variform.ir.core import Operation
+from variform.ir.expressions import product
+from variform.ir.passes import Pass
+from variform.transforms.graph import roles
+from variform.transforms.graph.building import GROUP
+from variform.transforms.graph.nests import Nest
+from variform.transforms.graph.views import consumers, is_known_at_load
+
+# A longer row than this is better spread over the threads, one op at a time.
+_MAX_ROW = 1 << 16
+_MAX_ROW_OPS = 12
+
+
+@dataclass(frozen=True)
+class FormKernels(Pass):
+    """Numbers the groups of ops that become one kernel each. The last op is a group's root."""
+
+    name = "form-kernels"
+
+    def run(self, root: Operation) -> None:
+        ops = root.find_all(linalg.GenericOp)
+        for number, op in reversed(list(enumerate(ops))):
+            if GROUP not in op.attributes and (nest := Nest.of(op)):
+                for member in _group_of(nest):
+                    member.op.attributes[GROUP] = IntegerAttr(number)
+
+
+def groups_in(root: Operation) -> list[list[linalg.GenericOp]]:
+    """Each generic is in one group, and the ops of a group are in order."""
+    groups: dict[object, list[linalg.GenericOp]] = {}
+    for op in root.find_all(linalg.GenericOp):
+        groups.setdefault((op.block, op.attributes.get(GROUP, op)), []).append(op)
+    return list(groups.values())
+
+
+def _group_of(root: Nest) -> list[Nest]:
+    if root.is_heavy:
+        return [root]
+    finished = [
+        producer
+        for read, producer in roles.finished_reads(root)
+        if read.tensor is producer.result
+        and read.positions[-1:] == list(range(root.rank))[-1:]
+        and _is_free(producer, root)
+    ]
+    if heavy := [producer for producer in finished if producer.is_heavy]:
+        last = heavy[0]
+        for other in heavy[1:]:
+            last = other if last.op.is_before(other.op) else last
+        return [last, root]
+    for shared in reversed(range(root.rank + 1)):
+        members = _rows(root, shared)
+        if any(nest.reductions and nest.rank == shared for nest in members):
+            if len(members) > 1:
+                return members
+    return [*finished[:1], root]
+
+
+def _is_free(producer: Nest, consumer: Nest) -> bool:
+    """Whether an op can join a kernel. What is done once, at load, stays apart from the rest."""
+    if GROUP in producer.op.attributes or producer.op.block is not consumer.op.block:
+        return False
+    return not is_known_at_load(producer.result) or is_known_at_load(consumer.result)
+
+
+def _rows(root: Nest, shared: int) -> list[Nest]:
+    """The ops before the root that can run with it, one position of its leading loops at a time."""
+    if not _works_by_rows(root, shared):
+        return []
+    members = {root.op: root}
+    grew = True
+    while grew and len(members) < _MAX_ROW_OPS:
+        joining = next(_joinable(members, root, shared), None)
+        grew = joining is not None
+        if joining is not None:
+            members[joining.op] = joining
+    return list(members.values())
+
+
+def _joinable(members: dict[linalg.GenericOp, Nest], root: Nest, shared: int) -> Iterator[Nest]:
+    leading = tuple(dims(shared))
+    reads = [(nest, read) for nest in members.values() for read in nest.reads.values()]
+    for source in dict.fromkeys(read.tensor for _, read in reads):
+        op = source.producer
+        if not isinstance(op, linalg.GenericOp) or op in members or len(op.results) > 1:
+            continue
+        if not all(user in members for user in consumers(source)):
+            continue
+        if not all(user in members for user in source.users):
+            continue
+        if any(read.indices[:shared] != leading for _, read in reads if read.tensor is source):
+            continue
+        nest = Nest.of(op)
+        if nest is None or nest.is_heavy or roles.heavy_read(nest) or not _is_free(nest, root):
+            continue
+        if nest.shape[:shared] == root.shape[:shared] and _works_by_rows(nest, shared):
+            yield nest
+
+
+def _works_by_rows(nest: Nest, shared: int) -> bool:
+    if nest.rank < shared:
+        return False
+    length = product(nest.sizes[shared:])
+    if (length > _MAX_ROW) if isinstance(length, int) else not shared:
+        return False
+    if not nest.reductions:
+        return True
+    widest = max(nest.reads.values(), key=lambda read: len(nest.loops_read(read)), default=None)
+    is_along_row = (
+        widest is None
+        or not widest.indices
+        or any(loop >= nest.rank for loop in nest.loops_behind(widest.indices[-1]))
+    )
+    return nest.rank == shared and is_along_row

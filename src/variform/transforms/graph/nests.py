@@ -1,0 +1,251 @@
+"""A `linalg.generic` as the graph passes see it: loops, reads and a body.
+
+A `Nest` describes an op without changing it. Passes derive another nest from it, and `emit` that.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+from variform.dialects import arith, linalg, tensor
+from variform.dialects.interfaces import shaped_type
+from variform.dialects.sizes import loop_sizes, shape_of, size_of
+from variform.ir.affine import MapArgument, dim, dim_position, dims, dims_in
+from variform.ir.core import Operation, Value
+from variform.ir.expressions import Expr, Size, substitute, terms_of, unknowns
+from variform.ir.interning import Attribute
+from variform.ir.types import TensorType
+from variform.transforms.graph.views import Shape, splat_of
+
+
+class Access(NamedTuple):
+    """One element of a tensor. Indices may use the loops, host values and the body's values."""
+
+    tensor: Value
+    indices: tuple[Size, ...]
+
+    @property
+    def positions(self) -> list[int | None]:
+        """For each axis, the loop that alone is its index."""
+        return [dim_position(index) for index in self.indices]
+
+    @property
+    def loops(self) -> frozenset[int]:
+        return frozenset().union(*map(dims_in, self.indices))
+
+    def is_contiguous_along(self, loop: int) -> bool:
+        """Whether a step of the loop moves to the next element in memory."""
+        if not self.indices or any(loop in dims_in(index) for index in self.indices[:-1]):
+            return False
+        return loop in self.loops and loop not in dims_in(self.indices[-1] - dim(loop))
+
+
+class Contraction(NamedTuple):
+    """The reads, by their keys, that the two factors of a sum of products mainly come from."""
+
+    lhs: Value
+    rhs: Value
+
+
+@dataclass(frozen=True)
+class Nest:
+    """The first `rank` loops are the axes of the results, and the others are reductions.
+
+    `reads` gives the access behind each body argument and each `tensor.extract`. `positions` says
+    where the op's own loops are, in terms of these. `fills` are the results' initial values, if
+    the op reduces.
+    """
+
+    op: linalg.GenericOp
+    sizes: Shape
+    rank: int
+    reads: dict[Value, Access]
+    positions: tuple[Size, ...]
+    fills: tuple[Attribute, ...]
+
+    @staticmethod
+    def of(op: Operation | None) -> Nest | None:
+        """None for other ops, and for the odd generic that scatters or updates a tensor."""
+        if not isinstance(op, linalg.GenericOp) or not _is_regular(op):
+            return None
+        fills = [splat_of(output) for output in op.outputs] if op.reduction_loops else []
+        if None in fills:
+            return None
+        rank = len(op.parallel_loops)
+        known = tuple(fill for fill in fills if fill is not None)
+        nest = Nest(op, loop_sizes(op), rank, _reads_of(op), tuple(dims(op.loop_count)), known)
+        written = [loop for loop in op.indexing_maps[-1].positions if loop is not None]
+        return nest.permuted([*written, *op.reduction_loops])
+
+    @property
+    def shape(self) -> Shape:
+        return self.sizes[: self.rank]
+
+    @property
+    def reductions(self) -> range:
+        return range(self.rank, len(self.sizes))
+
+    @property
+    def result(self) -> Value:
+        return self.op.results[0]
+
+    @property
+    def is_elementwise(self) -> bool:
+        return not self.reductions and len(self.op.results) == 1
+
+    # Deriving other nests.
+
+    def reindexed(self, sizes: Iterable[Size], rank: int, old_loops: Sequence[Size]) -> Nest:
+        """The same computation over other loops. `old_loops` are the present ones in their terms."""
+
+        def moved(indices: Iterable[Size]) -> tuple[Size, ...]:
+            return tuple(at_loops(index, old_loops) for index in indices)
+
+        reads = {key: Access(r.tensor, moved(r.indices)) for key, r in self.reads.items()}
+        return Nest(self.op, tuple(sizes), rank, reads, moved(self.positions), self.fills)
+
+    def permuted(self, order: Sequence[int]) -> Nest:
+        """`order` lists the loops, outermost first."""
+        if list(order) == list(range(len(order))):
+            return self
+        old_loops = [dim(order.index(loop)) for loop in range(len(order))]
+        return self.reindexed((self.sizes[loop] for loop in order), self.rank, old_loops)
+
+    def with_read(self, key: Value, access: Access) -> Nest:
+        return replace(self, reads={**self.reads, key: access})
+
+    def with_reads(self, change: Callable[[Access], Access]) -> Nest:
+        return replace(self, reads={key: change(read) for key, read in self.reads.items()})
+
+    # Questions.
+
+    def loops_behind(self, index: Size) -> frozenset[int]:
+        """The loops that an index depends on, through the body's values too."""
+        loops = dims_in(index)
+        for atom in unknowns(index):
+            if isinstance(atom, Value):
+                loops |= self._loops_by_value.get(atom, frozenset())
+        return loops
+
+    def loops_read(self, access: Access) -> frozenset[int]:
+        return frozenset().union(*map(self.loops_behind, access.indices))
+
+    def is_linear(self, access: Access) -> bool:
+        """Whether an access is made of strides and offsets."""
+        for index in access.indices:
+            for monomial in terms_of(index):
+                is_step = len(monomial) == 1 and isinstance(monomial[0], MapArgument)
+                if not is_step and any(self.loops_behind(Expr.of(atom)) for atom in monomial):
+                    return False
+        return True
+
+    def is_one_to_one(self, access: Access) -> bool:
+        """Whether the loops visit each element of a tensor exactly once."""
+        positions = access.positions
+        if None in positions or not len(set(positions)) == len(positions) == len(self.sizes):
+            return False
+        return all(self.whole_axes(access))
+
+    def whole_axes(self, access: Access) -> list[bool]:
+        """For each axis, whether one loop runs over all of it."""
+        axes = zip(access.positions, shape_of(access.tensor), strict=True)
+        return [loop is not None and self.sizes[loop] == size for loop, size in axes]
+
+    @cached_property
+    def copied(self) -> Access | None:
+        """The access, if the op does nothing but copy it."""
+        read = self.reads.get(self.op.body.terminator.operands[0])
+        return read if self.is_elementwise and len(self.reads) == 1 else None
+
+    @cached_property
+    def has_window(self) -> bool:
+        """Whether an index mixes a result's axis with a reduction, as a convolution's does."""
+        mixed = (self.loops_behind(i) for read in self.reads.values() for i in read.indices)
+        return any(min(loops) < self.rank <= max(loops) for loops in mixed if loops)
+
+    @cached_property
+    def contraction(self) -> Contraction | None:
+        """For a sum of products in which some element of a factor is used more than once."""
+        total = self.op.body.terminator.operands[0].producer
+        if not self.reductions or not isinstance(total, arith.AddFOp | arith.AddIOp):
+            return None
+        terms = [value.producer for value in total.operands if value.producer is not None]
+        if len(self.op.results) > 1 or len(terms) != 1:
+            return None
+        if not isinstance(terms[0], arith.MulFOp | arith.MulIOp):
+            return None
+        lhs, rhs = map(self._widest_read, terms[0].operands)
+        if lhs is None or rhs is None:
+            return None
+        is_dot = self.loops_read(self.reads[lhs]) == self.loops_read(self.reads[rhs])
+        return None if is_dot else Contraction(lhs, rhs)
+
+    @property
+    def is_heavy(self) -> bool:
+        """A contraction, convolution or pool: the op that a kernel is built around."""
+        return bool(self.reductions) and (self.contraction is not None or self.has_window)
+
+    def _widest_read(self, value: Value) -> Value | None:
+        if value in self.reads:
+            return value
+        if value.producer is None or value.block is not self.op.body:
+            return None
+        found = [key for key in map(self._widest_read, value.producer.operands) if key is not None]
+        return max(found, key=lambda key: len(self.loops_read(self.reads[key])), default=None)
+
+    @cached_property
+    def _loops_by_value(self) -> dict[Value, frozenset[int]]:
+        loops = {key: read.loops for key, read in self.reads.items()}
+        for op in self.op.body:
+            found: frozenset[int] = frozenset()
+            for nested in op.walk():
+                found = found.union(*(loops.get(value, ()) for value in nested.operands))
+                if isinstance(nested, linalg.IndexOp):
+                    found |= dims_in(self.positions[nested.dim])
+            loops.update(dict.fromkeys(op.results, found))
+        return loops
+
+
+def at_loops(index: Size, loops: Sequence[Size]) -> Size:
+    return substitute(index, lambda a: loops[a.position] if isinstance(a, MapArgument) else None)
+
+
+def _is_regular(op: linalg.GenericOp) -> bool:
+    maps = set(op.output_maps)
+    if len(maps) != 1:
+        return False
+    (written,) = maps
+    if not written.is_projected_permutation or written.used_dims != set(op.parallel_loops):
+        return False
+    return not any(isinstance(r.type, TensorType) for inner in op.body for r in inner.results)
+
+
+def _reads_of(op: linalg.GenericOp) -> dict[Value, Access]:
+    reads: dict[Value, Access] = {}
+    count = len(op.inputs) if op.reduction_loops else len(op.operands)
+    for operand, indexing, argument in zip(
+        op.operands[:count], op.indexing_maps, op.body.arguments, strict=False
+    ):
+        if argument.users and isinstance(operand.type, TensorType):
+            reads[argument] = _through_slices(operand, indexing.results)
+    known: dict[Value, Size] = {}
+    for inner in op.body:
+        if isinstance(inner, linalg.IndexOp):
+            known[inner.result] = dim(inner.dim)
+        elif isinstance(inner, tensor.ExtractOp):
+            indices = tuple(size_of(index, known) for index in inner.indices)
+            reads[inner.result] = _through_slices(inner.tensor, indices)
+    return reads
+
+
+def _through_slices(source: Value, indices: tuple[Size, ...]) -> Access:
+    while isinstance(part := source.producer, tensor.ExtractSliceOp):
+        if shaped_type(part.source).rank != len(indices):
+            break
+        box = zip(indices, part.offsets, part.strides, strict=True)
+        indices = tuple(index * size_of(step) + size_of(start) for index, start, step in box)
+        source = part.source
+    return Access(source, indices)

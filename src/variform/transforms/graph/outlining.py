@@ -1,0 +1,285 @@
+"""Turning groups of ops into kernel functions, and dispatches of them."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+
+from variform.dialects import arith, flow, func, linalg, tensor
+from variform.dialects.interfaces import shaped_type
+from variform.dialects.sizes import SizeEmitter, shape_of, size_of
+from variform.ir.attributes import UNIT
+from variform.ir.builder import Builder
+from variform.ir.builtin import ModuleOp
+from variform.ir.core import Block, Operation, Value
+from variform.ir.expressions import Size, product
+from variform.ir.locations import Location, fuse_locations
+from variform.ir.passes import Pass
+from variform.ir.traits import ConstantLike, constant_of
+from variform.ir.types import DYNAMIC, I1, INDEX, IntegerType, TensorType
+from variform.transforms.cse import structural_key
+from variform.transforms.graph.building import GROUP, copy, generate
+from variform.transforms.graph.collapse import insertion_of
+from variform.transforms.graph.grouping import groups_in
+from variform.transforms.graph.nests import Nest
+from variform.transforms.graph.views import (
+    erase_if_dead,
+    reshape_like,
+    splat_of,
+    storage_of,
+)
+
+# A constant of one repeated number is stored if it has at most this many elements.
+_SMALL_SPLAT = 1024
+
+
+@dataclass(frozen=True)
+class OutlineKernels(Pass):
+    """Replaces each group of ops by a dispatch. Groups that are alike share one kernel."""
+
+    name = "outline-kernels"
+
+    def run(self, root: Operation) -> None:
+        for module in root.find_all(ModuleOp):
+            kernels = _Kernels(module)
+            for function in [op for op in module.body if isinstance(op, func.FuncOp)]:
+                if flow.KERNEL not in function.attributes:
+                    _outline_function(function, kernels)
+
+
+def _outline_function(function: func.FuncOp, kernels: "_Kernels") -> None:
+    _compute_splats(function)
+    groups = {group[-1]: group for group in groups_in(function)}
+    for insertion in function.find_all(tensor.InsertSliceOp):
+        source = insertion.source.producer
+        if not isinstance(source, linalg.GenericOp) or not _writes_in_place(groups.get(source)):
+            builder = Builder.before(insertion)
+            insertion.source = reshape_like(
+                builder, copy(builder, insertion.source), insertion.source
+            )
+            source = insertion.source.producer
+            assert isinstance(source, linalg.GenericOp)
+            groups[source] = [source]
+        groups[source] = [*groups[source], insertion]
+    for group in groups.values():
+        _Outliner(group).outline(kernels)
+    for op in reversed(function.walk()[1:]):
+        erase_if_dead(op)
+
+
+def _compute_splats(function: func.FuncOp) -> None:
+    """Gives a kernel to each fill that isn't just the start of a reduction."""
+    for op in function.walk():
+        if not isinstance(op, linalg.FillOp | arith.ConstantOp):
+            continue
+        value = op.results[0]
+        if not isinstance(value.type, TensorType) or (splat := splat_of(value)) is None:
+            continue
+        if isinstance(op, arith.ConstantOp) and value.type.element_count <= _SMALL_SPLAT:
+            continue
+        users = {user for user in value.users if not _only_overwrites(user, value)}
+        if users:
+            builder = Builder.before(op)
+            flat = generate(
+                builder, [product(shape_of(value))], lambda b, _, s=splat: b.constant(s)
+            )
+            value.replace_uses(reshape_like(builder, flat, value), users.__contains__)
+
+
+def _only_overwrites(user: Operation, value: Value) -> bool:
+    if isinstance(user, linalg.GenericOp):
+        return value not in user.inputs
+    return isinstance(user, linalg.FillOp)
+
+
+def _writes_in_place(group: Sequence[Operation] | None) -> bool:
+    """Whether a group can write its result straight into the slice that it is meant for."""
+    if group is None or Nest.of(group[-1]) is None:
+        return False
+    insertion = insertion_of(group[-1])
+    if insertion is None:
+        return False
+    read = (value for op in group for value in (*op.operands, *op.captured_values()))
+    overwritten = storage_of(insertion.destination)
+    if isinstance(overwritten.producer, tensor.EmptyOp):
+        return True
+    return all(storage_of(value) is not overwritten for value in read)
+
+
+class _Kernels:
+    """The kernels of one module, each once."""
+
+    def __init__(self, module: ModuleOp) -> None:
+        self.module = module
+        self.taken = set(module.symbols())
+        self.names: dict[Hashable, str] = {}
+
+    def add(self, body: Block, kind: str, location: Location) -> str:
+        kernel = func.FuncOp.from_block(kind, body, private=True)
+        key = structural_key(kernel)
+        if key not in self.names:
+            name = f"{kind}_{len(self.names)}"
+            while name in self.taken:
+                name += "_"
+            kernel.sym_name = self.names[key] = name
+            kernel.attributes[flow.KERNEL], kernel.location = UNIT, location
+            self.module.body.insert(kernel)
+        return self.names[key]
+
+
+def _kind(group: Sequence[Operation]) -> str:
+    nests = [nest for op in group if (nest := Nest.of(op))]
+    reducing = [nest for nest in nests if nest.reductions]
+    if not reducing:
+        return "elementwise" if nests else "update"
+    if len(reducing) == 1 and reducing[0].has_window:
+        return "convolution" if reducing[0].contraction else "pool"
+    if any(nest.contraction for nest in reducing):
+        return "matmul" if len(reducing) == 1 else "attention"
+    return "reduction" if len(reducing) == 1 else "rows"
+
+
+class _Outliner:
+    def __init__(self, group: Sequence[Operation]) -> None:
+        self.group, self.root = group, group[-1]
+        location = fuse_locations(op.location for op in group)
+        assert self.root.block is not None
+        self.host = SizeEmitter(Builder(self.root.block, location, self.root))
+        self.builder = Builder(Block(), location)
+        self.workload: list[Value] = []
+        self.tensors: list[Value] = []
+        self.tied = [-1] * len(self.root.results)
+        self.sizes: dict[Size, Value] = {}
+        self.inside: dict[Value, Value] = {}
+
+    def outline(self, kernels: _Kernels) -> None:
+        kind = _kind(self.group)
+        for op in self.group:
+            if isinstance(op, linalg.GenericOp):
+                results = self._copy_generic(op)
+            else:
+                assert isinstance(op, tensor.InsertSliceOp)
+                operands = [self._tensor(op.source), self._overwritten(op.destination, 0)]
+                results = self._copy(op, [*operands, *map(self._number, op.operands[2:])])
+            self.inside.update(zip(op.results, results, strict=True))
+        self.builder.insert(func.ReturnOp(results))
+        messages = self._number_guards()
+        sizes = [
+            self.host.value(size)
+            for result in self.root.results
+            for size, static in zip(shape_of(result), shaped_type(result).shape, strict=True)
+            if static == DYNAMIC
+        ]
+        name = kernels.add(self.builder.block, kind, self.builder.location)
+        types = [result.type for result in self.root.results]
+        dispatch = flow.DispatchOp(
+            name, self.workload, self.tensors, sizes, self.tied, messages or None, type=types
+        )
+        self.host.builder.insert(dispatch)
+        for old, new in zip(self.root.results, dispatch.results, strict=True):
+            old.replace_uses(new)
+        for op in reversed(self.group):
+            op.erase()
+
+    def _number_guards(self) -> list[str]:
+        messages: list[str] = []
+        for guard in (g for op in self.builder.block for g in op.find_all(flow.GuardOp)):
+            message = guard.message or "a check on the data failed"
+            if message not in messages:
+                messages.append(message)
+            guard.message, guard.code = None, messages.index(message) + 1
+        return messages
+
+    def _copy(self, op: Operation, operands: Sequence[Value]) -> Sequence[Value]:
+        types = [result.type for result in op.results]
+        return self.builder.insert(op.create(operands, types, op.attributes)).results
+
+    def _copy_generic(self, op: linalg.GenericOp) -> Sequence[Value]:
+        inputs = [
+            self._tensor(value) if isinstance(value.type, TensorType) else self._scalar(value, None)
+            for value in op.inputs
+        ]
+        outputs = [self._output(value, position) for position, value in enumerate(op.outputs)]
+        new = op.clone()
+        new.attributes.pop(GROUP, None)
+        new.set_operands([*inputs, *outputs])
+        body = Builder(new.body, op.location, new.body.first)
+        for value in new.captured_values():
+            is_tensor = isinstance(value.type, TensorType)
+            inner = self._tensor(value) if is_tensor else self._scalar(value, body)
+            value.replace_uses(inner, new.contains)
+        return self.builder.insert(new).results
+
+    def _output(self, value: Value, position: int) -> Value:
+        splat = splat_of(value)
+        if splat is None:
+            return self._overwritten(value, position)
+        empty = self._empty(value)
+        if isinstance(storage_of(value).producer, tensor.EmptyOp):
+            return empty
+        return self.builder.emit(linalg.FillOp(self.builder.emit(arith.ConstantOp(splat)), empty))
+
+    def _empty(self, model: Value) -> Value:
+        return self.builder.emit(tensor.EmptyOp(self._dynamic_sizes(model), type=model.type))
+
+    def _overwritten(self, value: Value, result: int) -> Value:
+        self.tied[result] = len(self.tensors)
+        return self._argument(value)
+
+    def _tensor(self, value: Value) -> Value:
+        if value not in self.inside:
+            op = value.producer
+            if isinstance(op, tensor.EmptyOp):
+                return self._empty(value)
+            if isinstance(op, tensor.ExtractSliceOp):
+                operands = [self._tensor(op.source), *map(self._number, op.operands[1:])]
+                self.inside[value] = self._copy(op, operands)[0]
+            else:
+                self.inside[value] = self._argument(value)
+        return self.inside[value]
+
+    def _argument(self, value: Value) -> Value:
+        self.tensors.append(value)
+        argument = self.builder.block.add_argument(value.type)
+        sizes = self._dynamic_sizes(value)
+        if not sizes:
+            return argument
+        return self.builder.emit(flow.TieShapeOp(argument, sizes, type=value.type))
+
+    def _dynamic_sizes(self, value: Value) -> list[Value]:
+        sizes = zip(shape_of(value), shaped_type(value).shape, strict=True)
+        return [self._size(size) for size, static in sizes if static == DYNAMIC]
+
+    def _size(self, size: Size) -> Value:
+        if size not in self.sizes:
+            if isinstance(size, int):
+                self.sizes[size] = self.builder.emit(arith.constant(size, INDEX))
+            else:
+                self.sizes[size] = self.builder.block.add_argument(INDEX, len(self.workload))
+                self.workload.append(self.host.value(size))
+        return self.sizes[size]
+
+    def _number(self, value: Value) -> Value:
+        return self._size(size_of(value))
+
+    def _scalar(self, value: Value, body: Builder | None) -> Value:
+        """A host scalar. A kernel takes only sizes, so it works out the rest again."""
+        builder, op = body or self.builder, value.producer
+        if value.type is INDEX and constant_of(value) is None and size_of(value) in self.sizes:
+            return self._number(value)
+        if isinstance(op, ConstantLike | arith.Elementwise | tensor.ExtractOp):
+            operands = [
+                self._tensor(each)
+                if isinstance(each.type, TensorType)
+                else self._scalar(each, body)
+                for each in op.operands
+            ]
+            return builder.emit(op.create(operands, [value.type], op.attributes))
+        if value.type is INDEX:
+            return self._number(value)
+        if not isinstance(value.type, IntegerType):
+            self.root.fail(f"uses a scalar {value.type} of the host; make it a tensor of rank 0")
+        if value.type is I1:
+            number = arith.SelectOp(value, self.host.value(1), self.host.value(0))
+        else:
+            number = arith.IndexCastOp(value, type=INDEX)
+        passed = self._number(self.host.builder.emit(number))
+        return builder.emit(arith.IndexCastOp(passed, type=value.type))

@@ -1,0 +1,141 @@
+"""Storing weights in the order that their contraction reads them."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from variform.dialects import arith, linalg
+from variform.dialects.sizes import shape_of
+from variform.ir.affine import dim
+from variform.ir.attributes import ElementsAttr
+from variform.ir.builder import Builder
+from variform.ir.core import Operation, Value
+from variform.ir.expressions import Size, ceildiv, minimum
+from variform.ir.interning import Attribute
+from variform.ir.passes import Pass
+from variform.ir.traits import constant_of
+from variform.transforms.graph import roles
+from variform.transforms.graph.building import BodyBuilder, generate, rewrite
+from variform.transforms.graph.constants import byte_size, fold_to_constants
+from variform.transforms.graph.nests import Access, Nest, at_loops
+from variform.transforms.graph.roles import PANEL
+from variform.transforms.graph.views import Shape
+
+# A smaller constant may as well be stored in each order that its readers like.
+_WORTH_SHARING = 64 * 1024
+
+
+@dataclass(frozen=True)
+class PackWeights(Pass):
+    """Lays out each contraction's weights in zero-padded panels of 16 along its vector axis.
+
+    Every other reader of a large packed constant reads it from the panels, so it is stored once.
+    """
+
+    name = "pack-weights"
+
+    def run(self, root: Operation) -> None:
+        packer = Packer()
+        for op in root.find_all(linalg.GenericOp):
+            if op.reduction_loops and (nest := Nest.of(op)):
+                if (packed := packer.pack(nest)) is not None:
+                    rewrite(packed)
+        for op in root.find_all(linalg.GenericOp) if packer.homes else ():
+            if op.block is not None and (nest := Nest.of(op)):
+                shared = nest.with_reads(lambda read, op=op: packer.shared(op, read))
+                if shared.reads != nest.reads:
+                    rewrite(shared)
+
+
+class _Home(NamedTuple):
+    """Where a constant is stored: `indices` are in terms of the constant's own axes."""
+
+    packed: ElementsAttr
+    indices: tuple[Size, ...]
+
+
+class Packer:
+    def __init__(self) -> None:
+        self.homes: dict[Attribute | None, _Home] = {}
+        self._packed: dict[tuple[Attribute, Shape, Shape], Attribute] = {}
+
+    def shared(self, user: Operation, read: Access) -> Access:
+        """The same element, from the packed form of its constant if there is one."""
+        home = self.homes.get(constant_of(read.tensor))
+        if home is None:
+            return read
+        packed = Builder.before(user).emit(arith.ConstantOp(home.packed))
+        return Access(packed, tuple(at_loops(index, read.indices) for index in home.indices))
+
+    def pack(self, nest: Nest) -> Nest | None:
+        """The nest, reading packed weights; None if it has none to pack."""
+        factors, lanes = roles.weights_of(nest), nest.rank - 1
+        if factors is None or roles.channel_loop(nest) != lanes:
+            return None
+        read = nest.reads[factors[0]]
+        loops = sorted(read.loops - {lanes})
+        sizes = tuple(nest.sizes[loop] for loop in (*loops, lanes))
+        if not all(isinstance(size, int) for size in sizes) or not nest.is_linear(read):
+            return None
+        if any(len(nest.loops_behind(index)) > 1 for index in read.indices) and nest.has_window:
+            return None
+        # From here on the loops are those of the weights alone, with the vector axis last.
+        own = [
+            dim(loops.index(n)) if n in loops else dim(len(loops)) for n in range(len(nest.sizes))
+        ]
+        local = Access(read.tensor, tuple(at_loops(index, own) for index in read.indices))
+        batch = sum(loop < nest.rank for loop in loops)
+        packed, indices = self._panels(nest.op, local, sizes, batch)
+        in_nest = [dim(loop) for loop in (*loops, lanes)]
+        access = Access(packed, tuple(at_loops(index, in_nest) for index in indices))
+        return nest.with_read(factors[0], access)
+
+    def _panels(self, user: Operation, read: Access, sizes: Shape, batch: int) -> Access:
+        builder, constant = Builder.before(user), constant_of(read.tensor)
+        indices = panel_indices(sizes, batch)
+        if constant is None:
+            return Access(_emit_panels(builder, read, sizes, batch), indices)
+        key = (constant, read.indices, (*sizes, batch))
+        if key in self._packed:
+            return Access(builder.emit(arith.ConstantOp(self._packed[key])), indices)
+        packed = _emit_panels(builder, self.shared(user, read), sizes, batch)
+        if constant in self.homes:
+            return Access(packed, indices)
+        assert packed.producer is not None
+        is_large = byte_size(read.tensor) >= _WORTH_SHARING
+        axes = [read.positions.index(n) for n in range(len(sizes)) if n in read.positions]
+        is_whole = tuple(shape_of(read.tensor)[axis] for axis in axes) == sizes
+        (packed,) = fold_to_constants(packed.producer)
+        attribute = constant_of(packed)
+        assert isinstance(attribute, ElementsAttr)
+        self._packed[key] = attribute
+        if is_large and is_whole and len(axes) == len(read.indices):
+            by_axis = [dim(axis) for axis in axes]
+            self.homes[constant] = _Home(attribute, tuple(at_loops(i, by_axis) for i in indices))
+        return Access(packed, indices)
+
+
+def panel_indices(sizes: Shape, batch: int) -> tuple[Size, ...]:
+    """Where an element goes. The last of `sizes` is the vector axis, the first `batch` stay."""
+    *others, lane = (dim(loop) for loop in range(len(sizes)))
+    if not roles.is_at_least(sizes[-1], PANEL // 2):
+        return (*others, lane)
+    return (*others[:batch], lane // PANEL, *others[batch:], lane % PANEL)
+
+
+def _emit_panels(builder: Builder, read: Access, sizes: Shape, batch: int) -> Value:
+    *others, width = sizes
+    if len(panel_indices(sizes, batch)) == len(sizes):
+        return generate(builder, sizes, lambda body, at: body.read(*read))
+
+    def element(body: BodyBuilder, at: list[Size]) -> Value:
+        column = at[batch] * PANEL + at[-1]
+        inside = minimum(column, width - 1) if width % PANEL else column
+        loops = [*at[:batch], *at[batch + 1 : -1], inside]
+        found = body.read(read.tensor, [at_loops(index, loops) for index in read.indices])
+        if width % PANEL == 0:
+            return found
+        is_real = body.emit(arith.CmpIOp("slt", body.index(column), body.index(width)))
+        return body.emit(arith.SelectOp(is_real, found, body.number(0, found.type)))
+
+    shape = (*others[:batch], ceildiv(width, PANEL), *others[batch:], PANEL)
+    return generate(builder, shape, element)

@@ -1,0 +1,112 @@
+"""The part that an op will play in a kernel."""
+
+from collections.abc import Iterator
+
+from variform.dialects import arith, flow, linalg, math, tensor
+from variform.ir.core import Value
+from variform.ir.traits import ConstantLike
+from variform.ir.types import I1, INDEX
+from variform.transforms.graph.nests import Access, Nest
+from variform.transforms.graph.views import consumers, is_known_at_load, unreshaped
+
+# The elements in a panel of packed weights, which is the widest vector of floats.
+PANEL = 16
+
+_FREE = (ConstantLike, linalg.IndexOp, linalg.YieldOp, tensor.ExtractOp, flow.GuardOp)
+_SLOW = (arith.DivFOp, arith.RemFOp, arith.DivSIOp, arith.DivUIOp, arith.RemSIOp, arith.RemUIOp)
+_SLOW_COST = 10
+
+
+def producer_of(read: Access) -> Nest | None:
+    """The nest behind a read, looking through reshapes."""
+    return Nest.of(unreshaped(read.tensor).producer)
+
+
+def is_only_for(producer: Nest, consumer: Nest) -> bool:
+    """Whether one op may be computed as part of another, and then be dropped."""
+    together = producer.op.block is consumer.op.block and len(producer.op.results) == 1
+    return together and consumers(producer.result) == [consumer.op]
+
+
+def finished_reads(nest: Nest) -> Iterator[tuple[Access, Nest]]:
+    """The reductions that an elementwise op could be the epilogue of, and its reads of them."""
+    for read in nest.reads.values() if nest.is_elementwise else ():
+        source = unreshaped(read.tensor)
+        op = source.producer
+        if not isinstance(op, linalg.GenericOp) or not op.reduction_loops:
+            continue
+        others = (r for r in nest.reads.values() if r != read and unreshaped(r.tensor) is source)
+        if not nest.is_one_to_one(read) or any(others):
+            continue
+        if (producer := Nest.of(op)) and is_only_for(producer, nest):
+            yield read, producer
+
+
+def heavy_read(nest: Nest) -> tuple[Access, Nest] | None:
+    """The last contraction, convolution or pool that an op could be the epilogue of."""
+    found = None
+    for read, producer in finished_reads(nest):
+        if producer.is_heavy and (found is None or found[1].op.is_before(producer.op)):
+            found = read, producer
+    return found
+
+
+def own_loops(nest: Nest, key: Value, other: Value) -> list[int]:
+    """The result axes that one factor of a contraction varies along, and the other doesn't."""
+    loops = nest.loops_read(nest.reads[key]) - nest.loops_read(nest.reads[other])
+    return sorted(loop for loop in loops if loop < nest.rank)
+
+
+def weights_of(nest: Nest) -> tuple[Value, Value] | None:
+    """The factor of a contraction that is known before any call, then the other one."""
+    if nest.contraction is not None:
+        lhs, rhs = nest.contraction
+        for key, other in ((rhs, lhs), (lhs, rhs)):
+            if is_known_at_load(nest.reads[key].tensor):
+                return key, other
+    return None
+
+
+def channel_loop(nest: Nest) -> int | None:
+    """The loop along which a contraction's weights call for vectors: its output channels."""
+    if (factors := weights_of(nest)) is None:
+        return None
+    weights = nest.reads[factors[0]]
+    plain = sorted(loop for loop in weights.positions if loop is not None and loop < nest.rank)
+    own = [loop for loop in plain if loop in own_loops(nest, *factors)]
+    candidates = own or (plain if nest.has_window else [])
+    wide = [loop for loop in candidates if is_at_least(nest.sizes[loop], PANEL)]
+    return (wide or candidates or [None])[-1]
+
+
+def is_at_least(size: object, limit: int) -> bool:
+    """An unknown size is taken to be large."""
+    return not isinstance(size, int) or size >= limit
+
+
+def cost(nest: Nest) -> int:
+    """Roughly, the instructions for each element, besides reads and working out where they are."""
+    total = 0
+    for op in nest.op.body:
+        if op.regions:
+            total += _SLOW_COST**2
+        elif isinstance(op, _FREE) or all(result.type in (INDEX, I1) for result in op.results):
+            continue
+        elif isinstance(op, _SLOW) or not op.name.startswith("arith."):
+            total += 1 if isinstance(op, math.AbsFOp | math.FmaOp) else _SLOW_COST
+        else:
+            total += 1
+    return total
+
+
+def only_moves_data(nest: Nest) -> bool:
+    """Whether each element is picked, not computed, as in a gather or a pad."""
+
+    def is_picked(value: Value) -> bool:
+        op = value.producer
+        if isinstance(op, arith.SelectOp):
+            return is_picked(op.true_value) and is_picked(op.false_value)
+        return value in nest.reads or isinstance(op, ConstantLike)
+
+    has_loops = any(op.regions for op in nest.op.body)
+    return not has_loops and is_picked(nest.op.body.terminator.operands[0])

@@ -1,0 +1,76 @@
+"""Making a reshape between two ops vanish, by splitting the loops of both."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from variform.dialects.sizes import shape_of
+from variform.ir.affine import dim
+from variform.ir.builder import Builder
+from variform.ir.expressions import Size, product, total
+from variform.transforms.graph.nests import Access, Nest, at_loops
+from variform.transforms.graph.views import Shape, refine, reshape, unreshaped
+
+# The factors that each loop is split into, outermost first.
+Splits = Mapping[int, Shape]
+
+
+class Crossing(NamedTuple):
+    """How to split a producer and a consumer, so that the consumer can read it directly."""
+
+    producer: Splits
+    consumer: Splits
+
+
+def find_crossing(consumer: Nest, read: Access) -> Crossing | None:
+    source, viewed = shape_of(unreshaped(read.tensor)), shape_of(read.tensor)
+    if source == viewed:
+        return Crossing({}, {})
+    factors = refine(source, viewed)
+    if factors is None or 1 in source or 1 in viewed:
+        return None
+    splits: dict[int, Shape] = {}
+    for loop, is_whole, group in zip(
+        read.positions, consumer.whole_axes(read), factors.result, strict=True
+    ):
+        if len(group) > 1:
+            if loop is None or not is_whole or read.positions.count(loop) > 1:
+                return None
+            splits[loop] = group
+    return Crossing({a: group for a, group in enumerate(factors.source) if len(group) > 1}, splits)
+
+
+def can_split(nest: Nest, splits: Splits) -> bool:
+    """Whether the reads stay as regular as they are: a map can't scale a loop by an unknown."""
+    dynamic = {loop for loop, sizes in splits.items() if not isinstance(product(sizes[1:]), int)}
+    for read in nest.reads.values() if dynamic else ():
+        for index, is_whole in zip(read.indices, nest.whole_axes(read), strict=True):
+            if not is_whole and nest.is_linear(read) and nest.loops_behind(index) & dynamic:
+                return False
+    return True
+
+
+def split_loops(builder: Builder, nest: Nest, splits: Splits) -> Nest:
+    """Splits loops, and with them the axes that they run over. `builder` inserts the reshapes."""
+    if not splits:
+        return nest
+    sizes: list[Size] = []
+    parts: list[range] = []
+    for loop, size in enumerate(nest.sizes):
+        group = splits.get(loop, (size,))
+        parts.append(range(len(sizes), len(sizes) + len(group)))
+        sizes += group
+    old_loops = [total(dim(i) * product(sizes[i + 1 : p.stop]) for i in p) for p in parts]
+    finer = nest.reindexed(sizes, sum(map(len, parts[: nest.rank])), old_loops)
+    for key, read in nest.reads.items():
+        shape: list[Size] = []
+        indices: list[Size] = []
+        axes = zip(read.indices, read.positions, nest.whole_axes(read), strict=True)
+        for (index, position, is_whole), size in zip(axes, shape_of(read.tensor), strict=True):
+            if is_whole and position is not None:
+                shape += (sizes[part] for part in parts[position])
+                indices += map(dim, parts[position])
+            else:
+                shape.append(size)
+                indices.append(at_loops(index, old_loops))
+        finer = finer.with_read(key, Access(reshape(builder, read.tensor, shape), tuple(indices)))
+    return finer
