@@ -185,7 +185,8 @@ def _strided_view(op: Operation, array: Array, indexing: AffineMap, box: Box) ->
             elif monomial:
                 return None
     first = [int(position.flat[0]) for position in _checked_positions(op, array, indexing, box)]
-    start = array[(*(slice(at, None) for at in first), ...)]
+    corner: tuple[Any, ...] = (*(slice(at, None) for at in first), ...)
+    start = array[corner]
     shape = [len(extent) if loop in indexing.used_dims else 1 for loop, extent in enumerate(box)]
     # NumPy's stride trick doesn't know the narrow floats.
     return as_strided(start.view(f"u{array.itemsize}"), shape, strides).view(array.dtype)

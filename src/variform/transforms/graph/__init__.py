@@ -49,5 +49,4 @@ def dispatch_passes(families: Sequence[str]) -> list[Pass]:
         PackWeights(),
         CSE(),
         OutlineKernels(),
-        CSE(),
     ]

@@ -245,6 +245,10 @@ def generate(
     return body.finish([element(body, dims(len(shape)))])[0]
 
 
+def filled(builder: Builder, shape: Sequence[Size], value: Attribute) -> Value:
+    return generate(builder, shape, lambda body, _: body.constant(value))
+
+
 def copy(builder: Builder, source: Value) -> Value:
     return generate(builder, shape_of(source), lambda body, at: body.read(source, at))
 

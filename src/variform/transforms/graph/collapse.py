@@ -104,11 +104,10 @@ def _links(
 
 def _possible_joints(nest: Nest) -> Joints:
     joints = set(range(1, len(nest.sizes))) - {nest.rank}
-    for index in nest.op.find_all(linalg.IndexOp):
-        if not all(user.results and user.results[0] in nest.reads for user in index.result.users):
-            joints -= {
-                n + side for n in nest.loops_behind(nest.positions[index.dim]) for side in (0, 1)
-            }
+    for asked in nest.op.find_all(linalg.IndexOp):
+        if not all(user.results and user.results[0] in nest.reads for user in asked.result.users):
+            for loop in nest.loops_behind(nest.positions[asked.dim]):
+                joints -= {loop, loop + 1}
     for read in nest.reads.values():
         axes = zip(read.positions, nest.whole_axes(read), strict=True)
         whole = [loop if is_whole else None for loop, is_whole in axes]

@@ -58,9 +58,8 @@ def _group_of(root: Nest) -> list[Nest]:
         return [last, root]
     for shared in reversed(range(root.rank + 1)):
         members = _rows(root, shared)
-        if any(nest.reductions and nest.rank == shared for nest in members):
-            if len(members) > 1:
-                return members
+        if len(members) > 1 and any(nest.reductions for nest in members):
+            return members
     return [*finished[:1], root]
 
 

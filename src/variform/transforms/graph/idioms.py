@@ -9,6 +9,7 @@ from variform.dialects.sizes import shape_of
 from variform.ir.attributes import FloatAttr
 from variform.ir.builder import Builder
 from variform.ir.core import Operation, Value
+from variform.ir.interning import Type
 from variform.ir.passes import Pass
 from variform.ir.traits import constant_of
 from variform.ir.types import F32, F64
@@ -27,7 +28,7 @@ _GELU_ARGUMENTS: dict[type[Operation], Polynomial] = {
 # x / 2 + x * s / 2, where s is the erf or the tanh.
 _GELU: Polynomial = {(1, 0): 0.5, (1, 1): 0.5}
 # A few roundings of a constant, by type.
-_TOLERANCES = {F32: 1e-6, F64: 1e-14}
+_TOLERANCES: dict[Type, float] = {F32: 1e-6, F64: 1e-14}
 _MAX_DEPTH = 6
 
 

@@ -11,14 +11,13 @@ from typing import NamedTuple
 from variform.dialects import flow, tensor
 from variform.dialects.interfaces import shaped_type
 from variform.dialects.sizes import shape_of, size_of
-from variform.ir.affine import dim
 from variform.ir.builder import Builder
 from variform.ir.core import Operation, Value
-from variform.ir.expressions import Expr, Size
+from variform.ir.expressions import Size
 from variform.ir.passes import Pass
 from variform.transforms.graph import roles
 from variform.transforms.graph.building import emit, transpose
-from variform.transforms.graph.nests import Access, Nest
+from variform.transforms.graph.nests import Access, Nest, step_along
 from variform.transforms.graph.normalize import insert_slice
 from variform.transforms.graph.views import (
     erase_if_dead,
@@ -168,9 +167,8 @@ def _loops_in_memory_order(nest: Nest, read: Access) -> list[int]:
     """The loops that walk a tensor, from the largest step to the smallest."""
     found: list[int] = []
     for index in read.indices:
-        steps = index.terms if isinstance(index, Expr) else {}
-        by_step = {n: -abs(steps.get((dim(n).atom,), 1)) for n in sorted(nest.loops_behind(index))}
-        found += [loop for loop in sorted(by_step, key=by_step.__getitem__) if loop not in found]
+        steps = {loop: -abs(step_along(index, loop)) for loop in sorted(nest.loops_behind(index))}
+        found += [loop for loop in sorted(steps, key=steps.__getitem__) if loop not in found]
     return found
 
 
@@ -238,10 +236,9 @@ def _vector_axis(nest: Nest) -> tuple[int, Value, Value] | None:
         (loop, key, other)
         for key, other in ((lhs, rhs), (rhs, lhs))
         for loop in roles.own_loops(nest, key, other)
-        if any(loop not in nest.loops_behind(index - dim(loop)) and loop in nest.loops_behind(index)
-               for index in nest.reads[key].indices)
-        and not (nest.has_window and loop not in nest.reads[key].positions)
-    ]  # fmt: skip
+        if loop in nest.reads[key].positions
+        or (not nest.has_window and any(step_along(i, loop) == 1 for i in nest.reads[key].indices))
+    ]
 
     def merit(choice: tuple[int, Value, Value]) -> tuple[bool, bool, int]:
         loop, key, _ = choice

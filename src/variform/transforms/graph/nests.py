@@ -99,7 +99,7 @@ class Nest:
     # Deriving other nests.
 
     def reindexed(self, sizes: Iterable[Size], rank: int, old_loops: Sequence[Size]) -> Nest:
-        """The same computation over other loops. `old_loops` are the present ones in their terms."""
+        """The same computation over other loops. `old_loops` gives the present ones by those."""
 
         def moved(indices: Iterable[Size]) -> tuple[Size, ...]:
             return tuple(at_loops(index, old_loops) for index in indices)
@@ -207,6 +207,11 @@ class Nest:
                     found |= dims_in(self.positions[nested.dim])
             loops.update(dict.fromkeys(op.results, found))
         return loops
+
+
+def step_along(index: Size, loop: int) -> int:
+    """A loop's coefficient in an index."""
+    return terms_of(index).get((MapArgument("d", loop),), 0)
 
 
 def at_loops(index: Size, loops: Sequence[Size]) -> Size:

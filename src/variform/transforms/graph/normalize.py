@@ -13,7 +13,7 @@ from variform.ir.expressions import Size
 from variform.ir.passes import Pass
 from variform.ir.traits import constant_of
 from variform.ir.types import TensorType, element_type
-from variform.transforms.graph.building import generate, rewrite
+from variform.transforms.graph.building import filled, rewrite
 from variform.transforms.graph.nests import Access, Nest
 from variform.transforms.graph.views import erase_if_dead, replace_op, reshape, squeezed
 
@@ -90,8 +90,7 @@ def _squeeze_nest(nest: Nest) -> None:
     builder = Builder.before(nest.op)
     if 0 in nest.sizes:
         fills = nest.fills or [scalar_attr(0, element_type(r.type)) for r in nest.op.results]
-        filled = [generate(builder, nest.shape, lambda b, _, f=f: b.constant(f)) for f in fills]
-        replace_op(nest.op, filled)
+        replace_op(nest.op, [filled(builder, nest.shape, fill) for fill in fills])
         return
 
     def squeeze(read: Access) -> Access:

@@ -15,13 +15,12 @@ from variform.ir.locations import Location, fuse_locations
 from variform.ir.passes import Pass
 from variform.ir.traits import ConstantLike, constant_of
 from variform.ir.types import DYNAMIC, I1, INDEX, IntegerType, TensorType
-from variform.transforms.cse import structural_key
-from variform.transforms.graph.building import GROUP, copy, generate
+from variform.transforms.cse import eliminate_common_subexpressions, structural_key
+from variform.transforms.graph.building import GROUP, copy, filled
 from variform.transforms.graph.collapse import insertion_of
 from variform.transforms.graph.grouping import groups_in
 from variform.transforms.graph.nests import Nest
 from variform.transforms.graph.views import (
-    erase_if_dead,
     reshape_like,
     splat_of,
     storage_of,
@@ -47,7 +46,9 @@ class OutlineKernels(Pass):
 
 def _outline_function(function: func.FuncOp, kernels: "_Kernels") -> None:
     _compute_splats(function)
-    groups = {group[-1]: group for group in groups_in(function)}
+    groups: dict[Operation, Sequence[Operation]] = {
+        group[-1]: group for group in groups_in(function)
+    }
     for insertion in function.find_all(tensor.InsertSliceOp):
         source = insertion.source.producer
         if not isinstance(source, linalg.GenericOp) or not _writes_in_place(groups.get(source)):
@@ -61,8 +62,11 @@ def _outline_function(function: func.FuncOp, kernels: "_Kernels") -> None:
         groups[source] = [*groups[source], insertion]
     for group in groups.values():
         _Outliner(group).outline(kernels)
-    for op in reversed(function.walk()[1:]):
-        erase_if_dead(op)
+    eliminate_common_subexpressions(function)
+    # A tensor that two kernels both overwrite would have to be copied first.
+    for empty in function.find_all(tensor.EmptyOp):
+        for user in list(empty.result.users)[1:]:
+            empty.result.replace_uses(Builder.before(user).emit(empty.clone()), {user}.__contains__)
 
 
 def _compute_splats(function: func.FuncOp) -> None:
@@ -78,9 +82,7 @@ def _compute_splats(function: func.FuncOp) -> None:
         users = {user for user in value.users if not _only_overwrites(user, value)}
         if users:
             builder = Builder.before(op)
-            flat = generate(
-                builder, [product(shape_of(value))], lambda b, _, s=splat: b.constant(s)
-            )
+            flat = filled(builder, [product(shape_of(value))], splat)
             value.replace_uses(reshape_like(builder, flat, value), users.__contains__)
 
 
@@ -277,6 +279,7 @@ class _Outliner:
             return self._number(value)
         if not isinstance(value.type, IntegerType):
             self.root.fail(f"uses a scalar {value.type} of the host; make it a tensor of rank 0")
+        number: Operation
         if value.type is I1:
             number = arith.SelectOp(value, self.host.value(1), self.host.value(0))
         else:

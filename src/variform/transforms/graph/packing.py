@@ -1,6 +1,7 @@
 """Storing weights in the order that their contraction reads them."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 from variform.dialects import arith, linalg
@@ -36,12 +37,12 @@ class PackWeights(Pass):
     def run(self, root: Operation) -> None:
         packer = Packer()
         for op in root.find_all(linalg.GenericOp):
-            if op.reduction_loops and (nest := Nest.of(op)):
-                if (packed := packer.pack(nest)) is not None:
-                    rewrite(packed)
+            nest = Nest.of(op) if op.reduction_loops else None
+            if nest and (packed := packer.pack(nest)):
+                rewrite(packed)
         for op in root.find_all(linalg.GenericOp) if packer.homes else ():
             if op.block is not None and (nest := Nest.of(op)):
-                shared = nest.with_reads(lambda read, op=op: packer.shared(op, read))
+                shared = nest.with_reads(partial(packer.shared, op))
                 if shared.reads != nest.reads:
                     rewrite(shared)
 

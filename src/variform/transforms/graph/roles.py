@@ -76,7 +76,7 @@ def channel_loop(nest: Nest) -> int | None:
     own = [loop for loop in plain if loop in own_loops(nest, *factors)]
     candidates = own or (plain if nest.has_window else [])
     wide = [loop for loop in candidates if is_at_least(nest.sizes[loop], PANEL)]
-    return (wide or candidates or [None])[-1]
+    return max(wide or candidates, default=None)
 
 
 def is_at_least(size: object, limit: int) -> bool:
