@@ -2,17 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 from variform.dialects.func import FuncOp
+from variform.transforms.hal.conditions import Requirement
+from variform.transforms.hal.executables import VariantDescription
 
-
-class Requirement(NamedTuple):
-    """A device query that must be true, or at least `minimum` if there is one."""
-
-    category: str
-    key: str
-    minimum: int | None = None
+__all__ = ["CompiledKernel", "LinkedCode", "Requirement", "Variant"]
 
 
 @dataclass(frozen=True)
@@ -37,26 +33,12 @@ class LinkedCode:
     exports: Sequence[Mapping[str, Any]]
 
 
-class Variant(Protocol):
+class Variant(VariantDescription, Protocol):
     """One way to build a family's kernels.
 
     It is pickled to reach worker processes, and its `repr` is part of the cache key, so a frozen
     dataclass suits.
     """
-
-    @property
-    def name(self) -> str: ...
-
-    @property
-    def family(self) -> str: ...
-
-    @property
-    def format(self) -> str:
-        """The key that a device must know in the category "hal.executable.format"."""
-
-    @property
-    def requirements(self) -> tuple[Requirement, ...]:
-        """What the variant needs whatever its kernels are."""
 
     def compile_kernel(self, kernel: FuncOp) -> CompiledKernel:
         """May change `kernel`. Raises `CompileError` if this variant can't have it."""

@@ -40,7 +40,7 @@ class Binding(NamedTuple):
 
 
 class Dispatch(NamedTuple):
-    """Constants are known to lie in [0, 2**31). Workgroup counts and lengths may be 0."""
+    """Constants are signed 32-bit numbers. Workgroup counts and lengths may be 0."""
 
     executable: Executable
     ordinal: int

@@ -48,7 +48,7 @@ class Body(NamedTuple):
         return self.results(registers)
 
 
-def getter(registers: Sequence[Register]) -> Callable[[Registers], tuple[Any, ...]]:
+def getter(registers: Sequence[Register]) -> Callable[[Sequence[Any]], tuple[Any, ...]]:
     if len(registers) > 1:
         return itemgetter(*registers)
     if registers:

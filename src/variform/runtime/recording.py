@@ -17,8 +17,6 @@ from variform.runtime.driver import (
 )
 from variform.runtime.interpreter import Linker, Register, Registers, getter
 
-_CONSTANT_LIMIT = 1 << 31
-
 
 class Note(NamedTuple):
     """What people call a command, the nodes that it came from, and its guards' messages."""
@@ -66,19 +64,13 @@ class Recorder:
     def finalize(self, device: Device, result: Register) -> None:
         template = device.prepare(self.commands)
         values_of, buffers_of = getter(list(self._fields)), getter(list(self._slots))
-        dispatches = [command for command in self.commands if isinstance(command, Dispatch)]
-        constants_of = getter(list({field for item in dispatches for field in item.constants}))
+        lengths_of = getter(list({b.length for item in self.commands for b in _bindings(item)}))
         commands, notes = self.commands, self.notes
 
         def record(registers: Registers) -> None:
             values = values_of(registers)
-            if min(values, default=0) < 0:
-                raise InputError(f"these inputs lead to a negative size ({min(values)})")
-            largest = max(constants_of(values), default=0)  # type: ignore[arg-type]
-            if largest >= _CONSTANT_LIMIT:
-                raise InputError(
-                    f"these inputs lead to a size of {largest:,}; the limit is 2^31 - 1"
-                )
+            if min(lengths_of(values), default=0) < 0:
+                raise InputError("these inputs lead to a tensor of negative size")
             recording = template.record(values)
             registers[result] = CommandBuffer(
                 recording, buffers_of(registers), commands, notes, values

@@ -72,7 +72,9 @@ class _PlacedObject:
             if flags & SH_FLAGS.SHF_WRITE:
                 raise CompileError(f"the generated code has writable data in '{section.name}'")
             least = _CACHE_LINE if flags & SH_FLAGS.SHF_EXECINSTR else 1
-            self._starts[number] = _append(data, section.data(), max(section["sh_addralign"], least))
+            self._starts[number] = _append(
+                data, section.data(), max(section["sh_addralign"], least)
+            )
         self._symbols = list(elf.get_section_by_name(".symtab").iter_symbols())
         shared = [symbol for symbol in self._symbols if symbol["st_info"]["bind"] != "STB_LOCAL"]
         self.undefined = {symbol.name for symbol in shared if symbol["st_shndx"] == "SHN_UNDEF"}

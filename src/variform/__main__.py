@@ -1,0 +1,3 @@
+from variform.cli import main
+
+main()

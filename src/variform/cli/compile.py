@@ -1,0 +1,92 @@
+"""`variform compile`."""
+
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from variform.cli.options import Shapes, byte_text, parse_shapes
+from variform.errors import Error
+from variform.format import atomic_file
+
+
+def compile(
+    model: Annotated[Path, typer.Argument(help="An ONNX file.")],
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="By default, MODEL's name with .vfm.")
+    ] = None,
+    target: Annotated[
+        list[str] | None,
+        typer.Option(
+            help="host, or a target's name. Repeats, or takes a comma list. By default, all."
+        ),
+    ] = None,
+    shape: Shapes = None,
+    compile_to: Annotated[
+        str | None,
+        typer.Option(
+            metavar="PHASE", help="Write the IR after import, optimize, dispatch, hal or codegen."
+        ),
+    ] = None,
+    dump_dir: Annotated[Path | None, typer.Option(help="Write each phase's IR here.")] = None,
+    cache: Annotated[bool, typer.Option(help="Reuse kernels from earlier compiles.")] = True,
+) -> None:
+    """Compile a model into one file for every target."""
+    from variform import compiler
+    from variform.ir.printer import print_op
+
+    start, shapes = time.perf_counter(), parse_shapes(shape)
+    if compile_to not in (None, "serialize"):
+        with _progress() as progress:
+            options = compiler.Options(target, dump_dir, cache, progress)
+            root = compiler.compile_to(model, compile_to, shapes, options)
+        text = print_op(root).encode(errors="surrogateescape")
+        if output is None:
+            sys.stdout.buffer.write(text)
+        else:
+            with atomic_file(_checked(output, model)) as file:
+                file.write(text)
+        return
+    output = _checked(output or Path(f"{model.stem}.vfm"), model)
+    with _progress() as progress:
+        module = compiler.compile(
+            model, target, shapes=shapes, dump_dir=dump_dir, cache=cache, progress=progress
+        )
+        module.save(output)
+    seconds = time.perf_counter() - start
+    print(
+        f"wrote {output} ({byte_text(output.stat().st_size)}) in {seconds:.1f} s", file=sys.stderr
+    )
+
+
+def _checked(output: Path, model: Path) -> Path:
+    if not output.parent.is_dir():
+        raise Error(f"{output}: the folder {output.parent} doesn't exist")
+    if output.exists() and model.exists() and output.samefile(model):
+        raise Error(f"{output} is the model itself; choose another name with -o")
+    return output
+
+
+@contextmanager
+def _progress() -> Iterator[Callable[[str, int, int], None]]:
+    """A bar on a terminal, and otherwise a line for each phase."""
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, SpinnerColumn, TimeElapsedColumn
+
+    console = Console(stderr=True)
+    if not console.is_terminal:
+        yield lambda phase, done, total: None if total else print(f"{phase} ...", file=sys.stderr)
+        return
+    columns = SpinnerColumn(), "{task.description}", BarColumn(), TimeElapsedColumn()
+    with Progress(*columns, console=console, transient=True) as bar:
+        task = bar.add_task("", total=None)
+
+        def report(phase: str, done: int, total: int) -> None:
+            label = f"{phase}: {done} of {total} kernels" if total else phase
+            bar.update(task, description=label, completed=done, total=total + 1 if total else None)
+
+        yield report

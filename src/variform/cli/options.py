@@ -1,0 +1,55 @@
+"""Arguments that several commands share, and how they print."""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from variform.errors import InputError
+
+ModulePath = Annotated[Path, typer.Argument(metavar="MODULE", help="A compiled .vfm file.")]
+Inputs = Annotated[
+    list[str] | None,
+    typer.Option("--input", "-i", help="NAME=FILE.npy, or a FILE.npz of several. Repeats."),
+]
+Shapes = Annotated[
+    list[str] | None, typer.Option("--shape", help="An input's sizes: NAME=1x3x224x224. Repeats.")
+]
+DeviceName = Annotated[str, typer.Option("--device", help="cpu, vulkan, vulkan:1 or auto.")]
+VariantName = Annotated[str | None, typer.Option("--variant", help="Force this variant.")]
+Threads = Annotated[int | None, typer.Option("--threads", help="By default, one for each core.")]
+Entry = Annotated[
+    str | None, typer.Option("--entry", help="The entry point; by default the first.")
+]
+Seed = Annotated[int, typer.Option("--seed", min=0, help="For the inputs that aren't given.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+
+def parse_shapes(texts: Sequence[str] | None) -> dict[str, tuple[int, ...]]:
+    shapes = {}
+    for text in texts or ():
+        name, _, sizes = text.rpartition("=")
+        parts = sizes.split("x") if sizes else []
+        if not name or not all(part.isdecimal() for part in parts):
+            raise InputError(f"--shape takes NAME=SIZES, such as x=1x3x224x224, not {text!r}")
+        shapes[name] = tuple(map(int, parts))
+    return shapes
+
+
+def print_table(
+    header: Sequence[str], rows: Iterable[Sequence[str]], right: Sequence[int] = ()
+) -> None:
+    """Plain columns that are never wrapped or cut, so that they can be searched."""
+    lines = [header, *rows]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    for line in lines:
+        cells = [
+            cell.rjust(widths[at]) if at in right else cell.ljust(widths[at])
+            for at, cell in enumerate(line)
+        ]
+        print("  ".join(cells).rstrip())
+
+
+def byte_text(size: int) -> str:
+    return f"{size / 1e6:.1f} MB" if size >= 1e6 else f"{size / 1e3:.1f} kB"

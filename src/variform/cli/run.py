@@ -1,0 +1,57 @@
+"""`variform run`."""
+
+import zipfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated
+
+import numpy as np
+import typer
+
+from variform.cli.inputs import read_inputs
+from variform.cli.options import DeviceName, Entry, Inputs, ModulePath, Threads, VariantName
+from variform.errors import Error
+from variform.format import atomic_file
+from variform.runtime.driver import Array
+from variform.runtime.model import load
+from variform.runtime.signature import shape_text
+
+
+def run(
+    module: ModulePath,
+    input: Inputs = None,
+    output: Annotated[
+        Path | None,
+        typer.Option("--output", "-o", help="A .npz file, or a .npy file for a single output."),
+    ] = None,
+    device: DeviceName = "cpu",
+    variant: VariantName = None,
+    threads: Threads = None,
+    entry: Entry = None,
+) -> None:
+    """Run a module once. Without --output, print the results."""
+    model = load(module, device, threads=threads, variant=variant)
+    function = model[entry or model.name]
+    outputs = function.run(read_inputs(input, function.inputs))
+    if output is not None:
+        _save(outputs, output)
+    for name, array in outputs.items():
+        print(f"{name}: {array.dtype}{shape_text(array.shape)}")
+        if output is None:
+            print(np.array2string(array, threshold=64))
+
+
+def _save(outputs: Mapping[str, Array], path: Path) -> None:
+    if path.suffix == ".npy" and len(outputs) != 1:
+        raise Error(f"{path}: the model has {len(outputs)} outputs, so they need a .npz file")
+    # These files can't name ml_dtypes' floats, all of which float32 holds exactly.
+    arrays = {n: a.astype(np.float32) if a.dtype.kind == "V" else a for n, a in outputs.items()}
+    with atomic_file(path) as file:
+        if path.suffix == ".npy":
+            np.save(file, *arrays.values())
+            return
+        # Not `np.savez`, which can't take an array that is named like one of its parameters.
+        with zipfile.ZipFile(file, "w") as archive:
+            for name, array in arrays.items():
+                with archive.open(f"{name}.npy", "w", force_zip64=True) as entry:
+                    np.save(entry, array)

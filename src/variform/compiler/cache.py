@@ -1,0 +1,87 @@
+"""Compiled kernels on disk, keyed by their IR, their variant and the compiler itself."""
+
+import hashlib
+import json
+import os
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+import llvmlite
+import platformdirs
+
+import variform
+from variform.codegen.backend import Requirement
+from variform.compiler.jobs import Job, Product
+from variform.errors import Error
+from variform.format import atomic_file, encode_json
+
+_DIGEST_BYTES = 32
+_SIZE_LIMIT = 256 << 20
+
+
+@cache
+def compiler_fingerprint() -> str:
+    """Changes with LLVM and with any file of this package, schedules included."""
+    digest = hashlib.sha256(llvmlite.__version__.encode())
+    root = Path(variform.__file__).parent
+    for path in sorted(root.rglob("*")):
+        if path.suffix in (".py", ".mlir", ".ll", ".json"):
+            digest.update(f"{path.relative_to(root)}\0".encode() + path.read_bytes())
+    return digest.hexdigest()
+
+
+class KernelCache:
+    """An entry that is damaged, or can't be read or written, is a miss."""
+
+    def __init__(self, enabled: bool = True) -> None:
+        folder = os.environ.get("VARIFORM_CACHE") or platformdirs.user_cache_dir("variform")
+        self._folder = Path(folder, "kernels") if enabled else None
+        self._has_grown = False
+
+    def _path(self, job: Job) -> Path:
+        assert self._folder is not None
+        key = encode_json([compiler_fingerprint(), repr(job.variant), job.kernel])
+        return self._folder / hashlib.sha256(key).hexdigest()
+
+    def get(self, job: Job) -> Product | None:
+        if self._folder is None:
+            return None
+        path = self._path(job)
+        try:
+            content = path.read_bytes()
+        except OSError:
+            return None
+        digest, body = content[:_DIGEST_BYTES], content[_DIGEST_BYTES:]
+        if digest != _checksum(path, body):
+            return None
+        with suppress(OSError):
+            path.touch()
+        header, _, code = body.partition(b"\n")
+        launch, requirements, details = json.loads(header)
+        return Product(code, launch, tuple(Requirement(*row) for row in requirements), details)
+
+    def put(self, job: Job, product: Product) -> None:
+        if self._folder is None:
+            return
+        path, body = self._path(job), encode_json(product[1:]) + b"\n" + product.code
+        with suppress(OSError, Error):
+            self._folder.mkdir(parents=True, exist_ok=True, mode=0o700)
+            with atomic_file(path, durable=False) as file:
+                file.write(_checksum(path, body) + body)
+            self._has_grown = True
+
+    def trim(self, limit: int = _SIZE_LIMIT) -> None:
+        """Removes the entries that were used longest ago, until the rest fit."""
+        if self._folder is None or not self._has_grown:
+            return
+        with suppress(OSError):
+            entries = [(entry.stat(), entry.path) for entry in os.scandir(self._folder)]
+            for status, path in sorted(entries, key=lambda entry: -entry[0].st_mtime):
+                limit -= status.st_size
+                if limit < 0:
+                    os.unlink(path)
+
+
+def _checksum(path: Path, body: bytes) -> bytes:
+    return hashlib.sha256(path.name.encode() + body).digest()

@@ -1,0 +1,72 @@
+"""One kernel's compilation for one variant, in a form that can cross to another process."""
+
+import os
+import pickle
+import sys
+from collections.abc import Mapping
+from functools import cache
+from typing import Any, NamedTuple
+
+from variform.codegen.backend import CompiledKernel, Requirement, Variant
+from variform.dialects.func import FuncOp
+from variform.dialects.registry import STANDARD_DIALECTS
+from variform.errors import CompileError
+from variform.ir.context import Context
+from variform.ir.diagnostics import IRError
+from variform.ir.parser import parse_module
+from variform.ir.printer import print_op
+
+
+class Job(NamedTuple):
+    variant: Variant
+    kernel: str
+
+    @staticmethod
+    def of(variant: Variant, kernel: FuncOp) -> "Job":
+        return Job(variant, print_op(kernel, embed_resources=True))
+
+
+class Product(NamedTuple):
+    """A `CompiledKernel` with its launch function as text."""
+
+    code: bytes
+    launch: str
+    requirements: tuple[Requirement, ...]
+    details: Mapping[str, Any]
+
+    def kernel(self) -> CompiledKernel:
+        return CompiledKernel(self.code, _parse(self.launch), self.requirements, self.details)
+
+
+Outcome = Product | CompileError
+
+
+def run_job(job: Job) -> Outcome:
+    try:
+        kernel = job.variant.compile_kernel(_parse(job.kernel))
+    except CompileError as error:
+        # A position in the job's text means nothing to the user.
+        return CompileError(error.message if isinstance(error, IRError) else str(error))
+    return Product(kernel.code, print_op(kernel.launch), kernel.requirements, kernel.details)
+
+
+def serve() -> None:
+    """A worker's loop. It ends when the compiler closes the pipe."""
+    replies = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # Stray output must not end up among the replies.
+    reply: object = True
+    while True:
+        pickle.dump(reply, replies)
+        replies.flush()
+        reply = run_job(pickle.load(sys.stdin.buffer))
+
+
+@cache
+def _context() -> Context:
+    return Context(STANDARD_DIALECTS)
+
+
+def _parse(text: str) -> FuncOp:
+    function = parse_module(text, _context(), verified=False).body.first
+    assert isinstance(function, FuncOp)
+    return function

@@ -1,0 +1,114 @@
+"""The list of phases, and running them."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from variform.compiler.cache import KernelCache
+from variform.compiler.codegen import GenerateCode
+from variform.compiler.serialize import serialize
+from variform.compiler.sources import Shapes, import_model
+from variform.compiler.targets import TargetChoice, resolve_targets
+from variform.errors import CompileError
+from variform.format import Module, PathLike, atomic_file
+from variform.ir.builtin import ModuleOp
+from variform.ir.passes import Pass, PassManager
+from variform.ir.printer import print_op
+from variform.ir.verifier import verify
+from variform.transforms.graph import dispatch_passes, optimize_passes
+from variform.transforms.hal.pipeline import hal_passes, selection_passes
+
+# The phases that leave IR. After them comes "serialize".
+PHASES = ("import", "optimize", "dispatch", "hal", "codegen")
+
+# Told of each phase as it starts, and then of how many of its items are done, and of how many.
+Progress = Callable[[str, int, int], None]
+
+
+@dataclass(frozen=True)
+class Options:
+    """`targets` are names such as "host"; by default, all. `dump_dir` gets each phase's IR."""
+
+    targets: TargetChoice = None
+    dump_dir: PathLike | None = None
+    cache: bool = True
+    progress: Progress = lambda phase, done, total: None
+
+
+def compile(
+    model: Any,
+    targets: TargetChoice = None,
+    *,
+    shapes: Shapes | None = None,
+    **options: Any,
+) -> Module:
+    """Compiles an ONNX file or `ModelProto`. `shapes` fixes the sizes of named inputs.
+
+    The other keywords are `dump_dir`, `cache` and `progress`.
+    """
+    settings = Options(targets, **options)
+    return _finish(compile_to(model, PHASES[-1], shapes, settings), settings)
+
+
+def compile_to(model: Any, last: str, shapes: Shapes | None, options: Options) -> ModuleOp:
+    """The IR after a phase."""
+    if last not in PHASES:
+        raise CompileError(f"unknown phase {last!r}; choose from {', '.join(PHASES)}")
+    resolve_targets(options.targets)  # A misspelt target fails before any work is done.
+    options.progress("import", 0, 0)
+    root = import_model(model, shapes)
+    _dump(root, "import", options)
+    run_phases(root, PHASES[1 : PHASES.index(last) + 1], options)
+    return root
+
+
+def compile_ir(
+    root: ModuleOp, targets: TargetChoice = None, *, after: str = "import", **options: Any
+) -> Module:
+    """Compiles IR in the form that a phase leaves it, and changes it on the way."""
+    settings = Options(targets, **options)
+    run_phases(root, PHASES[PHASES.index(after) + 1 :], settings)
+    return _finish(root, settings)
+
+
+def run_phases(root: ModuleOp, phases: Sequence[str], options: Options) -> None:
+    passes = _passes(options)
+    for phase in phases:
+        options.progress(phase, 0, 0)
+        PassManager(passes[phase]).run(root)
+        _dump(root, phase, options)
+
+
+def _passes(options: Options) -> Mapping[str, Sequence[Pass]]:
+    targets = resolve_targets(options.targets)
+    variants = [variant for target in targets for variant in target.variants]
+    families = list(dict.fromkeys(variant.family for variant in variants))
+    generate = GenerateCode(
+        targets, KernelCache(options.cache), partial(options.progress, "codegen")
+    )
+    return {
+        "optimize": optimize_passes(),
+        "dispatch": dispatch_passes(families),
+        "hal": hal_passes(variants),
+        "codegen": [generate, *selection_passes()],
+    }
+
+
+def _finish(root: ModuleOp, options: Options) -> Module:
+    options.progress("serialize", 0, 0)
+    verify(root)
+    return serialize(root)
+
+
+def _dump(root: ModuleOp, phase: str, options: Options) -> None:
+    if options.dump_dir is None:
+        return
+    folder = Path(options.dump_dir)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise CompileError(f"{folder}: can't make the folder: {error.strerror}") from None
+    with atomic_file(folder / f"{PHASES.index(phase) + 1}-{phase}.mlir", durable=False) as file:
+        file.write(print_op(root, locations=True).encode(errors="surrogateescape"))

@@ -1,0 +1,125 @@
+"""The last phase: from hal IR to the entries of a module."""
+
+import json
+from collections.abc import Sequence
+
+import variform
+from variform.compiler.program import Json, Weights, encode_block
+from variform.compiler.targets import default_targets
+from variform.dialects import flow, util
+from variform.dialects.func import FuncOp
+from variform.dialects.hal import executables
+from variform.dialects.hal.types import FORMAT_CATEGORY, DeviceTargetAttr
+from variform.format import (
+    FORMAT_VERSION,
+    KERNEL_ABI_VERSION,
+    MANIFEST,
+    WEIGHTS,
+    Module,
+    Piece,
+    encode_json,
+)
+from variform.ir.attributes import ArrayAttr, DictionaryAttr, IntegerAttr, StringAttr
+from variform.ir.builtin import ModuleOp
+from variform.transforms.hal.conversion import family_modules
+
+# A scratch block for the exports that need none.
+_NO_SCRATCH = [["constant", [-1], [], {"value": 0}, []], ["yield", [], [-1], {}, []]]
+
+
+def serialize(root: ModuleOp) -> Module:
+    weights = Weights()
+    entries: dict[str, Sequence[Piece]] = {}
+    programs, variants = {}, []
+    families = family_modules(root)
+    for family, module in families.items():
+        programs[family] = f"programs/{family}.json"
+        entries[programs[family]] = [encode_json(_program(module, weights))]
+        for variant in module.find_all(executables.VariantOp):
+            row = _variant_row(variant, family, weights)
+            variants.append(row)
+            entries[row["exports"]] = [encode_json(_exports(variant, weights))]
+            entries[row["code"]] = [variant.code.data.array.tobytes()]
+    manifest = {
+        "format_version": FORMAT_VERSION,
+        "kernel_abi_version": KERNEL_ABI_VERSION,
+        "compiler_version": variform.__version__,
+        "entry_points": list(map(_entry_point, _functions(next(iter(families.values()))))),
+        "programs": programs,
+        "variants": variants,
+        "targets": _target_rows(),
+    }
+    return Module({MANIFEST: [encode_json(manifest)], **entries, WEIGHTS: weights.pieces})
+
+
+def _functions(module: ModuleOp) -> list[FuncOp]:
+    functions = [op for op in module.body if isinstance(op, FuncOp) and op.is_public]
+    return sorted(functions, key=lambda function: function.sym_name != "main")
+
+
+def _program(module: ModuleOp, weights: Weights) -> Json:
+    declared = [op for op in module.body if isinstance(op, util.GlobalOp)]
+    initializers = [op for op in module.body if isinstance(op, util.InitializerOp)]
+    return {
+        "devices": [
+            op.sym_name for op in declared if isinstance(op.initial_value, DeviceTargetAttr)
+        ],
+        "initializers": [encode_block(op.body, weights) for op in initializers],
+        "functions": {op.sym_name: encode_block(op.entry, weights) for op in _functions(module)},
+    }
+
+
+def _variant_row(variant: executables.VariantOp, family: str, weights: Weights) -> Json:
+    condition = variant.condition
+    return {
+        "name": variant.sym_name,
+        "family": family,
+        "format": variant.target.format,
+        "condition": condition and encode_block(condition.body, weights),
+        "code": f"variants/{variant.sym_name}.bin",
+        "exports": f"variants/{variant.sym_name}.json",
+    }
+
+
+def _exports(variant: executables.VariantOp, weights: Weights) -> Json:
+    scratch = {op.export: op.body for op in variant.find_all(executables.ScratchOp)}
+    details = json.loads(variant.code.details)
+    rows = []
+    for export, extra in zip(variant.exports, details["exports"], strict=True):
+        assert export.count is not None
+        name, no_scratch = export.sym_name, [list(range(export.layout.constants)), _NO_SCRATCH]
+        rows.append(
+            {
+                "name": name,
+                "workgroups": encode_block(export.count, weights),
+                "scratch": encode_block(scratch[name], weights) if name in scratch else no_scratch,
+                "details": extra,
+            }
+        )
+    return {"layout": details["layout"], "exports": rows}
+
+
+def _entry_point(function: FuncOp) -> Json:
+    return {
+        "name": function.sym_name,
+        "inputs": list(map(_tensor_row, function.arg_attrs or ())),
+        "outputs": list(map(_tensor_row, function.res_attrs or ())),
+    }
+
+
+def _tensor_row(attributes: DictionaryAttr) -> Json:
+    name, dtype, dims = map(attributes.get, (flow.NAME, flow.DTYPE, flow.DIMS))
+    assert isinstance(name, StringAttr) and isinstance(dtype, StringAttr)
+    assert isinstance(dims, ArrayAttr)
+    shape = [dim.value for dim in dims.elements if isinstance(dim, IntegerAttr | StringAttr)]
+    return {"name": name.value, "dtype": dtype.value, "shape": shape}
+
+
+def _target_rows() -> Json:
+    """Every target's least demands, so that an error at load can name one that would serve."""
+    rows = []
+    for target in default_targets():
+        plainest = target.variants[-1]
+        needs = [(FORMAT_CATEGORY, plainest.format), *(item[:2] for item in plainest.requirements)]
+        rows.append({"name": target.name, "family": plainest.family, "needs": needs})
+    return rows

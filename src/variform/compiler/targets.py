@@ -1,0 +1,51 @@
+"""What each `--target` name builds."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from variform.codegen.backend import Variant
+from variform.codegen.llvm.targets import CPU_TARGETS, CpuTarget
+from variform.codegen.llvm.variant import CpuVariant
+from variform.errors import CompileError
+from variform.runtime.cpu.features import architecture, cpu_features
+
+TargetChoice = str | CpuTarget | Iterable[str | CpuTarget] | None
+
+
+class Target(NamedTuple):
+    """A build goes on without an `optional` target that the model can't be compiled for."""
+
+    name: str
+    variants: Sequence[Variant]
+    optional: bool = False
+
+
+def default_targets() -> list[Target]:
+    """Best first within each family."""
+    return [Target(name, [CpuVariant(target)]) for name, target in CPU_TARGETS.items()]
+
+
+def host_target() -> CpuTarget:
+    features = cpu_features()
+    for target in CPU_TARGETS.values():
+        if target.architecture == architecture() and all(map(features.get, target.features)):
+            return target
+    raise CompileError("this machine's CPU runs none of the targets, so 'host' names nothing")
+
+
+def resolve_targets(choice: TargetChoice) -> list[Target]:
+    """Takes names, comma lists of them, or rows that aren't in the table. Those come first."""
+    if choice is None:
+        return default_targets()
+    items = [choice] if isinstance(choice, str | CpuTarget) else list(choice)
+    custom = [
+        Target(item.name, [CpuVariant(item)]) for item in items if isinstance(item, CpuTarget)
+    ]
+    names = {name.strip() for item in items if isinstance(item, str) for name in item.split(",")}
+    if "host" in names:
+        names = names - {"host"} | {host_target().name}
+    known = {target.name: target._replace(optional=False) for target in default_targets()}
+    if not items or names - set(known):
+        problem = f"unknown target {min(names - set(known))!r}" if items else "no target is given"
+        raise CompileError(f"{problem}; choose from host, {', '.join(known)}")
+    return [*custom, *(target for name, target in known.items() if name in names)]

@@ -1,0 +1,251 @@
+"""Executables, their variants, and the ops that refer to them."""
+
+from variform.dialects.hal.syntax import ATTRIBUTES, group
+from variform.dialects.hal.types import (
+    DEVICE,
+    EXECUTABLE,
+    DeviceType,
+    ExecutableTargetAttr,
+    LayoutAttr,
+)
+from variform.ir.attributes import ElementsAttr, SymbolRefAttr
+from variform.ir.builtin import ModuleOp
+from variform.ir.core import Block, Operation
+from variform.ir.fields import (
+    ANY,
+    INDEX_INT,
+    STRING,
+    SYMBOL,
+    Attr,
+    Body,
+    Codec,
+    Operand,
+    Operands,
+    OptionalAttr,
+    OptionalBody,
+    Result,
+    instance_of,
+)
+from variform.ir.interning import Type
+from variform.ir.parser import Parser
+from variform.ir.printer import Printer
+from variform.ir.symbols import Symbol, SymbolCache, SymbolTable, SymbolUser
+from variform.ir.traits import IsolatedFromAbove, NoTerminator, Pure, Terminator
+from variform.ir.types import I1, I64, INDEX
+
+_PATH: Codec[tuple[str, ...]] = Codec(
+    "symbol reference", instance_of(SymbolRefAttr).accepts, SymbolRefAttr, lambda a: a.path
+)
+
+
+class ReturnOp(Terminator, Pure):
+    name = "hal.return"
+    values = Operands()
+    syntax = "typed($values) attr-dict"
+
+
+def returned_types(block: Block) -> list[Type] | None:
+    return [v.type for v in block.last.operands] if isinstance(block.last, ReturnOp) else None
+
+
+def _argument_types(block: Block) -> list[Type]:
+    return [argument.type for argument in block.arguments]
+
+
+class ConditionOp(IsolatedFromAbove):
+    """Host logic that says whether a device can run the variant."""
+
+    name = "hal.executable.condition"
+    body = Body()
+    syntax = f"arguments($body) `->` custom<result>() {ATTRIBUTES} $body"
+
+    def print_result(self, printer: Printer) -> str:
+        return "i1"
+
+    @classmethod
+    def parse_result(cls, parser: Parser) -> None:
+        position = parser.start
+        if parser.result_types() != [I1]:
+            parser.fail("a condition must return one i1", position)
+
+    def check(self) -> None:
+        if not isinstance(self.parent, VariantOp):
+            self.fail("must be in a hal.executable.variant")
+        if [type(type_) for type_ in _argument_types(self.body)] != [DeviceType]:
+            self.fail("must take a single !hal.device argument")
+        if returned_types(self.body) != [I1]:
+            self.fail("must have a single i1 result")
+
+
+class ExportOp(Symbol, IsolatedFromAbove):
+    """`count` gives the workgroup counts from the device and the workload."""
+
+    name = "hal.executable.export"
+    sym_name = Attr(STRING)
+    ordinal = Attr(INDEX_INT)
+    layout = Attr(instance_of(LayoutAttr))
+    count = OptionalBody()
+    sym_visibility = OptionalAttr(STRING)
+    workgroup_size = OptionalAttr(ANY)
+    syntax = (
+        f"$sym_visibility $sym_name {group('ordinal', '$ordinal')} {group('layout', '$layout')}"
+        " (`count` arguments($count) `->` `(` `index` `,` `index` `,` `index` `)` $count^)?"
+        f" (` ` `<` `workgroup_size` `=` $workgroup_size^ `>`)? {ATTRIBUTES}"
+    )
+
+    def check(self) -> None:
+        if self.count is None:
+            return
+        types = _argument_types(self.count)
+        if types[:1] != [DEVICE] or set(types[1:]) - {INDEX}:
+            self.fail("needs a count region that takes a !hal.device and then indices")
+        if returned_types(self.count) != [INDEX] * 3:
+            self.fail("needs a count region that returns three indices")
+
+
+class ScratchOp(IsolatedFromAbove, SymbolUser):
+    """The private bytes that each thread needs to run an export, from its workload."""
+
+    name = "hal.executable.scratch"
+    export = Attr(SYMBOL)
+    body = Body()
+    syntax = f"$export arguments($body) `->` `index` {ATTRIBUTES} $body"
+
+    def check(self) -> None:
+        if set(_argument_types(self.body)) - {INDEX} or returned_types(self.body) != [INDEX]:
+            self.fail("must take indices and return one")
+
+    def check_references(self, symbols: SymbolCache) -> None:
+        if not isinstance(symbols.lookup(self, self.export), ExportOp):
+            self.fail(f"refers to an undefined export @{self.export}")
+
+
+class CodeOp(Operation):
+    """A variant's linked code, and JSON that tells its driver how to load it."""
+
+    name = "hal.executable.code"
+    data = Attr(instance_of(ElementsAttr))
+    details = Attr(STRING)
+    syntax = f"{group('data', '$data')} {group('details', '$details')} {ATTRIBUTES}"
+
+
+class VariantOp(Symbol, SymbolTable, IsolatedFromAbove, NoTerminator):
+    """Holds a module of kernels until code generation, and their code after it."""
+
+    name = "hal.executable.variant"
+    sym_name = Attr(STRING)
+    target = Attr(instance_of(ExecutableTargetAttr))
+    body = Body()
+    sym_visibility = OptionalAttr(STRING)
+    syntax = f"$sym_visibility $sym_name {group('target', '$target')} {ATTRIBUTES} $body"
+
+    @property
+    def condition(self) -> ConditionOp | None:
+        return next((op for op in self.body if isinstance(op, ConditionOp)), None)
+
+    @property
+    def exports(self) -> list[ExportOp]:
+        return [op for op in self.body if isinstance(op, ExportOp)]
+
+    @property
+    def kernels(self) -> ModuleOp:
+        return next(op for op in self.body if isinstance(op, ModuleOp))
+
+    @property
+    def code(self) -> CodeOp:
+        return next(op for op in self.body if isinstance(op, CodeOp))
+
+    def check(self) -> None:
+        if sum(isinstance(op, ConditionOp) for op in self.body) > 1:
+            self.fail("may hold only one condition op")
+
+
+class ExecutableOp(Symbol, SymbolTable, IsolatedFromAbove, NoTerminator):
+    name = "hal.executable"
+    sym_name = Attr(STRING)
+    body = Body()
+    sym_visibility = OptionalAttr(STRING)
+    syntax = f"$sym_visibility $sym_name {ATTRIBUTES} $body"
+
+    @property
+    def variants(self) -> list[VariantOp]:
+        return [op for op in self.body if isinstance(op, VariantOp)]
+
+
+def find_export(user: Operation, path: tuple[str, ...], symbols: SymbolCache) -> ExportOp:
+    """Resolves `@executable::@variant::@export`, or `@executable::@export` in any variant."""
+    executable = symbols.lookup(user, path[0])
+    if isinstance(executable, ExecutableOp) and len(path) == 2 and executable.variants:
+        path = path[0], executable.variants[0].sym_name, path[1]
+    export = symbols.lookup(user, SymbolRefAttr(path))
+    if not isinstance(export, ExportOp):
+        user.fail(f"refers to an undefined export @{'::@'.join(path)}")
+    return export
+
+
+class LookupOp(Pure, SymbolUser):
+    """The executable, with whichever variant suits the device."""
+
+    name = "hal.executable.lookup"
+    device = Operand(DeviceType)
+    executable = Attr(SYMBOL)
+    result = Result(EXECUTABLE)
+    syntax = (
+        f"{group('device', 'typed($device)')} {group('executable', '$executable')}"
+        f" `:` type($result) {ATTRIBUTES}"
+    )
+
+    def check_references(self, symbols: SymbolCache) -> None:
+        if not isinstance(symbols.lookup(self, self.executable), ExecutableOp):
+            self.fail(f"refers to an undefined executable @{self.executable}")
+
+
+class CreateOp(SymbolUser):
+    """Loads one variant's code."""
+
+    name = "hal.executable.create"
+    device = Operand(DeviceType)
+    affinity = Operand(I64)
+    target = Attr(_PATH)
+    result = Result(EXECUTABLE)
+    syntax = (
+        f"{group('device', 'typed($device)')} {group('affinity', '$affinity')}"
+        f" {group('target', '$target')} `:` type($result) {ATTRIBUTES}"
+    )
+
+    def check_references(self, symbols: SymbolCache) -> None:
+        if not isinstance(symbols.lookup(self, SymbolRefAttr(self.target)), VariantOp):
+            self.fail(f"refers to an undefined variant @{'::@'.join(self.target)}")
+
+
+class LookupFunctionOp(Pure, SymbolUser):
+    name = "hal.executable.lookup.function"
+    executable = Operand(EXECUTABLE)
+    function = Attr(_PATH)
+    result = Result(I64)
+    syntax = (
+        f"{group('target', 'typed($executable)')} {group('function', '$function')}"
+        f" `:` type($result) {ATTRIBUTES}"
+    )
+
+    def check_references(self, symbols: SymbolCache) -> None:
+        find_export(self, self.function, symbols)
+
+
+class CalculateWorkgroupsOp(Pure, SymbolUser):
+    """Runs an export's count region, in the variant that the device has chosen."""
+
+    name = "hal.executable.calculate_workgroups"
+    device = Operand(DeviceType)
+    target = Attr(_PATH)
+    workload = Operands(INDEX)
+    x = Result(INDEX)
+    y = Result(INDEX)
+    z = Result(INDEX)
+    syntax = (
+        f"{group('device', 'typed($device)')} {group('target', '$target')}"
+        f" (`workload` `(` `[` $workload^ `]` `)`)? `:` type(results) {ATTRIBUTES}"
+    )
+
+    def check_references(self, symbols: SymbolCache) -> None:
+        find_export(self, self.target, symbols)

@@ -1,0 +1,48 @@
+"""Pieces of syntax that many hal ops share."""
+
+from collections.abc import Sequence
+
+from variform.ir.core import Value
+from variform.ir.parser import Parser
+from variform.ir.printer import Printer
+
+NO_FLAGS = '`flags` `(` `"None"` `)`'
+ATTRIBUTES = "attr-dict-with-keyword"
+
+
+def subject(field: str) -> str:
+    """`<%value : type>`, the object that an op acts on."""
+    return f"`<` typed(${field}) `>`"
+
+
+def group(word: str, contents: str) -> str:
+    """`word(...)`."""
+    return f"`{word}` `(` {contents} `)`"
+
+
+def listed(word: str, field: str) -> str:
+    """`word([%a, %b])`."""
+    return group(word, f"`[` ${field} `]`")
+
+
+def print_ranges(printer: Printer, *columns: Sequence[Value]) -> str:
+    """`[(%buffer : type)[%offset, %length], ...]`, one to a line."""
+    rows = [
+        f"\n{printer.indent}  ({printer.typed([buffer])})[{printer.values(range)}]"
+        for buffer, *range in zip(*columns, strict=True)
+    ]
+    return f"[{','.join(rows)}\n{printer.indent}]" if rows else "[]"
+
+
+def parse_ranges(parser: Parser) -> tuple[list[Value], ...]:
+    def row() -> list[Value]:
+        parser.expect("(")
+        buffer = parser.typed()
+        parser.expect(")")
+        range = parser.listed("[", parser.operand, "]")
+        if (len(buffer), len(range)) != (1, 2):
+            parser.fail_after_last_token("expected (%buffer : type)[%offset, %length]")
+        return [*buffer, *range]
+
+    rows = parser.listed("[", row, "]")
+    return tuple([values[column] for values in rows] for column in range(3))

@@ -1,0 +1,1 @@
+"""From dispatches on tensors to a host program of hal ops."""

@@ -1,0 +1,53 @@
+"""Barriers, placed only where two commands' accesses make a hazard."""
+
+from dataclasses import dataclass
+
+from variform.dialects.hal import commands
+from variform.dialects.hal.commands import Access
+from variform.dialects.hal.flags import Stage
+from variform.dialects.sizes import size_of
+from variform.ir.builder import Builder
+from variform.ir.core import Operation, Value
+from variform.ir.passes import Pass
+
+
+@dataclass(frozen=True)
+class PlaceBarriers(Pass):
+    """Put a barrier before each command that conflicts with one since the last barrier.
+
+    Buffers that are different values are taken not to overlap.
+    """
+
+    name = "hal-place-barriers"
+
+    def run(self, root: Operation) -> None:
+        for create in root.find_all(commands.CreateOp):
+            place_barriers(create)
+
+
+def place_barriers(create: commands.CreateOp) -> None:
+    pending: dict[Value, list[Access]] = {}
+    stages = Stage(0)
+    for command in create.commands():
+        accesses = command.accesses()
+        hazard = any(_conflict(a, b) for a in accesses for b in pending.get(a.buffer, ()))
+        if hazard:
+            barrier = commands.BarrierOp(create.result, stages, Stage.Dispatch | Stage.Transfer)
+            Builder.before(command).insert(barrier)
+        if hazard or isinstance(command, commands.BarrierOp):
+            pending, stages = {}, Stage(0)
+        for access in accesses:
+            pending.setdefault(access.buffer, []).append(access)
+            is_dispatch = isinstance(command, commands.DispatchOp)
+            stages |= Stage.Dispatch if is_dispatch else Stage.Transfer
+
+
+def _conflict(first: Access, second: Access) -> bool:
+    if not (first.writes or second.writes):
+        return False
+    return not (_ends_before(first, second) or _ends_before(second, first))
+
+
+def _ends_before(first: Access, second: Access) -> bool:
+    gap = size_of(second.offset) - size_of(first.offset) - size_of(first.length)
+    return isinstance(gap, int) and gap >= 0

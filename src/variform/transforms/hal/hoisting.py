@@ -1,0 +1,58 @@
+"""Work on weights alone, moved from every call to load time."""
+
+from dataclasses import dataclass
+
+from variform.dialects import arith, flow, tensor, util
+from variform.dialects.func import FuncOp
+from variform.ir.builder import Builder
+from variform.ir.builtin import ModuleOp
+from variform.ir.core import Block, Operation, Value
+from variform.ir.passes import Pass
+from variform.transforms.hal.ownership import content_users
+
+
+@dataclass(frozen=True)
+class HoistConstantDispatches(Pass):
+    """Run dispatches whose operands are all constant in an initializer."""
+
+    name = "hal-hoist-constant-dispatches"
+
+    def run(self, root: Operation) -> None:
+        for function in root.find_all(FuncOp):
+            if flow.KERNEL not in function.attributes and isinstance(function.parent, ModuleOp):
+                _hoist(function)
+
+
+def _is_movable(op: Operation) -> bool:
+    if isinstance(op, flow.DispatchOp):
+        # What is kept from load to load must never be handed to a caller, who may change it.
+        users = [user for result in op.results for user in content_users(result)]
+        return not op.messages and all(isinstance(user, flow.DispatchOp) for user in users)
+    return isinstance(op, arith.ConstantOp | flow.ViewOp | tensor.EmptyOp)
+
+
+def _hoist(function: FuncOp) -> None:
+    constant: dict[Operation, None] = {}
+    for op in function.walk():
+        if all(value.producer in constant for value in op.operands) and _is_movable(op):
+            constant[op] = None
+    dispatches = [op for op in constant if isinstance(op, flow.DispatchOp)]
+    if not dispatches:
+        return
+    module, builder = Builder.before(function), Builder(Block(), function.location)
+    copies: dict[Value, Value] = {}
+    for op in constant:
+        builder.insert(op.clone(copies))
+    moved = set(dispatches)
+    kept = [r for op in dispatches for r in op.results if not moved.issuperset(content_users(r))]
+    for number, result in enumerate(kept):
+        name = f"__{function.sym_name}_derived_{number}"
+        module.insert(util.GlobalOp(name, result.type, sym_visibility="private"))
+        builder.insert(util.GlobalStoreOp(copies[result], name))
+        load = util.GlobalLoadOp(name, type=result.type)
+        result.replace_uses(Builder.before(result.owner).emit(load))
+    builder.insert(util.ReturnOp())
+    module.insert(util.InitializerOp(builder.block))
+    for op in [*reversed(constant), *reversed(builder.block.without_terminator())]:
+        if op.results and op.is_unused:
+            op.erase()

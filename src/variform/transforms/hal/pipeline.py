@@ -1,0 +1,49 @@
+"""The order of the hal passes."""
+
+from collections.abc import Sequence
+
+from variform.ir.passes import Pass
+from variform.transforms.canonicalize import Canonicalize
+from variform.transforms.cse import CSE
+from variform.transforms.hal.arena import PlanArenas
+from variform.transforms.hal.barriers import PlaceBarriers
+from variform.transforms.hal.buffer_types import InferBufferTypes
+from variform.transforms.hal.conversion import ConvertFlowToHal
+from variform.transforms.hal.executables import VariantDescription
+from variform.transforms.hal.hoisting import HoistConstantDispatches
+from variform.transforms.hal.host import OnHostCode
+from variform.transforms.hal.memoize import MemoizeCommandBuffers
+from variform.transforms.hal.selection import (
+    GuardAssumptions,
+    MaterializeSelection,
+    MemoizeDeviceQueries,
+    PruneVariants,
+)
+
+_SIMPLIFY = OnHostCode((Canonicalize(), CSE()))
+
+
+def hal_passes(variants: Sequence[VariantDescription]) -> list[Pass]:
+    return [
+        _SIMPLIFY,
+        HoistConstantDispatches(),
+        ConvertFlowToHal(tuple(variants)),
+        _SIMPLIFY,
+        PlaceBarriers(),
+        PlanArenas(),
+        InferBufferTypes(),
+        _SIMPLIFY,
+        MemoizeCommandBuffers(),
+    ]
+
+
+def selection_passes() -> list[Pass]:
+    """These follow code generation, which may add to a variant's condition."""
+    return [
+        MaterializeSelection(),
+        _SIMPLIFY,
+        PruneVariants(),
+        GuardAssumptions(),
+        MemoizeDeviceQueries(),
+        _SIMPLIFY,
+    ]
