@@ -164,10 +164,11 @@ def _is_cheap_in_reader(edge: Edge) -> bool:
     if len(full) > 1 or not all(map(producer.is_linear, reads)):
         return False
     readers = [Nest.of(op) for op in consumers(producer.result)]
-    return len(readers) <= _MAX_REPEATS and all(
-        reader and not reader.is_heavy and reader.op.block is producer.op.block
-        for reader in readers
-    )
+    usable = [r for r in readers if r and not r.is_heavy and r.op.block is producer.op.block]
+    if not len(usable) == len(readers) <= _MAX_REPEATS:
+        return False
+    # An op that ends a normalization is best computed there, while its row is at hand.
+    return len(full) == len(reads) or any(reader.reductions for reader in usable)
 
 
 def _can_write_transposed(edge: Edge) -> bool:

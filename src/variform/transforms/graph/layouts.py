@@ -13,7 +13,7 @@ from variform.dialects.interfaces import shaped_type
 from variform.dialects.sizes import shape_of, size_of
 from variform.ir.builder import Builder
 from variform.ir.core import Operation, Value
-from variform.ir.expressions import Size
+from variform.ir.expressions import Size, terms_of
 from variform.ir.passes import Pass
 from variform.transforms.graph import roles
 from variform.transforms.graph.building import emit, transpose
@@ -249,10 +249,17 @@ def _vector_axis(nest: Nest) -> tuple[int, Value, Value] | None:
         return None
     loop, key, other = max(choices, key=merit)
     rows = (nest.sizes[row] for row in roles.own_loops(nest, other, key))
-    is_worth_copying = any(roles.is_at_least(size, _FEW_ROWS) for size in rows)
+    is_worth_copying = any(_are_many(size, nest.sizes[loop]) for size in rows)
     if is_worth_copying or nest.reads[key].is_contiguous_along(loop):
         return loop, key, other
     return None
+
+
+def _are_many(rows: Size, columns: Size) -> bool:
+    """Where the columns are the rows and some earlier ones, a decoder is adding a few tokens."""
+    if isinstance(rows, int):
+        return rows >= _FEW_ROWS
+    return not terms_of(rows).keys() < terms_of(columns).keys()
 
 
 def _arrange_contraction(builder: Builder, nest: Nest) -> tuple[Nest, list[int]]:

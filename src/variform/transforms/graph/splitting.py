@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from variform.dialects.sizes import shape_of
-from variform.ir.affine import dim
+from variform.ir.affine import dim, dims_in
 from variform.ir.builder import Builder
 from variform.ir.expressions import Size, product, total
 from variform.transforms.graph.nests import Access, Nest, at_loops
@@ -64,13 +64,24 @@ def split_loops(builder: Builder, nest: Nest, splits: Splits) -> Nest:
     for key, read in nest.reads.items():
         shape: list[Size] = []
         indices: list[Size] = []
-        axes = zip(read.indices, read.positions, nest.whole_axes(read), strict=True)
-        for (index, position, is_whole), size in zip(axes, shape_of(read.tensor), strict=True):
-            if is_whole and position is not None:
-                shape += (sizes[part] for part in parts[position])
-                indices += map(dim, parts[position])
+        axes = zip(read.indices, nest.whole_axes(read), shape_of(read.tensor), strict=True)
+        for index, is_whole, size in axes:
+            loops = [part for loop in dims_in(index) for part in parts[loop]]
+            inner = product(sizes[loop] for loop in loops[1:])
+            start = index - sum(map(dim, dims_in(index)))
+            if is_whole:
+                shape += (sizes[loop] for loop in loops)
+                indices += map(dim, loops)
+            elif len(dims_in(index)) == 1 and _are_multiples(inner, start, size):
+                # A slice that starts on a boundary of the inner loops, as a Split into heads does.
+                shape += (size // inner, *(sizes[loop] for loop in loops[1:]))
+                indices += (dim(loops[0]) + start // inner, *map(dim, loops[1:]))
             else:
                 shape.append(size)
                 indices.append(at_loops(index, old_loops))
         finer = finer.with_read(key, Access(reshape(builder, read.tensor, shape), tuple(indices)))
     return finer
+
+
+def _are_multiples(factor: Size, *sizes: Size) -> bool:
+    return isinstance(factor, int) and all(isinstance(n, int) and n % factor == 0 for n in sizes)
