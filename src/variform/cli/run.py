@@ -45,10 +45,10 @@ def _save(outputs: Mapping[str, Array], path: Path) -> None:
     if path.suffix == ".npy" and len(outputs) != 1:
         raise Error(f"{path}: the model has {len(outputs)} outputs, so they need a .npz file")
     # These files can't name ml_dtypes' floats, all of which float32 holds exactly.
-    arrays = {n: a.astype(np.float32) if a.dtype.kind == "V" else a for n, a in outputs.items()}
+    arrays = {n: a if a.dtype.isbuiltin == 1 else a.astype(np.float32) for n, a in outputs.items()}
     with atomic_file(path) as file:
         if path.suffix == ".npy":
-            np.save(file, *arrays.values())
+            np.save(file, next(iter(arrays.values())))
             return
         # Not `np.savez`, which can't take an array that is named like one of its parameters.
         with zipfile.ZipFile(file, "w") as archive:

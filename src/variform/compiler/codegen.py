@@ -30,7 +30,7 @@ from variform.transforms.hal.conversion import family_modules
 
 @dataclass(frozen=True)
 class GenerateCode(Pass):
-    """Compile and link every variant. One that can't be built is left out, if its target has others."""
+    """Compile and link every variant. A target needs only one of its variants to build."""
 
     name = "generate-code"
     targets: Sequence[Target]

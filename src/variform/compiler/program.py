@@ -17,7 +17,7 @@ from variform.runtime.hal import RULES
 
 Json = Any
 
-_WEIGHT_ALIGNMENT = 64
+_WEIGHT_ALIGNMENT = 256
 
 
 class Weights:

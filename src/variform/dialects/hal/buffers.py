@@ -158,9 +158,9 @@ class ViewCreateOp(Pure):
     shape = Operands(INDEX)
     result = Result(BUFFER_VIEW)
     syntax = (
-        f"{group('buffer', 'typed($buffer)')} `[` $offset `,` $length `]` {listed('shape', 'shape')}"
-        f" {group('type', '$element')} {group('encoding', '$encoding')} `:` type($result)"
-        f" {ATTRIBUTES}"
+        f"{group('buffer', 'typed($buffer)')} `[` $offset `,` $length `]`"
+        f" {listed('shape', 'shape')} {group('type', '$element')} {group('encoding', '$encoding')}"
+        f" `:` type($result) {ATTRIBUTES}"
     )
 
 

@@ -54,8 +54,9 @@ class CreateOp(Operation):
     result = Result(CommandBufferType)
     syntax = (
         f"{group('device', 'typed($device)')} {group('mode', 'custom<mode>($mode)')}"
-        f" {group('categories', 'custom<categories>($categories)')} {group('affinity', '$affinity')}"
-        f" (`bindings` `(` $binding_capacity^ `)`)? `:` type($result) {ATTRIBUTES}"
+        f" {group('categories', 'custom<categories>($categories)')}"
+        f" {group('affinity', '$affinity')} (`bindings` `(` $binding_capacity^ `)`)?"
+        f" `:` type($result) {ATTRIBUTES}"
     )
     print_mode, parse_mode = flag_syntax("mode", Mode)
     print_categories, parse_categories = flag_syntax("categories", Category)

@@ -1,0 +1,17 @@
+# Other x86 CPUs, and an Arm Python with nothing but NumPy.
+arm_tools="$VARIFORM_TOOLS/arm"
+
+if ! command -v qemu-aarch64 >/dev/null || [ ! -e /usr/aarch64-linux-gnu/lib/libstdc++.so.6 ]; then
+    apt-get update -qq
+    apt-get install -y -qq --no-install-recommends qemu-user libc6-arm64-cross libstdc++6-arm64-cross
+fi
+
+if [ ! -e "$arm_tools/python/bin/python3.11" ]; then
+    micromamba create -q -y -p "$arm_tools/python" --platform linux-aarch64 \
+        --override-channels -c conda-forge python=3.11
+fi
+
+if [ ! -e "$arm_tools/site/numpy/__init__.py" ]; then
+    python -m pip install -q --target "$arm_tools/site" --only-binary=:all: --python-version 3.11 \
+        --platform manylinux_2_28_aarch64 --platform manylinux_2_27_aarch64 numpy
+fi
