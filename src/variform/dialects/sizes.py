@@ -4,7 +4,7 @@ import operator
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
-from variform.dialects import arith, linalg, tensor
+from variform.dialects import arith, linalg, scf, tensor
 from variform.dialects.interfaces import shaped_type
 from variform.dialects.mixed import Mixed
 from variform.ir.attributes import IntegerAttr
@@ -27,7 +27,7 @@ class TensorSize(NamedTuple):
         return (2, self.tensor.serial, self.axis)
 
 
-_READERS: dict[type[Operation], Callable[[Size, Size], Size]] = {
+INDEX_ARITHMETIC: dict[type[Operation], Callable[[Size, Size], Size]] = {
     arith.AddIOp: operator.add,
     arith.SubIOp: operator.sub,
     arith.MulIOp: operator.mul,
@@ -52,7 +52,7 @@ def _read(value: Value, known: dict[Value, Size]) -> Size:
     op = value.producer
     if isinstance(constant := constant_of(value), IntegerAttr):
         return constant.value
-    if op is not None and (reader := _READERS.get(type(op))):
+    if op is not None and (reader := INDEX_ARITHMETIC.get(type(op))):
         lhs, rhs = size_of(op.operands[0], known), size_of(op.operands[1], known)
         if rhs != 0 or reader is not operator.floordiv:
             return reader(lhs, rhs)
@@ -63,7 +63,31 @@ def _read(value: Value, known: dict[Value, Size]) -> Size:
 
 def axis_size(value: Value, axis: int, known: dict[Value, Size] | None = None) -> Size:
     size = tensor.known_size(value, axis)
-    return Expr.of(TensorSize(*size)) if isinstance(size, tuple) else size_of(size, known)
+    if not isinstance(size, tuple):
+        return size_of(size, known)
+    start = _start_of_loop(size[0], axis)
+    return Expr.of(TensorSize(*size)) if start is None else axis_size(start, axis, known)
+
+
+def _start_of_loop(value: Value, axis: int) -> Value | None:
+    """The tensor that a loop's result or carried value began as, if the loop keeps its size."""
+    loop = value.producer or (value.block.parent if value.block else None)
+    if not isinstance(loop, scf.ForOp | scf.ForallOp):
+        return None
+    position = (
+        value.index if value.producer else value.index - len(loop.body.arguments) + len(loop.inits)
+    )
+    if isinstance(loop, scf.ForOp):
+        end = loop.body.last
+        if not isinstance(end, scf.YieldOp):
+            return None
+        size = tensor.known_size(end.operands[position], axis)
+        while isinstance(size, tuple) and size[0].producer is not None:
+            start = _start_of_loop(size[0], axis)
+            size = 0 if start is None else tensor.known_size(start, axis)
+        if size != (loop.carried[position], axis):
+            return None
+    return loop.inits[position]
 
 
 def shape_of(value: Value) -> tuple[Size, ...]:

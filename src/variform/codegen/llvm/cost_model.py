@@ -1,0 +1,238 @@
+"""The values that the CPU schedules' choices take when nobody has tuned them."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
+
+from variform.codegen.llvm.targets import CpuTarget
+from variform.dialects.linalg import GenericOp
+from variform.dialects.sizes import loop_sizes
+from variform.ir.expressions import Size, product, substitute
+from variform.ir.types import byte_width
+from variform.transforms.kernel.families import Classification, Family, reduces_along_memory
+from variform.transforms.kernel.preparing import sharing_loops
+from variform.transforms.kernel.structure import read_inputs
+from variform.transforms.kernel.tiling import fusable_loops
+
+# What a size that is only known at run time is taken to be.
+_TYPICAL_SIZE = 128
+# Independent multiply-adds that keep two units busy through their latency.
+_CHAINS = 8
+# The rows of the other operand that one block of weights is multiplied with, at most.
+_BLOCK_BYTES = 1 << 20
+# Enough workgroups for the threads of a large machine to share, when there is the work.
+_WORKGROUPS = 16
+# Elements in a workgroup of a kernel that is bound by memory.
+_BLOCK_ELEMENTS = 4096
+
+
+def native_width(target: CpuTarget) -> int:
+    """Lanes in a hardware vector of 32-bit elements. Wider elements take two registers."""
+    return target.vector_bytes // 4
+
+
+def choose(kernel: Classification, target: CpuTarget) -> dict[str, int]:
+    if kernel.root is None or kernel.anchor is None:
+        return {"block_rows": 1}
+    return _MODELS[kernel.family](kernel.root, kernel.anchor, target)
+
+
+def _estimate(size: Size) -> int:
+    typical = substitute(size, lambda atom: _TYPICAL_SIZE)
+    assert isinstance(typical, int)
+    return max(typical, 1)
+
+
+def _ceildiv(dividend: int, divisor: int) -> int:
+    return -(-dividend // divisor)
+
+
+class _Product(NamedTuple):
+    """A contraction as the register tile sees it. `rows` is 1 if no loop shares its loads."""
+
+    lines: int
+    rows: Size
+    columns: Size
+    depth: int
+    batch: int
+    element_bytes: int
+    # Whether the lanes of every input differ, so that nothing is broadcast.
+    lanewise: bool
+
+    @staticmethod
+    def of(op: GenericOp) -> "_Product":
+        sizes, parallel, sharing = loop_sizes(op), op.parallel_loops, sharing_loops(op)
+        lane = parallel[-1] if parallel else None
+        lanewise = all(lane in map.used_dims for _, map in read_inputs(op))
+        shared = [sizes[loop] for loop in (parallel[:-1] if lanewise else sharing)]
+        lines, rows = [1, 1, *shared][-2:]
+        outer = product(sizes[loop] for loop in parallel[:-1])
+        return _Product(
+            lines=_estimate(lines),
+            rows=rows,
+            columns=1 if lane is None else sizes[lane],
+            depth=_estimate(product(sizes[loop] for loop in op.reduction_loops)),
+            batch=max(1, _estimate(outer) // _estimate(lines * rows)),
+            element_bytes=max(byte_width(a.type) for a in op.body.arguments),
+            lanewise=lanewise,
+        )
+
+
+def _parts(size: Size, tile: int) -> list[tuple[float, int]]:
+    """How many tiles of each size cover an extent. A dynamic one has half a tile left over."""
+    if not isinstance(size, int):
+        return [(_TYPICAL_SIZE / tile - 0.5, tile), (1, _ceildiv(tile, 2))]
+    return [(size // tile, tile), *([(1, size % tile)] if size % tile else [])]
+
+
+def _register_tile(shape: _Product, target: CpuTarget) -> tuple[int, int]:
+    """The rows and columns that take the fewest issue slots over the whole product."""
+    lanes = target.vector_bytes // max(shape.element_bytes, 4)
+    spare = target.vector_registers - (1 if target.has_fma else 2)
+
+    def fits(rows: int, columns: int) -> bool:
+        vectors = _ceildiv(min(columns, _estimate(shape.columns)), lanes)
+        return rows * vectors + (vectors if rows > 1 else 0) <= spare
+
+    def slots(rows: int, columns: int) -> float:
+        vectors = _ceildiv(columns, lanes)
+        loads = rows * vectors + vectors if shape.lanewise else rows + vectors
+        # Vectors come from further away than the scalars, whose lines are read again.
+        return max(rows * vectors, loads, _CHAINS) + 0.1 * loads + 0.25 * vectors
+
+    def cost(tile: tuple[int, int]) -> float:
+        return sum(
+            row_count * column_count * slots(rows, columns)
+            for row_count, rows in _parts(shape.rows, tile[0])
+            for column_count, columns in _parts(shape.columns, tile[1])
+        )
+
+    # More rows than a cache set has ways would evict each other at power-of-two strides.
+    row_options = range(1, 1 + min(8, _estimate(shape.rows)))
+    tiles = [(rows, columns) for rows in row_options for columns in (16, 32, 48, 64, 128)]
+    return min((tile for tile in tiles if fits(*tile)), key=cost, default=(1, 16))
+
+
+def _block_rows(shape: _Product, rows: int, columns: int) -> int:
+    """How many rows, over all lines, a workgroup takes."""
+    total = shape.lines * _estimate(shape.rows)
+    most = min(384, max(rows, _BLOCK_BYTES // (shape.depth * shape.element_bytes)))
+    if not isinstance(shape.rows, int):
+        return min(most, 192) // rows * rows
+    others = shape.batch * _ceildiv(_estimate(shape.columns), columns)
+    blocks = max(_ceildiv(total, most), _ceildiv(_WORKGROUPS, others) if others < 4 else 1)
+    return _ceildiv(_ceildiv(total, blocks), rows) * rows
+
+
+def _register_choices(
+    shape: _Product, rows: int, columns: int, target: CpuTarget
+) -> dict[str, int]:
+    static_columns = isinstance(shape.columns, int)
+    return {
+        "rows": rows,
+        "columns": columns,
+        "block_columns": columns,
+        "row_step": 1 if static_columns else 0,
+        "column_step": 0 if static_columns else max(native_width(target), 8),
+        "unroll": 1 if target.vector_registers > 16 and target.vector_bytes > 32 else 2,
+    }
+
+
+_ROW_BLOCKS = (
+    1,
+    2,
+    4,
+    6,
+    8,
+    12,
+    14,
+    16,
+    24,
+    28,
+    32,
+    42,
+    48,
+    56,
+    64,
+    72,
+    84,
+    96,
+    112,
+    128,
+    144,
+    168,
+    192,
+    224,
+    256,
+    288,
+    336,
+    384,
+)
+
+
+def _contraction(root: GenericOp, anchor: GenericOp, target: CpuTarget) -> dict[str, int]:
+    shape = _Product.of(anchor)
+    shape = shape._replace(lines=1, batch=shape.batch * shape.lines)
+    rows, columns = _register_tile(shape, target)
+    wanted = _block_rows(shape, rows, columns)
+    whole = [
+        size
+        for size in _ROW_BLOCKS
+        if size % rows == 0 or (size >= _estimate(shape.rows) and isinstance(shape.rows, int))
+    ]
+    block = min((size for size in whole if size >= wanted), default=max(whole, default=wanted))
+    return {**_register_choices(shape, rows, columns, target), "block_rows": block}
+
+
+def _convolution(root: GenericOp, anchor: GenericOp, target: CpuTarget) -> dict[str, int]:
+    shape = _Product.of(anchor)
+    rows, columns = _register_tile(shape, target)
+    # Neighbouring windows overlap, so a pixel adds only its own channels to the block.
+    channels = _estimate(loop_sizes(anchor)[anchor.reduction_loops[-1]])
+    pixels = _block_rows(shape._replace(depth=channels), rows, columns)
+    return {
+        **_register_choices(shape, rows, columns, target),
+        "block_lines": _ceildiv(pixels, _estimate(shape.rows)),
+        "block_rows": 168,
+    }
+
+
+def _vector_columns(root: GenericOp, target: CpuTarget) -> int:
+    """Several vectors at a time for a short body; one for a long one, which has work to overlap."""
+    return native_width(target) * (1 if len(list(root.body)) > 24 else 2)
+
+
+def _row_length(sizes: Sequence[Size]) -> int:
+    return _estimate(product(sizes))
+
+
+def _elementwise(root: GenericOp, anchor: GenericOp, target: CpuTarget) -> dict[str, int]:
+    columns = _row_length(loop_sizes(root)[-1:])
+    return {
+        "block_rows": max(1, _BLOCK_ELEMENTS // columns),
+        "block_columns": _BLOCK_ELEMENTS,
+        "columns": _vector_columns(root, target),
+    }
+
+
+def _reduction(root: GenericOp, anchor: GenericOp, target: CpuTarget) -> dict[str, int]:
+    along = reduces_along_memory(anchor) or not fusable_loops(root) or not anchor.reduction_loops
+    sizes = loop_sizes(anchor)
+    length = _row_length([sizes[loop] for loop in anchor.reduction_loops] or sizes[-1:])
+    return {
+        "lanes": 0 if along else 1,
+        "block_rows": max(1 if along else 64, _BLOCK_ELEMENTS // length),
+        "columns": native_width(target) * 2,
+    }
+
+
+def _plain(root: GenericOp, anchor: GenericOp, target: CpuTarget) -> dict[str, int]:
+    return {"block_rows": 16}
+
+
+_MODELS: Mapping[Family, Callable[[GenericOp, GenericOp, CpuTarget], dict[str, int]]] = {
+    "contraction": _contraction,
+    "convolution": _convolution,
+    "elementwise": _elementwise,
+    "reduction": _reduction,
+    "plain": _plain,
+}

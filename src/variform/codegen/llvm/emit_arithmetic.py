@@ -1,0 +1,195 @@
+"""Elementwise ops as LLVM instructions. None of them can trap or give poison."""
+
+from collections.abc import Sequence
+
+from variform.codegen.llvm.writer import FunctionWriter, Operand, literal, type_text
+from variform.dialects import arith, math, vector
+from variform.ir.attributes import FloatAttr, IntegerAttr
+from variform.ir.core import Operation, Value
+from variform.ir.interning import Attribute, Type
+from variform.ir.traits import constant_of
+from variform.ir.types import BF16, F16, F32, I16, I32, INDEX, bit_width, element_type, with_element
+
+_INSTRUCTIONS: dict[type[Operation], str] = {
+    arith.AddIOp: "add",
+    arith.SubIOp: "sub",
+    arith.MulIOp: "mul",
+    arith.AndIOp: "and",
+    arith.OrIOp: "or",
+    arith.XOrIOp: "xor",
+    arith.AddFOp: "fadd",
+    arith.SubFOp: "fsub",
+    arith.MulFOp: "fmul",
+    arith.DivFOp: "fdiv",
+}
+_SHIFTS: dict[type[Operation], str] = {
+    arith.ShLIOp: "shl",
+    arith.ShRSIOp: "ashr",
+    arith.ShRUIOp: "lshr",
+}
+_DIVISIONS: dict[type[Operation], str] = {
+    arith.DivSIOp: "sdiv",
+    arith.DivUIOp: "udiv",
+    arith.RemSIOp: "srem",
+    arith.RemUIOp: "urem",
+}
+_INTRINSICS: dict[type[Operation], str] = {
+    arith.MinSIOp: "smin",
+    arith.MaxSIOp: "smax",
+    arith.MinUIOp: "umin",
+    arith.MaxUIOp: "umax",
+    math.AbsFOp: "fabs",
+    math.SqrtOp: "sqrt",
+    math.FloorOp: "floor",
+    math.CeilOp: "ceil",
+    math.TruncOp: "trunc",
+    math.RoundEvenOp: "roundeven",
+    math.CopySignOp: "copysign",
+    math.FmaOp: "fmuladd",
+}
+_CASTS: dict[type[Operation], str] = {
+    arith.ExtSIOp: "sext",
+    arith.ExtUIOp: "zext",
+    arith.TruncIOp: "trunc",
+    arith.SIToFPOp: "sitofp",
+    arith.UIToFPOp: "uitofp",
+    arith.BitcastOp: "bitcast",
+}
+
+
+class Arithmetic:
+    def __init__(self, writer: FunctionWriter) -> None:
+        self.writer = writer
+
+    def emit(self, op: arith.Elementwise, operands: Sequence[Operand]) -> Operand:
+        kind, writer = type(op), self.writer
+        if kind in _INSTRUCTIONS:
+            # Addresses never wrap, and LLVM needs to know that to simplify loops.
+            exact = op.result.type is INDEX and kind in (arith.AddIOp, arith.SubIOp, arith.MulIOp)
+            return writer.binary(_INSTRUCTIONS[kind] + (" nsw" if exact else ""), *operands)
+        if kind in _INTRINSICS:
+            return writer.intrinsic(_INTRINSICS[kind], *operands)
+        if kind in _CASTS:
+            return writer.cast(_CASTS[kind], operands[0], element_type(op.result.type))
+        if kind in _SHIFTS:
+            return self._frozen(writer.binary(_SHIFTS[kind], *operands))
+        if kind in _DIVISIONS:
+            return self._divide(_DIVISIONS[kind], op, *operands)
+        return self._emit_special(op, operands)
+
+    def _emit_special(self, op: arith.Elementwise, operands: Sequence[Operand]) -> Operand:
+        writer, first, element = self.writer, operands[0], element_type(op.result.type)
+        match op:
+            case arith.CmpIOp():
+                return writer.compare(f"icmp {op.predicate}", *operands)
+            case arith.CmpFOp():
+                return writer.compare(f"fcmp {op.predicate}", *operands)
+            case arith.SelectOp():
+                return writer.select(*operands)
+            case arith.NegFOp():
+                return writer.compute(first.type, f"fneg {first}")
+            case math.AbsIOp():
+                negated = writer.binary("sub", literal(0, first.type), first)
+                return writer.intrinsic("smax", first, negated)
+            case arith.MaximumFOp():
+                return self._extreme("maximum", "olt", op, operands)
+            case arith.MinimumFOp():
+                return self._extreme("minimum", "ogt", op, operands)
+            case arith.FloorDivSIOp():
+                return self._floor_divide(op, *operands)
+            case arith.IndexCastOp():
+                widens = bit_width(element) > bit_width(element_type(first.type))
+                return writer.cast("sext" if widens else "trunc", first, element)
+            case arith.FPToSIOp() | arith.FPToUIOp():
+                instruction = "fptosi" if isinstance(op, arith.FPToSIOp) else "fptoui"
+                return self._frozen(writer.cast(instruction, first, element))
+            case arith.ExtFOp() | arith.TruncFOp():
+                return self._convert_float(first, element)
+        op.fail("has no CPU instruction")
+
+    def _frozen(self, value: Operand) -> Operand:
+        return self.writer.compute(value.type, f"freeze {value}")
+
+    def _extreme(
+        self, name: str, loses: str, op: Operation, operands: Sequence[Operand]
+    ) -> Operand:
+        for side in (1, 0):
+            bound = _constant(op.operands[side])
+            if isinstance(bound, FloatAttr) and bound.value == bound.value:
+                # One instruction on x86, and a NaN still passes through.
+                value, limit = operands[1 - side], operands[side]
+                return self.writer.select(
+                    self.writer.compare(f"fcmp {loses}", value, limit), limit, value
+                )
+        return self.writer.intrinsic(name, *operands, flags="nsz")
+
+    def _divide(self, instruction: str, op: Operation, lhs: Operand, rhs: Operand) -> Operand:
+        """Divides by 1 where the hardware would trap. Unused lanes may hold any divisor."""
+        writer, divisor = self.writer, _constant(op.operands[1])
+        if not isinstance(divisor, IntegerAttr) or divisor.value in (0, -1):
+            traps = writer.compare("icmp eq", rhs, 0)
+            if instruction.startswith("s"):
+                least = -(1 << (bit_width(element_type(lhs.type)) - 1))
+                overflows = (
+                    writer.compare("icmp eq", lhs, least),
+                    writer.compare("icmp eq", rhs, -1),
+                )
+                traps = writer.binary("or", traps, writer.binary("and", *overflows))
+            rhs = writer.select(traps, 1, rhs)
+        return writer.binary(instruction, lhs, rhs)
+
+    def _floor_divide(self, op: Operation, lhs: Operand, rhs: Operand) -> Operand:
+        writer, divisor = self.writer, _constant(op.operands[1])
+        if (
+            isinstance(divisor, IntegerAttr)
+            and divisor.value > 0
+            and divisor.value.bit_count() == 1
+        ):
+            return writer.binary("ashr", lhs, divisor.value.bit_length() - 1)
+        quotient = self._divide("sdiv", op, lhs, rhs)
+        inexact = writer.compare("icmp ne", writer.binary("mul", quotient, rhs), lhs)
+        negative = writer.compare("icmp slt", writer.binary("xor", lhs, rhs), 0)
+        lower = writer.binary("sub", quotient, 1)
+        return writer.select(writer.binary("and", inexact, negative), lower, quotient)
+
+    def _convert_float(self, value: Operand, element: Type) -> Operand:
+        writer, source = self.writer, element_type(value.type)
+        if source is BF16:
+            bits = writer.binary("shl", writer.cast("zext", value, I32), 16)
+            value = writer.cast("bitcast", bits, F32)
+        elif source is F16:
+            wide = with_element(value.type, F32)
+            half = writer.define(f"bitcast {value} to {_native_text(value.type)}")
+            value = writer.compute(
+                wide, f"fpext {_native_text(value.type)} {half} to {type_text(wide)}"
+            )
+        if element not in (F16, BF16):
+            return writer.cast("fptrunc" if element is F32 else "fpext", value, element)
+        narrow = with_element(value.type, element)
+        if element is BF16 and element_type(value.type) is F32:
+            return Operand(narrow, self._round_to_bf16(value).name)
+        rounded = writer.define(f"fptrunc {value} to {_native_text(narrow)}")
+        return writer.compute(
+            narrow, f"bitcast {_native_text(narrow)} {rounded} to {type_text(narrow)}"
+        )
+
+    def _round_to_bf16(self, value: Operand) -> Operand:
+        """To nearest even, in vectors; LLVM would call a function for each lane."""
+        writer = self.writer
+        bits = writer.cast("bitcast", value, I32)
+        odd = writer.binary("and", writer.binary("lshr", bits, 16), 1)
+        biased = writer.binary("add", writer.binary("add", bits, 0x7FFF), odd)
+        is_nan = writer.compare("fcmp uno", value, value)
+        return writer.cast(
+            "trunc", writer.select(is_nan, 0x7FC0, writer.binary("lshr", biased, 16)), I16
+        )
+
+
+def _native_text(type: Type) -> str:
+    return type_text(type).replace("i16", "half" if element_type(type) is F16 else "bfloat")
+
+
+def _constant(value: Value) -> Attribute | None:
+    """The constant that a scalar is, or that a vector holds in every lane."""
+    producer = value.producer
+    return constant_of(producer.source if isinstance(producer, vector.BroadcastOp) else value)

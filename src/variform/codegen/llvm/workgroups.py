@@ -1,0 +1,78 @@
+"""Making a kernel's outermost parallel loop the workgroups that threads share out."""
+
+from typing import Any
+
+from variform.dialects import arith, func, memref, scf
+from variform.dialects.func import FuncOp
+from variform.dialects.interfaces import shaped_type
+from variform.dialects.sizes import SizeEmitter, size_of
+from variform.ir.builder import Builder
+from variform.ir.core import Block, Value
+from variform.ir.expressions import Expr, Size, ceildiv, product, substitute, total, unknowns
+from variform.ir.traits import is_pure
+from variform.ir.types import INDEX, FunctionType, byte_width
+
+SCRATCH_ALIGNMENT = 64
+
+
+def assign_workgroups(function: FuncOp) -> FuncOp:
+    """Adds the arguments `begin` and `end`, the workgroups to run, and gives the launch function.
+
+    That maps the kernel's sizes to the workgroup counts and the bytes of scratch memory. A kernel
+    that is more than one parallel loop is a single workgroup.
+    """
+    entry = function.entry
+    sizes = [argument for argument in entry.arguments if argument.type is INDEX]
+    effects = [op for op in entry if not is_pure(op) and not isinstance(op, memref.AllocaOp)]
+    count: Size = 1
+    begin, end = entry.add_argument(INDEX), entry.add_argument(INDEX)
+    function.function_type = FunctionType(tuple(argument.type for argument in entry.arguments), ())
+    if len(effects) == 1 and isinstance(effects[0], scf.ForallOp):
+        trips = _trip_count(effects[0])
+        if all(atom in sizes for atom in unknowns(trips)):
+            count = trips
+            _run_in_turn(effects[0], begin, end)
+    for loop in function.find_all(scf.ForallOp):
+        emitter = SizeEmitter(Builder.before(loop))
+        _run_in_turn(loop, emitter.value(0), emitter.value(_trip_count(loop)))
+    scratch = total(map(_scratch_bytes, function.find_all(memref.AllocaOp)))
+    return _launch_function(function, sizes, [count, 1, 1, scratch])
+
+
+def _scratch_bytes(alloca: memref.AllocaOp) -> Size:
+    type = shaped_type(alloca.result)
+    elements = size_of(alloca.sizes[0]) if alloca.sizes else type.element_count
+    return ceildiv(elements * byte_width(type.element), SCRATCH_ALIGNMENT) * SCRATCH_ALIGNMENT
+
+
+def _trip_count(loop: scf.ForallOp) -> Size:
+    return product(map(size_of, loop.upper_bounds))
+
+
+def _run_in_turn(loop: scf.ForallOp, begin: Value, end: Value) -> None:
+    """Replaces a parallel loop with a plain one over its iterations, numbered in row-major order."""
+    emitter = SizeEmitter(Builder.before(loop))
+    counts = [emitter.value(size_of(count)) for count in loop.upper_bounds]
+    plain = emitter.builder.insert(scf.ForOp.build(begin, end, emitter.value(1)))
+    builder = Builder(plain.body, loop.location)
+    number: Value = plain.induction_variable
+    for variable, count in reversed(list(zip(loop.induction_variables, counts, strict=True))[1:]):
+        variable.replace_uses(builder.emit(arith.RemUIOp(number, count)))
+        number = builder.emit(arith.DivUIOp(number, count))
+    loop.induction_variables[0].replace_uses(number)
+    for op in loop.body.without_terminator():
+        op.detach()
+        plain.body.insert(op)
+    builder.insert(scf.YieldOp())
+    loop.erase()
+
+
+def _launch_function(kernel: FuncOp, sizes: list[Any], results: list[Size]) -> FuncOp:
+    block = Block(INDEX for _ in sizes)
+    arguments = {old: Expr.of(new) for old, new in zip(sizes, block.arguments, strict=True)}
+    emitter = SizeEmitter(Builder(block, kernel.location))
+    values = [emitter.value(substitute(result, arguments.get)) for result in results]
+    emitter.builder.insert(func.ReturnOp(values))
+    launch = FuncOp.from_block(f"{kernel.sym_name}_launch", block)
+    launch.location = kernel.location
+    return launch

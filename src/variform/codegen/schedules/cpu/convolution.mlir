@@ -1,0 +1,31 @@
+// Convolutions and pools, computed in place with no im2col copy. A register tile is part of
+// a line of pixels by some channels.
+
+!op = !transform.any_op
+!int = !transform.param<i64>
+
+module attributes {transform.with_named_sequence} {
+  transform.named_sequence @__transform_main(%kernel: !op {transform.readonly}) {
+    %block_lines = transform.tune.knob<"block_lines"> options = [1, 2, 3, 4, 7, 8, 14, 16, 28, 32] -> !int
+    %block_rows = transform.tune.knob<"block_rows"> options = [14, 28, 56, 84, 168, 336] -> !int
+    %block_columns = transform.tune.knob<"block_columns"> options = [16, 32, 48, 64, 96, 128, 192, 256, 384, 512] -> !int
+    %rows = transform.tune.knob<"rows"> options = [1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 14] -> !int
+    %columns = transform.tune.knob<"columns"> options = [16, 32, 48, 64, 96, 128] -> !int
+    %row_step = transform.tune.knob<"row_step"> options = [0, 1, 2, 3, 4] -> !int
+    %column_step = transform.tune.knob<"column_step"> options = [0, 8, 16, 32] -> !int
+    %unroll = transform.tune.knob<"unroll"> options = [1, 2, 3, 4] -> !int
+
+    %root = transform.variform.match_root %kernel : (!op) -> !op
+    %block, %workgroups = transform.variform.distribute %root tile_sizes [1, %block_lines, %block_rows, %block_columns] : (!op, !int, !int, !int) -> (!op, !op)
+
+    // A register tile holds its accumulators through the whole reduction, and the epilogue
+    // runs on them before they are stored.
+    %strip, %column_loop = transform.variform.tile_and_fuse %block tile_sizes [0, %columns] : (!op, !int) -> (!op, !op)
+    %tile, %row_loops = transform.variform.tile_and_fuse %strip tile_sizes [1, %rows, 0] : (!op, !int) -> (!op, !op)
+    transform.variform.specialize %row_loops step %row_step : (!op, !int) -> ()
+    transform.variform.specialize %column_loop step %column_step : (!op, !int) -> ()
+    %ops = transform.structured.match ops{["linalg.generic"]} in %kernel : (!op) -> !op
+    transform.variform.vectorize %ops unroll %unroll : (!op, !int) -> ()
+    transform.yield
+  }
+}

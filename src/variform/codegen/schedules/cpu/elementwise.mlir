@@ -1,0 +1,20 @@
+// Kernels with no reduction: arithmetic, copies, transposes, pads and gathers.
+
+!op = !transform.any_op
+!int = !transform.param<i64>
+
+module attributes {transform.with_named_sequence} {
+  transform.named_sequence @__transform_main(%kernel: !op {transform.readonly}) {
+    %block_rows = transform.tune.knob<"block_rows"> options = [1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024] -> !int
+    %block_columns = transform.tune.knob<"block_columns"> options = [256, 1024, 4096, 16384] -> !int
+    %columns = transform.tune.knob<"columns"> options = [4, 8, 16, 32, 64] -> !int
+
+    %root = transform.variform.match_root %kernel : (!op) -> !op
+    %block, %workgroups = transform.variform.distribute %root tile_sizes [1, %block_rows, %block_columns] : (!op, !int, !int) -> (!op, !op)
+    %tile, %loops = transform.variform.tile_and_fuse %block tile_sizes [1, %columns] : (!op, !int) -> (!op, !op)
+    transform.variform.specialize %loops : (!op) -> ()
+    %ops = transform.structured.match ops{["linalg.generic"]} in %kernel : (!op) -> !op
+    transform.variform.vectorize %ops : (!op) -> ()
+    transform.yield
+  }
+}

@@ -1,0 +1,88 @@
+"""The steps of a schedule that MLIR has no op for. They suit kernels of any rank.
+
+Their sizes line up with an op's last parallel loops, and the first size also goes to every loop
+before those: `[1, 6, 16]` tiles `(b, h, m, n)` by `(1, 1, 6, 16)`, and `(n)` by `(16)`.
+"""
+
+from variform.dialects.transform import AnyOpType, ParamType, TilingOp, TransformOp
+from variform.ir.context import Dialect
+from variform.ir.fields import Operand, OptionalOperand, Result
+
+_TYPES = " attr-dict `:` functional-type(operands, results)"
+
+
+class MatchRootOp(TransformOp):
+    """The last structured op of a kernel, which all the others produce for."""
+
+    name = "transform.variform.match_root"
+    kernel = Operand(AnyOpType)
+    result = Result(AnyOpType)
+    syntax = "$kernel" + _TYPES
+
+
+class SplitByReductionOp(TransformOp):
+    """Sorts structured ops into those that have a reduction loop, and the others."""
+
+    name = "transform.variform.split_by_reduction"
+    target = Operand(AnyOpType)
+    reducing = Result(AnyOpType)
+    others = Result(AnyOpType)
+    syntax = "$target" + _TYPES
+
+
+class TileOp(TilingOp):
+    """Tiles each op's parallel loops with `scf.for`s. Gives the tiled ops and the loops."""
+
+    name = "transform.variform.tile"
+    loops = Result(AnyOpType)
+
+
+class TileAndFuseOp(TilingOp):
+    """As `tile`, and each tile computes the part of every producer that it needs.
+
+    The sizes line up with the loops along which no producer would then repeat its work.
+    """
+
+    name = "transform.variform.tile_and_fuse"
+    loops = Result(AnyOpType)
+
+
+class DistributeOp(TilingOp):
+    """As `tile_and_fuse`, with one `scf.forall`. A kernel's outermost one is its workgroups."""
+
+    name = "transform.variform.distribute"
+    loops = Result(AnyOpType)
+
+
+class SpecializeOp(TransformOp):
+    """Gives each loop's full tile code of its own, and one version to every `step` smaller sizes.
+
+    Without a step all partial tiles share one masked version, unless there are at most two.
+    Handles to ops inside the loops become stale.
+    """
+
+    name = "transform.variform.specialize"
+    consumes = ("loops",)
+    changes_payload = True
+    loops = Operand(AnyOpType)
+    step = OptionalOperand(ParamType)
+    syntax = "$loops (`step` $step^)?" + _TYPES
+
+
+class VectorizeOp(TransformOp):
+    """Makes each op's parallel loops, which must be small, the dimensions of a register tile.
+
+    Reductions become loops that keep the tile in registers. The innermost one takes
+    `reduction_lanes` elements at a time, and is unrolled `unroll` times.
+    """
+
+    name = "transform.variform.vectorize"
+    consumes = ("target",)
+    changes_payload = True
+    target = Operand(AnyOpType)
+    reduction_lanes = OptionalOperand(ParamType)
+    unroll = OptionalOperand(ParamType)
+    syntax = "$target (`reduction_lanes` $reduction_lanes^)? (`unroll` $unroll^)?" + _TYPES
+
+
+VARIFORM_TRANSFORM = Dialect.of_module("transform", globals())

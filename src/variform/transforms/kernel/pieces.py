@@ -1,0 +1,204 @@
+"""Building code on hardware vectors, keeping what is known about each one's lanes.
+
+A piece is one hardware vector's worth of a tile. It stays a scalar while all its lanes are
+equal, and an `index` piece stays an expression over `LANE` while it can. That is how a read
+becomes a broadcast or a plain load, and a gather only when nothing is known.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+from variform.dialects import arith, memref, scf, vector
+from variform.dialects.interfaces import shaped_type
+from variform.dialects.sizes import INDEX_ARITHMETIC, SizeEmitter
+from variform.ir.affine import MapArgument
+from variform.ir.builder import Builder
+from variform.ir.core import Block, Operation, Value
+from variform.ir.expressions import Call, Expr, Size, from_terms, substitute, terms_of, unknowns
+from variform.ir.interning import Attribute, Type
+from variform.ir.locations import Location
+from variform.ir.types import I1, INDEX, VectorType, element_type
+
+_LANE_ATOM = MapArgument("lane", 0)
+LANE = Expr.of(_LANE_ATOM)
+
+Piece: TypeAlias = "Size | Value"
+
+
+class Lanes(NamedTuple):
+    """A piece's width, and how many of its lanes are in use: None for all of them."""
+
+    width: int
+    used: "Size | None" = None
+
+
+def varies_by_lane(piece: Piece) -> bool:
+    if isinstance(piece, Value):
+        return isinstance(piece.type, VectorType)
+    return _LANE_ATOM in unknowns(piece)
+
+
+def as_piece(value: Value) -> Piece:
+    return Expr.of(value) if value.type is INDEX else value
+
+
+class Scope(Builder):
+    """Appends to a block. Pure ops that this scope or one around it already has are reused."""
+
+    def __init__(self, block: Block, location: Location, outer: "Scope | None" = None) -> None:
+        super().__init__(block, location)
+        self.known: dict[Any, Value] = {}
+        self.chain: tuple[Scope, ...] = (self, *(outer.chain if outer else ()))
+        self.sizes = SizeEmitter(self)
+
+    def nested(self, argument_types: Sequence[Type] = ()) -> "Scope":
+        return Scope(Block(argument_types), self.location, self)
+
+    def make(
+        self,
+        kind: type[Operation],
+        operands: Sequence[Value],
+        type: Type,
+        attributes: Mapping[str, Attribute] | None = None,
+    ) -> Value:
+        key = (kind, *operands, type, *(attributes or {}).values())
+        for scope in self.chain:
+            if (found := scope.known.get(key)) is not None:
+                return found
+        op = kind.create(operands, (type,), attributes, location=self.location)
+        self.known[key] = result = self.block.insert(op).results[0]
+        return result
+
+    def emit(self, op: Operation) -> Value:
+        """As `make`, for an op that is already built."""
+        operands = op.operands
+        op.set_operands(())
+        return self.make(type(op), operands, op.results[0].type, op.attributes)
+
+    def scalar(self, piece: Piece) -> Value:
+        return piece if isinstance(piece, Value) else self.sizes.value(piece)
+
+    def value(self, piece: Piece, width: int) -> Value:
+        """A piece as a vector, or as a scalar if the width is 1."""
+        if width == 1:
+            return self.scalar(piece)
+        if not varies_by_lane(piece):
+            scalar = self.scalar(piece)
+            return self.make(vector.BroadcastOp, (scalar,), VectorType((width,), scalar.type))
+        return piece if isinstance(piece, Value) else self._index_vector(piece, width)
+
+    def apply(self, op: Operation, operands: Sequence[Piece], width: int) -> Piece:
+        """An elementwise op on pieces."""
+        element = element_type(op.results[0].type)
+        if element is INDEX and (arithmetic := INDEX_ARITHMETIC.get(type(op))) is not None:
+            lhs, rhs = operands
+            if not isinstance(lhs, Value) and not isinstance(rhs, Value):
+                divides_by_unknown = isinstance(op, arith.FloorDivSIOp) and (
+                    not isinstance(rhs, int) or rhs <= 0
+                )
+                if not divides_by_unknown:
+                    return arithmetic(lhs, rhs)
+        if not any(map(varies_by_lane, operands)):
+            width = 1
+        values = [self.value(operand, width) for operand in operands]
+        result_type = element if width == 1 else VectorType((width,), element)
+        return as_piece(self.make(type(op), values, result_type, op.attributes))
+
+    def mask(self, lanes: Lanes) -> Value:
+        if lanes.used is None:
+            return self.value(self.emit(arith.constant(True, I1)), lanes.width)
+        step, used = (self.value(size, lanes.width) for size in (LANE, lanes.used))
+        return self.emit(arith.CmpIOp("slt", step, used))
+
+    def load(self, buffer: Value, address: Piece, lanes: Lanes, reusable: bool) -> Piece:
+        """`reusable` says that the buffer never changes, so an earlier load will do."""
+        emit = self.emit if reusable else super().emit
+        element = shaped_type(buffer).element
+        if not varies_by_lane(address):
+            return as_piece(emit(memref.LoadOp(buffer, [self.scalar(address)])))
+        type = VectorType((lanes.width,), element)
+        first, stride = _stride_of(address, lanes.width)
+        if stride == 0 and lanes.used is None:
+            return as_piece(emit(memref.LoadOp(buffer, [self.scalar(first)])))
+        if stride == 1 and lanes.used is None:
+            return emit(vector.LoadOp(buffer, [self.scalar(first)], type=type))
+        mask, zeros = (
+            self.mask(lanes),
+            self.value(self.emit(arith.constant(0, element)), lanes.width),
+        )
+        if stride == 1:
+            return emit(vector.MaskedLoadOp(buffer, [self.scalar(first)], mask, zeros))
+        base, offsets = self._base_and_offsets(address, lanes.width)
+        return emit(vector.GatherOp(buffer, [base], offsets, mask, zeros))
+
+    def store(self, buffer: Value, address: Size, lanes: Lanes, piece: Piece) -> None:
+        value = self.value(piece, lanes.width)
+        first, stride = _stride_of(address, lanes.width)
+        if lanes.width == 1:
+            self.insert(memref.StoreOp(value, buffer, [self.scalar(address)]))
+        elif stride != 1:
+            base, offsets = self._base_and_offsets(address, lanes.width)
+            self.insert(vector.ScatterOp(buffer, [base], offsets, self.mask(lanes), value))
+        elif lanes.used is None:
+            self.insert(vector.StoreOp(value, buffer, [self.scalar(first)]))
+        else:
+            self.insert(vector.MaskedStoreOp(buffer, [self.scalar(first)], self.mask(lanes), value))
+
+    def run_if(self, condition: Value, inner: "Scope") -> None:
+        inner.insert(scf.YieldOp())
+        self.insert(scf.IfOp(condition, inner.block))
+
+    def _base_and_offsets(self, address: Piece, width: int) -> tuple[Value, Value]:
+        if isinstance(address, Value):
+            return self.scalar(0), address
+        uniform = _uniform_part(address)
+        return self.scalar(uniform), self.value(address - uniform, width)
+
+    def _index_vector(self, size: Size, width: int) -> Value:
+        type = VectorType((width,), INDEX)
+        if size == LANE:
+            return self.make(vector.StepOp, (), type)
+        if set(unknowns(size)) == {_LANE_ATOM}:
+            return self.emit(arith.constant([_at_lane(size, lane) for lane in range(width)], type))
+
+        def combine(kind: Any, lhs: Size, rhs: Size) -> Value:
+            return self.make(kind, (self.value(lhs, width), self.value(rhs, width)), type)
+
+        (monomial, coefficient), *others = terms_of(size).items()
+        if others:
+            part = _uniform_part(size) or from_terms({monomial: coefficient})
+            return combine(arith.AddIOp, part, size - part)
+        if coefficient != 1 or len(monomial) > 1:
+            atom = next(atom for atom in monomial if varies_by_lane(Expr.of(atom)))
+            rest = list(monomial)
+            rest.remove(atom)
+            return combine(arith.MulIOp, Expr.of(atom), from_terms({tuple(rest): coefficient}))
+        call = monomial[0]
+        assert isinstance(call, Call)
+        if call.function == "mod":
+            return self.value(call.lhs - call.lhs // call.rhs * call.rhs, width)
+        kinds = {"floordiv": arith.FloorDivSIOp, "min": arith.MinSIOp, "max": arith.MaxSIOp}
+        return combine(kinds[call.function], call.lhs, call.rhs)
+
+
+def _at_lane(size: Size, lane: int) -> Size:
+    return substitute(size, lambda atom: lane if atom == _LANE_ATOM else None)
+
+
+def _uniform_part(size: Size) -> Size:
+    terms = terms_of(size).items()
+    return from_terms({m: c for m, c in terms if not any(varies_by_lane(Expr.of(a)) for a in m)})
+
+
+def _stride_of(address: Piece, width: int) -> tuple[Size, int | None]:
+    """The first lane's address, and the step from lane to lane if that is a constant."""
+    if isinstance(address, Value):
+        return 0, None
+    uniform = _uniform_part(address)
+    varying = address - uniform
+    if varying == LANE:
+        return uniform, 1
+    first = _at_lane(varying, 0)
+    stride = _at_lane(varying, 1) - first
+    steady = all(_at_lane(varying, lane) - first == stride * lane for lane in range(2, width))
+    return uniform + first, stride if steady and isinstance(stride, int) else None

@@ -1,0 +1,111 @@
+"""Putting a kernel in the form that schedules and bufferization expect."""
+
+from variform.dialects import tensor
+from variform.dialects.func import FuncOp
+from variform.dialects.interfaces import shaped_type
+from variform.dialects.linalg import PARALLEL, FillOp, GenericOp
+from variform.dialects.sizes import SizeEmitter, size_of
+from variform.ir.affine import AffineMap, dims_in
+from variform.ir.builder import Builder
+from variform.ir.core import Value
+from variform.transforms.kernel.structure import (
+    destination_root,
+    erase_dead_ops,
+    generalize_fill,
+    interchange,
+    read_inputs,
+    root_of,
+)
+
+
+def prepare_kernel(kernel: FuncOp) -> None:
+    """Afterwards each op's loops are parallel ones, then reductions. The last parallel loop is
+    contiguous in the result, and the one before it is the best to share that loop's loads."""
+    for op in kernel.entry:
+        if isinstance(op, GenericOp):
+            _own_fills(op)
+    for op in kernel.entry:
+        if isinstance(op, tensor.InsertSliceOp):
+            _compute_in_destination(op)
+    for fill in [op for op in kernel.entry if isinstance(op, FillOp)]:
+        if not all(isinstance(user, GenericOp) for user in fill.result.users):
+            generalize_fill(fill)
+    erase_dead_ops(kernel)
+    generics = [op for op in kernel.entry if isinstance(op, GenericOp)]
+    for op in generics:
+        interchange(op, [*_in_output_order(op), *op.reduction_loops])
+    reducing = [op for op in generics if op.reduction_loops]
+    root = root_of(kernel)
+    if len(reducing) == 1 and root is not None:
+        _move_sharing_loops_inwards(reducing[0], root)
+
+
+def _own_fills(op: GenericOp) -> None:
+    """Gives each output a fill of its own, since it is updated in place."""
+    fills = [output.producer for output in op.outputs]
+    op.outputs = [
+        Builder.before(op).emit(fill.clone()) if isinstance(fill, FillOp) else output
+        for output, fill in zip(op.outputs, fills, strict=True)
+    ]
+
+
+def _compute_in_destination(insert: tensor.InsertSliceOp) -> None:
+    """Makes the inserted tensor's producer write straight into the slice."""
+    first = destination_root(insert.source)
+    if first is None or not isinstance(first[0].operands[first[1]].producer, tensor.EmptyOp):
+        insert.source = _copy(insert.source, Builder.before(insert))
+        first = destination_root(insert.source)
+    assert first is not None
+    writer, position = first
+    if (view := insert.destination.producer) is not None and writer.is_before(view):
+        view.move_before(writer)
+    emitter = SizeEmitter(Builder.before(writer))
+    box = (
+        emitter.mixed(map(size_of, part)) for part in (insert.offsets, insert.sizes, insert.strides)
+    )
+    part = tensor.ExtractSliceOp.build(insert.destination, *box)
+    part.result.type = writer.operands[position].type
+    writer.set_operand(position, emitter.builder.emit(part))
+
+
+def _copy(source: Value, builder: Builder) -> Value:
+    type = shaped_type(source)
+    sizes = [
+        builder.emit(tensor.DimOp(source, SizeEmitter(builder).value(axis)))
+        for axis, size in enumerate(type.shape)
+        if size < 0
+    ]
+    empty = builder.emit(tensor.EmptyOp(sizes, type=type))
+    maps, loops = [AffineMap.identity(type.rank)] * 2, [PARALLEL] * type.rank
+    return builder.emit(GenericOp.build([source], [empty], maps, loops, lambda _, a: a[:1]))
+
+
+def _in_output_order(op: GenericOp) -> list[int]:
+    results = op.output_maps[0].results
+    axis_of = {loop: axis for axis, result in enumerate(results) for loop in dims_in(result)}
+    return sorted(op.parallel_loops, key=lambda loop: axis_of.get(loop, -1))
+
+
+def sharing_loops(op: GenericOp) -> list[int]:
+    """The parallel loops along which an operand that varies by lane stays the same."""
+    *outer, lane = op.parallel_loops or [0]
+    by_lane = [map.used_dims for _, map in read_inputs(op) if lane in map.used_dims]
+    return [loop for loop in outer if any(loop not in used for used in by_lane)]
+
+
+def _move_sharing_loops_inwards(reducer: GenericOp, root: GenericOp) -> None:
+    if not reducer.parallel_loops:
+        return
+    *outer, lane = reducer.parallel_loops
+    sharing = sharing_loops(reducer)
+    order = [*sorted(outer, key=lambda loop: loop in sharing), lane]
+    if root is not reducer:
+        if reducer.results[0] not in root.operands:
+            return
+        seen = root.indexing_maps[root.operands.index(reducer.results[0])]
+        if not seen.is_permutation or not reducer.output_maps[0].is_projected_permutation:
+            return
+        # The epilogue's loops follow, so that both see one register tile.
+        counterpart = dict(zip(reducer.output_maps[0].positions, seen.positions, strict=True))
+        interchange(root, [loop for i in order if (loop := counterpart[i]) is not None])
+    interchange(reducer, [*order, *reducer.reduction_loops])

@@ -1,0 +1,83 @@
+"""Giving a loop's full and partial tiles code of their own."""
+
+from collections.abc import Sequence
+
+from variform.dialects import arith, scf
+from variform.dialects.sizes import SizeEmitter, size_of
+from variform.ir.builder import Builder
+from variform.ir.core import Block, Value
+from variform.ir.expressions import Size, maximum, minimum, unknowns
+from variform.ir.types import INDEX
+from variform.transforms.kernel.tile_sizes import possible_sizes
+
+# With no more sizes than this, each gets its own version whatever the step.
+_FEW_SIZES = 3
+
+
+def specialize(loop: scf.ForOp, step: int) -> None:
+    """Branches on the size of a loop's tile, so that each version knows more about it.
+
+    The full tile has a version. Partial tiles share one for each `step` sizes, or all share one
+    if `step` is 0. A loop whose tiles are all alike is left alone.
+    """
+    found = _varying_size(loop)
+    if found is None:
+        return
+    size, possible = found
+    original = Block([value.type for value in loop.body.arguments])
+    for old, new in zip(loop.body.arguments[1:], original.arguments[1:], strict=True):
+        old.replace_uses(new)
+    # Found before the ops move: an expression is recognized through the loop around it.
+    equal = [op.result for op in loop.find_all(arith.MinSIOp) if size_of(op.result) == size]
+    for op in loop.body:
+        op.detach()
+        original.insert(op)
+    for value in equal:
+        value.replace_uses(original.arguments[0])
+
+    builder = Builder(loop.body, loop.location)
+    versions = _versions(loop, original, size, _size_ranges(possible, step), builder)
+    builder.insert(scf.YieldOp(versions))
+    for op in reversed(original):
+        op.erase()
+
+
+def _varying_size(loop: scf.ForOp) -> tuple[Size, set[int]] | None:
+    for op in loop.body:
+        if isinstance(op, arith.MinSIOp) and op.result.type is INDEX:
+            size = size_of(op.result)
+            possible = possible_sizes(size)
+            if possible and loop.induction_variable in unknowns(size):
+                return size, possible
+    return None
+
+
+def _size_ranges(possible: set[int], step: int) -> list[tuple[int, int]]:
+    """The least and greatest size of each version, from the largest down."""
+    full, *partial = sorted(possible, reverse=True)
+    width = 1 if len(possible) <= _FEW_SIZES else step or full
+    groups: dict[int, list[int]] = {}
+    for size in partial:
+        groups.setdefault((size - 1) // width, []).append(size)
+    return [(full, full), *((min(group), max(group)) for group in groups.values())]
+
+
+def _versions(
+    loop: scf.ForOp,
+    original: Block,
+    size: Size,
+    ranges: Sequence[tuple[int, int]],
+    builder: Builder,
+) -> Sequence[Value]:
+    (least, greatest), *smaller = ranges
+    emitter = SizeEmitter(builder)
+    if not smaller:
+        known = least if least == greatest else maximum(minimum(size, greatest), least)
+        return builder.inline(original, [emitter.value(known), *loop.carried])
+    condition = builder.emit(arith.CmpIOp("sge", emitter.value(size), emitter.value(least)))
+    types = [value.type for value in loop.carried]
+    branch = builder.insert(scf.IfOp(condition, Block(), Block(), type=types))
+    for region, cases in zip(branch.regions, (ranges[:1], smaller), strict=True):
+        inner = Builder(region.blocks[0], builder.location)
+        inner.insert(scf.YieldOp(_versions(loop, original, size, cases, inner)))
+    return branch.results

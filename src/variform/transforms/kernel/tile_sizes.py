@@ -1,0 +1,67 @@
+"""Which values the size of a tile can take."""
+
+from variform.dialects import scf
+from variform.dialects.sizes import size_of
+from variform.ir.core import BlockArgument
+from variform.ir.expressions import Call, Expr, Size, ceildiv, minimum, substitute, terms_of
+
+
+def tile_size(extent: Size, tile: int, iteration: Size) -> Size:
+    """The size of one of the `ceildiv(extent, tile)` tiles that cover an extent."""
+    extents = possible_sizes(extent)
+    if tile == 1 or (extents is not None and all(size % tile == 0 for size in extents)):
+        return tile
+    return minimum(tile, extent - iteration * tile)
+
+
+def possible_sizes(size: Size) -> set[int] | None:
+    """Every value that a constant, a `tile_size` or a clamp of one can take; None for others."""
+    if isinstance(size, int):
+        return {size}
+    call = size.atom
+    if not isinstance(call, Call) or call.function not in ("min", "max"):
+        return None
+    bound, other = (call.lhs, call.rhs) if isinstance(call.lhs, int) else (call.rhs, call.lhs)
+    if not isinstance(bound, int):
+        return None
+    if call.function == "min" and (extent := _tiled_extent(other, bound)) is not None:
+        extents = possible_sizes(extent)
+        if extents is None:
+            return set(range(1, bound + 1))
+        full = {bound} if max(extents) >= bound else set()
+        return full | {size % bound for size in extents if size % bound}
+    clamped = possible_sizes(other)
+    clamp = min if call.function == "min" else max
+    return None if clamped is None else {clamp(bound, size) for size in clamped}
+
+
+def upper_bound(size: Size) -> Size:
+    """`size` with each tile at its largest. Sizes grow with their tiles, so this bounds it."""
+
+    def largest(atom: object) -> int | None:
+        sizes = possible_sizes(Expr.of(atom)) if isinstance(atom, Call) else None
+        return max(sizes) if sizes else None
+
+    return substitute(size, largest)
+
+
+def _tiled_extent(remaining: Size, tile: int) -> "Size | None":
+    """The extent, if `remaining` is what is left of it at some iteration of its tile loop."""
+    for monomial, coefficient in terms_of(remaining).items():
+        if len(monomial) == 1 and coefficient == -tile and isinstance(monomial[0], BlockArgument):
+            extent = remaining + Expr.of(monomial[0]) * tile
+            if _trip_count(monomial[0]) == ceildiv(extent, tile):
+                return extent
+    return None
+
+
+def _trip_count(variable: BlockArgument) -> "Size | None":
+    """How often a loop runs, if it counts from 0 in steps of 1."""
+    loop, position = variable.owner.parent, variable.index
+    if isinstance(loop, scf.ForOp) and position == 0:
+        if (size_of(loop.lower_bound), size_of(loop.step)) == (0, 1):
+            return size_of(loop.upper_bound)
+    elif isinstance(loop, scf.ForallOp) and position < len(loop.static_steps):  # noqa: SIM102
+        if (loop.static_lower_bounds[position], loop.static_steps[position]) == (0, 1):
+            return size_of(loop.upper_bounds[position])
+    return None

@@ -1,0 +1,271 @@
+"""Unrolling tiles into hardware vectors.
+
+A piece is built when a store or a loop first needs it. So all the work for one register comes
+together, few values are live at once, and nothing is built for positions that nobody uses.
+"""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from variform.dialects import arith, flow, tile, vector
+from variform.dialects.func import FuncOp
+from variform.dialects.sizes import size_of
+from variform.ir.affine import AffineMap
+from variform.ir.attributes import IntegerAttr
+from variform.ir.core import Block, Operation, Region, Value
+from variform.ir.expressions import Size, minimum
+from variform.ir.interning import Type
+from variform.ir.traits import ConstantLike, Pure, ReadOnly
+from variform.ir.types import I1, INDEX, FloatType, VectorType, element_type
+from variform.transforms.kernel.pieces import LANE, Lanes, Piece, Scope, as_piece, varies_by_lane
+from variform.transforms.kernel.structure import erase_dead_ops
+from variform.transforms.kernel.tile_sizes import possible_sizes
+
+# A piece's place in its tile. The last entry counts pieces, and the others rows.
+Position = tuple[int, ...]
+
+
+class _Place(NamedTuple):
+    """Where a piece reads and writes. A row past a limit reads the last row again."""
+
+    coordinates: list[Size]
+    lanes: Lanes
+    # The piece exists only if each row is below its limit.
+    doubtful_rows: list[tuple[int, Size]]
+
+
+def unroll_tiles(function: FuncOp, native_width: int) -> FuncOp:
+    """A bufferized kernel with every tile split into vectors of at most `native_width` lanes."""
+    return _Unroller(function, native_width).run()
+
+
+class _Unroller:
+    def __init__(self, function: FuncOp, native_width: int) -> None:
+        self.function = function
+        self.native_width = native_width
+        self.pieces: dict[tuple[Value, Position], Piece] = {}
+        self.scopes: dict[Block | None, Scope] = {}
+        self.written = {op.buffer for op in function.find_all(tile.StoreOp)}
+        self.addresses: dict[Operation, AffineMap] = {}
+        self.least_limits: dict[Value, int] = {}
+
+    def run(self) -> FuncOp:
+        entry = self.function.entry
+        scope = Scope(Block(a.type for a in entry.arguments), self.function.location)
+        self._unroll_block(entry, scope)
+        result = FuncOp.from_block(self.function.sym_name, scope.block)
+        result.location = self.function.location
+        erase_dead_ops(result)
+        return result
+
+    # How a type splits.
+
+    def _width(self, type: Type) -> int:
+        if not isinstance(type, VectorType):
+            return 1
+        return min(self.native_width, 1 << (type.shape[-1] - 1).bit_length())
+
+    def _positions(self, type: Type) -> Iterator[Position]:
+        if not isinstance(type, VectorType):
+            return iter([()])
+        count = -(-type.shape[-1] // self._width(type))
+        return itertools.product(*map(range, type.shape[:-1]), range(count))
+
+    def _piece_types(self, values: Sequence[Value]) -> list[Type]:
+        types: list[Type] = []
+        for value in values:
+            width, type = self._width(value.type), value.type
+            if isinstance(type, VectorType):
+                type = type.element if width == 1 else VectorType((width,), type.element)
+            types += [type for _ in self._positions(value.type)]
+        return types
+
+    def _flatten(self, values: Sequence[Value], scope: Scope) -> list[Value]:
+        return [
+            scope.value(self._piece(value, position), self._width(value.type))
+            for value in values
+            for position in self._positions(value.type)
+        ]
+
+    def _bind(self, old: Sequence[Value], new: Sequence[Value]) -> None:
+        keys = [(value, position) for value in old for position in self._positions(value.type)]
+        self.pieces.update(zip(keys, map(as_piece, new), strict=True))
+
+    # Ops with effects, in order.
+
+    def _unroll_block(self, block: Block, scope: Scope) -> None:
+        self.scopes[block] = scope
+        self._bind(block.arguments, scope.block.arguments)
+        for op in block:
+            if isinstance(op, tile.StoreOp):
+                self._store(op, scope)
+            elif isinstance(op, tile.ReadOp | tile.GatherOp):
+                if op.source in self.written:
+                    # It can't wait: a store may come before its first use.
+                    for position in self._positions(op.result.type):
+                        self._piece(op.result, position)
+            elif op.regions or op.next is None or not isinstance(op, Pure):
+                self._rebuild(op, scope)
+            elif op.results[0].type is INDEX:
+                # Resolved now, so that no long chain of them is followed recursively.
+                self._piece(op.results[0], ())
+
+    def _rebuild(self, op: Operation, scope: Scope) -> None:
+        operands = self._flatten(op.operands, scope)
+        regions = []
+        for region in op.regions:
+            inner = [scope.nested(self._piece_types(block.arguments)) for block in region.blocks]
+            for block, nested in zip(region.blocks, inner, strict=True):
+                self._unroll_block(block, nested)
+            regions.append(Region(*(nested.block for nested in inner)))
+        types = self._piece_types(op.results)
+        new = scope.insert(op.create(operands, types, op.attributes, regions, (), op.location))
+        self._bind(op.results, new.results)
+
+    def _store(self, op: tile.StoreOp, scope: Scope) -> None:
+        buffer = scope.scalar(self._piece(op.buffer, ()))
+        for position in self._positions(op.value.type):
+            place = self._place(op.value.type, op.limits, position)
+            piece, address = self._piece(op.value, position), self._address(op, place)
+            if place.doubtful_rows:
+                inner = scope.nested()
+                inner.store(buffer, address, place.lanes, piece)
+                scope.run_if(self._rows_exist(place, scope), inner)
+            else:
+                scope.store(buffer, address, place.lanes, piece)
+
+    # Everything else, on demand.
+
+    def _piece(self, value: Value, position: Position) -> Piece:
+        found = self.pieces.get((value, position))
+        if found is not None:
+            return found
+        # A stack of our own: a fused body may be longer than Python's recursion allows.
+        pending = [value]
+        while pending:
+            op = pending[-1].producer
+            assert op is not None
+            if isinstance(op, arith.Elementwise | flow.GuardOp):
+                needed = [v for v in reversed(op.operands) if (v, position) not in self.pieces]
+                if needed:
+                    pending += needed
+                    continue
+            key = pending.pop(), position
+            if key not in self.pieces:
+                self.pieces[key] = self._build(op, position, self.scopes[op.block])
+        return self.pieces[value, position]
+
+    def _size(self, value: Value) -> Size:
+        size = self._piece(value, ())
+        assert not isinstance(size, Value)
+        return size
+
+    def _build(self, op: Operation, position: Position, scope: Scope) -> Piece:
+        type = op.results[0].type
+        match op:
+            case arith.Elementwise():
+                operands = [self.pieces[operand, position] for operand in op.operands]
+                return scope.apply(op, operands, self._width(type))
+            case ConstantLike():
+                if type is INDEX and isinstance(op.constant, IntegerAttr):
+                    return op.constant.value
+                return scope.make(op.__class__, (), type, op.attributes)
+            case vector.BroadcastOp():
+                return self._piece(op.source, ())
+            case tile.IndexOp():
+                return self._address(op, self._place(type, op.limits, position))
+            case tile.ReadOp() | tile.GatherOp():
+                place = self._place(type, op.limits, position)
+                if isinstance(op, tile.ReadOp):
+                    address: Piece = self._address(op, place)
+                else:
+                    address = self._piece(op.indices[0], position)
+                buffer = scope.scalar(self._piece(op.source, ()))
+                return scope.load(buffer, address, place.lanes, op.source not in self.written)
+            case tile.MaskOp():
+                return self._mask(self._place(type, op.limits, position), scope)
+            case tile.ReduceOp():
+                return self._reduce(op, position, scope)
+            case flow.GuardOp():
+                return self._guard(op, position, scope)
+        assert isinstance(op, Pure | ReadOnly)
+        operands = self._flatten(op.operands, scope)
+        return as_piece(scope.make(op.__class__, operands, type, op.attributes))
+
+    def _place(self, type: Type, limits: Sequence[Value], position: Position) -> _Place:
+        width = self._width(type)
+        place = _Place([], Lanes(width), [])
+        for axis, (at, limit) in enumerate(zip(position, limits, strict=True)):
+            if limit not in self.least_limits:
+                self.least_limits[limit] = min(possible_sizes(size_of(limit)) or [1])
+            least = self.least_limits[limit]
+            if width > 1 and axis == len(limits) - 1:
+                place.coordinates.append(LANE + at * width)
+                if (at + 1) * width > least:
+                    return place._replace(lanes=Lanes(width, self._size(limit) - at * width))
+            elif at < least:
+                place.coordinates.append(at)
+            else:
+                place.coordinates.append(minimum(at, self._size(limit) - 1))
+                place.doubtful_rows.append((at, self._size(limit)))
+        return place
+
+    def _address(self, op: tile.MappedOp, place: _Place) -> Size:
+        if op not in self.addresses:
+            self.addresses[op] = AffineMap(op.map.dim_count, op.indices(self._size))
+        return self.addresses[op](*place.coordinates)[0]
+
+    def _rows_exist(self, place: _Place, scope: Scope) -> Value:
+        exist = scope.emit(arith.constant(True, I1))
+        for row, limit in place.doubtful_rows:
+            below = scope.emit(arith.CmpIOp("slt", scope.scalar(row), scope.scalar(limit)))
+            exist = scope.emit(arith.AndIOp(exist, below))
+        return exist
+
+    def _mask(self, place: _Place, scope: Scope) -> Value:
+        rows = self._rows_exist(place, scope)
+        if place.lanes.used is None:
+            return rows
+        return scope.emit(
+            arith.AndIOp(scope.value(rows, place.lanes.width), scope.mask(place.lanes))
+        )
+
+    def _reduce(self, op: tile.ReduceOp, position: Position, scope: Scope) -> Piece:
+        type = op.result.type
+        if not isinstance(type, VectorType):
+            return as_piece(self._reduce_row(op, (), scope))
+        width = self._width(type)
+        rows = [min(position[-1] * width + lane, type.shape[-1] - 1) for lane in range(width)]
+        scalars = [self._reduce_row(op, (*position[:-1], row), scope) for row in rows]
+        if width == 1:
+            return as_piece(scalars[0])
+        return scope.make(vector.FromElementsOp, scalars, VectorType((width,), type.element))
+
+    def _reduce_row(self, op: tile.ReduceOp, row: Position, scope: Scope) -> Value:
+        source = op.source.type
+        assert isinstance(source, VectorType)
+        width = self._width(source)
+        combiner = _combiner(op.kind, source.element)
+        parts = [
+            scope.value(self._piece(op.source, (*row, at)), width)
+            for at in range(source.shape[-1] // width)
+        ]
+        while len(parts) > 1:
+            parts = [*parts[2:], scope.emit(combiner(parts[0], parts[1]))]
+        return scope.emit(vector.ReductionOp(op.kind, parts[0])) if width > 1 else parts[0]
+
+    def _guard(self, op: flow.GuardOp, position: Position, scope: Scope) -> Piece:
+        operands = [self.pieces[operand, position] for operand in op.operands]
+        holds = scope.scalar(operands[0])
+        if varies_by_lane(holds):
+            holds = scope.emit(vector.ReductionOp("and", holds))
+        failed = scope.emit(arith.XOrIOp(holds, scope.emit(arith.constant(True, I1))))
+        scope.insert(tile.FailOp(failed, op.code))
+        select = arith.SelectOp.create(result_types=[element_type(op.result.type)])
+        return scope.apply(select, operands, self._width(op.result.type))
+
+
+def _combiner(kind: str, element: Type) -> type[Operation]:
+    family = arith.FloatBinaryOp if isinstance(element, FloatType) else arith.IntegerBinaryOp
+    return next(op for op, its in vector.KIND_OF.items() if its == kind and issubclass(op, family))

@@ -1,0 +1,121 @@
+"""Applying a Transform script to a payload."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from variform.dialects.transform import ENTRY_POINT, IncludeOp, NamedSequenceOp, TransformOp
+from variform.dialects.transform_tune import AlternativesOp
+from variform.ir.attribute_printer import AttributePrinter
+from variform.ir.attributes import IntegerAttr
+from variform.ir.core import Block, Operation
+from variform.ir.diagnostics import IRError
+from variform.ir.passes import Pass
+from variform.ir.symbols import lookup_symbol
+from variform.ir.types import I1
+from variform.transforms.kernel.structure import Inapplicable
+from variform.transforms.schedule.state import Payload, SilenceableFailure, State
+from variform.transforms.schedule.steps import STEPS, Step
+
+
+def apply_script(
+    script: Operation, payload: Operation, steps: Mapping[type[Operation], Step] = STEPS
+) -> None:
+    """Runs the script's entry point on `payload`. Raises `IRError` at the step that fails."""
+    sequences = script.find_all(NamedSequenceOp)
+    main = next((each for each in sequences if each.sym_name == ENTRY_POINT), None)
+    if main is None:
+        message = f"could not find a nested named sequence with name: {ENTRY_POINT}"
+        raise IRError(script.location, message)
+    _Interpreter(State(payload), steps).call(main, [[payload]], main)
+
+
+class _Interpreter:
+    def __init__(self, state: State, steps: Mapping[type[Operation], Step]) -> None:
+        self.state = state
+        self.steps = steps
+        self.running: list[NamedSequenceOp] = []
+
+    def call(
+        self, sequence: NamedSequenceOp, arguments: Sequence[Payload], caller: Operation
+    ) -> Sequence[Payload]:
+        if sequence in self.running:
+            caller.fail("recursion not allowed in named sequences")
+        if sequence.is_declaration or len(sequence.entry.arguments) != len(arguments):
+            caller.fail(f"needs a sequence with a body and {len(arguments)} argument(s)")
+        for argument, payload in zip(sequence.entry.arguments, arguments, strict=True):
+            self.state.bind(argument, payload, caller)
+        self.running.append(sequence)
+        try:
+            return self._run_block(sequence.entry)
+        finally:
+            self.running.pop()
+
+    def _run_block(self, block: Block) -> Sequence[Payload]:
+        for op in block.without_terminator():
+            self.state.check_operands(op)
+            results = self._run(op)
+            if isinstance(op, TransformOp):
+                self.state.invalidate_after(op)
+            if len(results) != len(op.results):
+                op.fail(f"gives {len(results)} results, not {len(op.results)}")
+            for result, payload in zip(op.results, results, strict=True):
+                self.state.bind(result, payload, op)
+        self.state.check_operands(block.terminator)
+        return [self.state[value] for value in block.terminator.operands]
+
+    def _run(self, op: Operation) -> Sequence[Payload]:
+        if isinstance(op, AlternativesOp):
+            return self._run_block(op.alternatives[self._selected_region(op)])
+        if isinstance(op, IncludeOp):
+            return self._include(op)
+        step = self.steps.get(type(op))
+        if step is None:
+            op.fail("can't be used in this schedule")
+        try:
+            return step(op, self.state)
+        except Inapplicable as reason:
+            raise SilenceableFailure(op.location, f"'{op.name}' can't apply: {reason}") from None
+
+    def _include(self, op: IncludeOp) -> Sequence[Payload]:
+        sequence = lookup_symbol(op, op.target)
+        if not isinstance(sequence, NamedSequenceOp):
+            op.fail("does not reference a named transform sequence")
+        try:
+            return self.call(sequence, [self.state[value] for value in op.arguments], op)
+        except SilenceableFailure:
+            if not op.suppresses_failures:
+                raise
+            return [[] for _ in op.results]
+
+    def _selected_region(self, op: AlternativesOp) -> int:
+        selected = op.selected
+        if op.selector is not None:
+            entries = self.state[op.selector]
+            if len(entries) != 1 or not isinstance(entries[0], IntegerAttr):
+                got = AttributePrinter().attribute(entries[0]) if entries else "nothing"
+                message = f"param should hold exactly one integer attribute, got: {got}"
+                raise IRError(op.location, message)
+            selected = -entries[0].value if entries[0].type is I1 else entries[0].value
+        if selected is None:
+            raise IRError(
+                op.location,
+                f'non-deterministic choice "{op.label}" is only resolved through providing a'
+                " `selected_region` attr/param",
+            )
+        if not 0 <= selected < len(op.regions):
+            raise IRError(
+                op.location,
+                f"'selected_region' attribute/param specifies region at index {selected}"
+                f" while op has only {len(op.regions)} regions",
+            )
+        return selected
+
+
+@dataclass(frozen=True)
+class TransformInterpreter(Pass):
+    """Applies the Transform script in a module to that module."""
+
+    name = "transform-interpreter"
+
+    def run(self, root: Operation) -> None:
+        apply_script(root, root)
