@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 from variform.dialects import linalg, tensor
 from variform.dialects.sizes import shape_of, size_of
@@ -123,7 +124,7 @@ def _possible_joints(nest: Nest) -> Joints:
 
 def _runs(count: int, joints: Joints) -> list[range]:
     starts = [position for position in range(count) if position not in joints]
-    return [range(*ends) for ends in zip(starts, [*starts[1:], count], strict=True)]
+    return [range(*ends) for ends in pairwise([*starts, count])]
 
 
 def _collapsed(nest: Nest, joints: Joints) -> Nest:
