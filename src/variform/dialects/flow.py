@@ -28,6 +28,7 @@ from variform.ir.fields import (
     Results,
     array_of,
 )
+from variform.ir.inlining import INLINE_ANYWHERE
 from variform.ir.interning import Attribute, Type
 from variform.ir.traits import Pure
 from variform.ir.types import DYNAMIC, INDEX, TensorType
@@ -112,4 +113,4 @@ class DispatchOp(Pure, KnowsShape):
         return join_mixed(self.result_sizes[start:], shape, DYNAMIC)
 
 
-FLOW = Dialect.of_module("flow", globals())
+FLOW = Dialect.of_module("flow", globals(), INLINE_ANYWHERE)

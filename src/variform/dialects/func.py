@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 
+from variform.dialects.cf import BranchOp
 from variform.ir.context import Dialect
-from variform.ir.core import Block
-from variform.ir.fields import SYMBOL, Attr, Flag, Operands, Results
-from variform.ir.functions import FunctionLike
+from variform.ir.core import Block, Operation
+from variform.ir.fields import Flag, Operands, Results
+from variform.ir.functions import CallLike, FunctionLike
+from variform.ir.inlining import InlineAnywhere
 from variform.ir.interning import Type
-from variform.ir.symbols import SymbolCache, SymbolUser
+from variform.ir.symbols import SymbolCache
 from variform.ir.traits import Pure, Terminator
 from variform.ir.types import FunctionType
 
@@ -48,10 +50,8 @@ class ReturnOp(Terminator, Pure):
                 )
 
 
-class CallOp(SymbolUser):
+class CallOp(CallLike):
     name = "func.call"
-    callee = Attr(SYMBOL)
-    arguments = Operands()
     no_inline = Flag()
     outputs = Results()
 
@@ -77,4 +77,12 @@ class CallOp(SymbolUser):
                     )
 
 
-FUNC = Dialect.of_module("func", globals())
+class _Inliner(InlineAnywhere):
+    def can_inline_call(self, call: CallLike, callee: FunctionLike, cloned: bool) -> bool:
+        return "no_inline" not in call.attributes and "no_inline" not in callee.attributes
+
+    def branch_to(self, terminator: Operation, continuation: Block) -> Operation | None:
+        return BranchOp(continuation, terminator.operands)
+
+
+FUNC = Dialect.of_module("func", globals(), _Inliner())

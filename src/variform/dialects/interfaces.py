@@ -29,6 +29,10 @@ class DestinationStyle(KnowsShape):
     def result_shape(self, index: int) -> list[Mixed] | Value:
         return self.destinations[index]
 
+    def check(self) -> None:
+        if [value.type for value in self.destinations] != [result.type for result in self.results]:
+            self.fail("needs one result of the type of each output")
+
 
 class SizedResult(KnowsShape):
     """An op whose `sizes` operands give the dynamic sizes of its one result."""
@@ -43,6 +47,13 @@ class SizedResult(KnowsShape):
         expected = shaped_type(self.result).shape.count(DYNAMIC)
         if [size.type for size in self.sizes] != [INDEX] * expected:
             self.fail(f"needs {expected} dynamic sizes, but has {len(self.sizes)}")
+
+
+def shapes_agree(*shapes: tuple[int, ...]) -> bool:
+    """Whether one tensor could have all of these shapes."""
+    if len(set(map(len, shapes))) > 1:
+        return False
+    return all(len(set(sizes) - {DYNAMIC}) <= 1 for sizes in zip(*shapes, strict=True))
 
 
 def static_shape(sizes: list[Mixed]) -> tuple[int, ...]:

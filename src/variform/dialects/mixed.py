@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from variform.ir.core import Value
+from variform.ir.printer import Printer
 from variform.ir.syntax_elements import DYNAMIC_ENTRY as DYNAMIC_ENTRY
 
 Mixed = int | Value
@@ -19,3 +20,7 @@ def join_mixed(
 ) -> list[Mixed]:
     remaining = iter(values)
     return [next(remaining) if entry == mark else entry for entry in static]
+
+
+def format_mixed(printer: Printer, entries: Iterable[Mixed]) -> str:
+    return ", ".join(str(e) if isinstance(e, int) else printer.value(e) for e in entries)

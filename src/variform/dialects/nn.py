@@ -13,6 +13,7 @@ from variform.ir.attributes import FloatAttr
 from variform.ir.context import Dialect
 from variform.ir.core import Value
 from variform.ir.fields import INT64, Attr, Codec, Flag, Operand, Result, instance_of
+from variform.ir.inlining import INLINE_ANYWHERE
 from variform.ir.interning import Type
 from variform.ir.traits import Pure
 from variform.ir.types import F64, FloatType, TensorType
@@ -68,4 +69,4 @@ class LayerNormOp(Pure, KnowsShape):
             self.fail(f"has axis {self.axis}, but its input has rank {source.rank}")
 
 
-NN = Dialect.of_module("nn", globals())
+NN = Dialect.of_module("nn", globals(), INLINE_ANYWHERE)

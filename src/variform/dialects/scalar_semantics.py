@@ -41,6 +41,10 @@ def truncating_divide(lhs: Array, rhs: Array) -> Any:
     return (lhs - np.fmod(lhs, rhs)) // rhs
 
 
+def ceiling_divide(lhs: Array, rhs: Array) -> Any:
+    return lhs // rhs + (lhs % rhs != 0)
+
+
 def convert_signed(values: Array, dtype: np.dtype[Any]) -> Any:
     if dtype == np.bool_:
         return (values.astype(np.int64) & 1).astype(dtype)

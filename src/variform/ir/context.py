@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from variform.ir.builtin import ModuleOp, UnrealizedConversionCastOp, UnregisteredOp
 from variform.ir.core import Operation
+from variform.ir.inlining import INLINE_ANYWHERE, InlinerInterface
 from variform.ir.interning import Attribute
 
 
@@ -15,9 +16,13 @@ class Dialect:
     name: str
     ops: tuple[type[Operation], ...]
     attributes: tuple[type[Attribute], ...] = ()
+    # Without one, a function that holds this dialect's ops is never inlined.
+    inliner: InlinerInterface | None = None
 
     @staticmethod
-    def of_module(name: str, namespace: Mapping[str, object]) -> "Dialect":
+    def of_module(
+        name: str, namespace: Mapping[str, object], inliner: InlinerInterface | None = None
+    ) -> "Dialect":
         """Gathers the classes in a module's `globals()` whose names start with the dialect's."""
         classes = [
             member
@@ -28,10 +33,11 @@ class Dialect:
             name,
             tuple(member for member in classes if issubclass(member, Operation)),
             tuple(member for member in classes if issubclass(member, Attribute)),
+            inliner,
         )
 
 
-BUILTIN = Dialect("builtin", (ModuleOp, UnrealizedConversionCastOp))
+BUILTIN = Dialect("builtin", (ModuleOp, UnrealizedConversionCastOp), inliner=INLINE_ANYWHERE)
 
 
 class Context:

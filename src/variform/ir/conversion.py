@@ -59,7 +59,7 @@ class ConversionTarget:
     legal_if: Mapping[OpSet, Callable[[Any], bool]] = field(default_factory=dict)
 
     def is_legal(self, op: Operation) -> bool | None:
-        *classes, _, _ = type(op).__mro__
+        classes: Sequence[OpSet] = type(op).__mro__[:-2]
         for entry in (*classes, op.name.partition(".")[0], Operation):
             if entry in self.legal_if:
                 return self.legal_if[entry](op)
@@ -105,11 +105,7 @@ class ConversionRewriter(Rewriter):
 
     def replace_value(self, old: Value, new: Value) -> None:
         if old.users:
-            place = Builder.after(old.producer) if old.producer else _at_start(old)
-            if new.producer is not None and new.block is place.block:
-                later = old.producer is None or old.producer.is_before(new.producer)
-                place = Builder.after(new.producer) if later else place
-            old.replace_uses(self._cast(place, new, old.type))
+            old.replace_uses(self._cast(_after_definition(new), new, old.type))
 
     def erase(self, op: Operation) -> None:
         for result in op.results:
@@ -125,8 +121,7 @@ class ConversionRewriter(Rewriter):
         """Changes a result's or an argument's type in place. Its users see it through a cast."""
         old, value.type = value.type, type
         if old is not type and value.users:
-            place = Builder.after(value.producer) if value.producer else _at_start(value)
-            cast = self._cast(place, value, old)
+            cast = self._cast(_after_definition(value), value, old)
             value.replace_uses(cast, lambda user: user is not cast.producer)
 
     def convert_arguments(self, block: Block) -> None:
@@ -166,8 +161,10 @@ class ConversionRewriter(Rewriter):
         return left
 
 
-def _at_start(argument: Value) -> Builder:
-    block = argument.block
+def _after_definition(value: Value) -> Builder:
+    if value.producer is not None:
+        return Builder.after(value.producer)
+    block = value.block
     assert block is not None
     return Builder.before(block.first) if block.first else Builder(block)
 

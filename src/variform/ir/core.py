@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Self, TypeVar
 
 from variform.ir.declaration import Declaration, DeclaringType
@@ -164,6 +164,8 @@ class Operation(metaclass=DeclaringType):
         for region in self.regions:
             region.owner = self
         self.successors = tuple(successors)
+        for successor in self.successors:
+            successor.predecessors[self] = None
         self.location = location
 
     def define_results(self, types: Iterable[Type]) -> None:
@@ -197,6 +199,13 @@ class Operation(metaclass=DeclaringType):
     @classmethod
     def parse_syntax(cls, parser: Parser) -> Self:
         raise NotImplementedError(cls.name)
+
+    def implied_parts(self) -> tuple[dict[str, Attribute], list[Region]]:
+        """Attributes and regions that aren't stored, and that MLIR's generic form has."""
+        return {}, []
+
+    def drop_implied_parts(self) -> None:
+        """Called on an op that has just been read, and is not yet verified."""
 
     def __str__(self) -> str:
         from variform.ir.printer import print_op
@@ -277,6 +286,26 @@ class Operation(metaclass=DeclaringType):
     def set_operand(self, index: int, value: Value) -> None:
         self.set_operands((*self.operands[:index], value, *self.operands[index + 1 :]))
 
+    def set_successors(self, successors: Iterable[Block]) -> None:
+        for successor in self.successors:
+            successor.predecessors.pop(self, None)
+        self.successors = tuple(successors)
+        for successor in self.successors:
+            successor.predecessors[self] = None
+
+    def erase_results(self, indices: Collection[int]) -> None:
+        """Removes results that nothing uses."""
+        assert not any(self.results[index].users for index in indices)
+        self.results = tuple(result for result in self.results if result.index not in indices)
+        for index, result in enumerate(self.results):
+            result.index = index
+
+    def drop_references(self) -> None:
+        """Stops using this op's operands and successors."""
+        self.set_operands(())
+        if self.successors:
+            self.set_successors(())
+
     def detach(self) -> None:
         block = self.block
         if block is None:
@@ -294,7 +323,7 @@ class Operation(metaclass=DeclaringType):
     def erase(self) -> None:
         """Removes an op whose results nothing outside it uses."""
         for op in self.walk() if self.regions else (self,):
-            op.set_operands(())
+            op.drop_references()
         assert self.is_unused, f"{self.name} is still used"
         self.detach()
 
@@ -319,15 +348,16 @@ class Operation(metaclass=DeclaringType):
 
 
 class Block:
-    """Arguments, and a linked list of ops."""
+    """Arguments, and a linked list of ops. `predecessors` holds the ops that branch to it."""
 
-    __slots__ = ("_is_numbered", "arguments", "first", "last", "region")
+    __slots__ = ("_is_numbered", "arguments", "first", "last", "predecessors", "region")
 
     def __init__(self, argument_types: Iterable[Type] = ()) -> None:
         self.arguments = [BlockArgument(type, self, i) for i, type in enumerate(argument_types)]
         self.first: Operation | None = None
         self.last: Operation | None = None
         self.region: Region | None = None
+        self.predecessors: dict[Operation, None] = {}
         self._is_numbered = True
 
     def __iter__(self) -> Iterator[Operation]:
@@ -374,6 +404,15 @@ class Block:
             op._order, self._is_numbered = 0, False
         return op
 
+    def take_ops(self, first: Operation) -> None:
+        """Moves an op, and all that follow it, to the end of this block."""
+        op: Operation | None = first
+        while op is not None:
+            following = op.next
+            op.detach()
+            self.insert(op)
+            op = following
+
     def add_argument(self, type: Type, index: int | None = None) -> BlockArgument:
         argument = BlockArgument(type, self, len(self.arguments))
         self.arguments.insert(argument.index if index is None else index, argument)
@@ -408,6 +447,13 @@ class Region:
         self.blocks.insert(len(self.blocks) if index is None else index, block)
         return block
 
+    def insert_blocks(self, blocks: Sequence[Block], after: Block) -> None:
+        """Adds blocks that no region lists."""
+        for block in blocks:
+            block.region = self
+        position = self.blocks.index(after) + 1
+        self.blocks[position:position] = blocks
+
     def clone(self, mapping: dict[Value, Value]) -> Region:
         copies = {block: Block(a.type for a in block.arguments) for block in self.blocks}
         for block, copy in copies.items():
@@ -415,7 +461,9 @@ class Region:
                 mapping[argument], copied.location = copied, argument.location
         for block, copy in copies.items():
             for op in block:
-                copy.insert(op.clone(mapping)).successors = tuple(copies[s] for s in op.successors)
+                cloned = copy.insert(op.clone(mapping))
+                if op.successors:
+                    cloned.set_successors([copies[successor] for successor in op.successors])
         if len(copies) > 1:
             # A block may use a value from one that is listed later.
             for op in (nested for copy in copies.values() for top in copy for nested in top.walk()):

@@ -155,6 +155,14 @@ class Successor(_Parts):
         return self.select(op, op.successors)[0]
 
 
+class Successors(_Parts):
+    kind = "successor"
+    arity = "many"
+
+    def __get__(self, op: Operation, owner: type) -> tuple[Block, ...]:
+        return self.select(op, op.successors)
+
+
 @dataclass(frozen=True)
 class Codec(Generic[_T]):
     """How a Python value is stored as an attribute."""
@@ -236,7 +244,7 @@ class _AttributeField(Field, Generic[_T]):
     kind = "attribute"
 
     def __init__(self, codec: Codec[_T], key: str = "") -> None:
-        self.codec = codec
+        self.codec: Codec[_T] = codec
         self.key = key
 
     def __set_name__(self, owner: type, name: str) -> None:

@@ -7,9 +7,18 @@ from typing import TYPE_CHECKING, Any
 
 from variform.ir.attributes import ArrayAttr, DictionaryAttr
 from variform.ir.core import Block, BlockArgument
-from variform.ir.fields import STRING, AnyRegion, Attr, OptionalAttr, array_of, instance_of
+from variform.ir.fields import (
+    STRING,
+    SYMBOL,
+    AnyRegion,
+    Attr,
+    Operands,
+    OptionalAttr,
+    array_of,
+    instance_of,
+)
 from variform.ir.interning import Attribute, Type
-from variform.ir.symbols import Symbol
+from variform.ir.symbols import Symbol, SymbolCache, SymbolUser
 from variform.ir.traits import IsolatedFromAbove
 from variform.ir.types import FunctionType
 
@@ -159,6 +168,17 @@ class FunctionLike(Symbol, IsolatedFromAbove):
             _unless_empty([attributes for _, attributes in results]),
             arguments,
         )
+
+
+class CallLike(SymbolUser):
+    """Calls a function in the nearest symbol table."""
+
+    callee = Attr(SYMBOL)
+    arguments = Operands()
+
+    def check_references(self, symbols: SymbolCache) -> None:
+        if not isinstance(symbols.lookup(self, self.callee), FunctionLike):
+            self.fail(f"'{self.callee}' does not reference a valid function")
 
 
 def _unless_empty(dictionaries: Sequence[DictionaryAttr]) -> Sequence[DictionaryAttr] | None:

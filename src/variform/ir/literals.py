@@ -118,7 +118,7 @@ def elements_from_bytes(data: NDArray[np.uint8], type: ShapedType) -> ElementsAt
         if data.size == (count + 7) // 8 != count:
             data = np.unpackbits(data, count=count, bitorder="little")
         elif count == 1:
-            data = data & 1
+            data = data & np.uint8(1)
         data = (data != 0).view(np.uint8)
     if data.size == count * dtype.itemsize:
         return ElementsAttr.of(type, data.view(dtype).reshape(type.shape))

@@ -4,6 +4,8 @@ from collections.abc import Iterable
 
 from variform.ir.interning import Attribute
 
+_DEEPEST_CALL = 12
+
 
 class Location(Attribute):
     pass
@@ -49,6 +51,19 @@ class FusedLocation(Location):
 
     def __str__(self) -> str:
         return ", ".join(map(str, self.parts))
+
+
+def called_from(location: Location, call_site: Location) -> Location:
+    """The location of an inlined op. Calls further out than `_DEEPEST_CALL` aren't recorded."""
+    if _call_depth(location) + _call_depth(call_site) >= _DEEPEST_CALL:
+        return location
+    return CallSiteLocation(location, call_site)
+
+
+def _call_depth(location: Location) -> int:
+    if not isinstance(location, CallSiteLocation):
+        return 0
+    return 1 + _call_depth(location.callee) + _call_depth(location.caller)
 
 
 def fuse_locations(locations: Iterable[Location]) -> Location:

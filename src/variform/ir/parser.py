@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from variform.ir.attribute_parser import AttributeParser, Resources
 from variform.ir.attributes import DictionaryAttr
@@ -17,6 +17,7 @@ from variform.ir.traits import IsolatedFromAbove, Terminator
 from variform.ir.types import OpaqueType
 from variform.ir.verifier import verify
 
+_Op = TypeVar("_Op", bound=Operation)
 OpClass = type[Operation]
 _UNKNOWN_TYPE = OpaqueType("<unknown>")
 
@@ -164,6 +165,11 @@ class Parser(AttributeParser):
         present = self.accept("attributes") if keyword else self.token == "{"
         return self.dictionary() if present else {}
 
+    def with_attr_dict(self, op: _Op, keyword: bool = False) -> _Op:
+        """Adds a trailing dictionary to an op that a hook has built."""
+        op.attributes = self.attr_dict(keyword) | op.attributes
+        return op
+
     def successor(self) -> Block:
         if len(self.token) < 2 or self.token[0] != "^":
             self.expected("block name")
@@ -273,6 +279,7 @@ class Parser(AttributeParser):
             raise error.at(location) from None
         self._open_ops.pop()
         op.location = location
+        op.drop_implied_parts()
         for key, default in op.declaration.defaults:
             if op.attributes.get(key) is default:
                 del op.attributes[key]

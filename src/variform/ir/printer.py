@@ -122,12 +122,14 @@ class Printer(AttributePrinter):
         if op.successors:
             text += f"[{', '.join(map(self.successor, op.successors))}]"
         declared = op.declaration.attribute_keys
-        if properties := {key: value for key, value in op.attributes.items() if key in declared}:
+        properties, regions = op.implied_parts()
+        properties |= {key: value for key, value in op.attributes.items() if key in declared}
+        if properties:
             text += f" <{self.dictionary(properties)}>"
         elif PROPERTIES in op.attributes:
             text += f" <{self.attribute(op.attributes[PROPERTIES])}>"
-        if op.regions:
-            text += f" ({', '.join(self._generic_region(region) for region in op.regions)})"
+        if regions := [*op.regions, *regions]:
+            text += f" ({', '.join(map(self._generic_region, regions))})"
         others = {k: v for k, v in op.attributes.items() if k not in declared and k != PROPERTIES}
         if others:
             text += f" {self.dictionary(others)}"

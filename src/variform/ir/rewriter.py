@@ -44,6 +44,17 @@ class Rewriter(Builder):
         self.revisit(old.users)
         old.replace_uses(new)
 
+    def set_operands(self, op: Operation, operands: Iterable[Value]) -> None:
+        self.revisit(value.producer for value in op.operands if value.producer is not None)
+        op.set_operands(operands)
+
+    def move_block(self, block: Block, arguments: Sequence[Value], before: Operation) -> None:
+        """Moves all of a block's ops, with `arguments` in place of its own."""
+        for argument, value in zip(block.arguments, arguments, strict=True):
+            self.replace_value(argument, value)
+        for op in block:
+            op.move_before(before)
+
     def replace(self, op: Operation, values: Sequence[Value]) -> None:
         for result, value in zip(op.results, values, strict=True):
             self.replace_value(result, value)
@@ -55,7 +66,11 @@ class Rewriter(Builder):
         erased = op.walk()
         producers = [value.producer for nested in erased for value in nested.operands]
         self.revisit(producer for producer in producers if producer is not None)
+        successors = op.successors
         op.erase()
+        for block in successors:
+            if len(block.predecessors) <= 1 and block.last is not None:
+                self.revisit([block.last, *block.predecessors])
         for nested in erased:
             self._pending.pop(nested, None)
 

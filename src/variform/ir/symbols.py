@@ -21,7 +21,7 @@ class Symbol(Operation):
 
     def check(self) -> None:
         visibility = self.attributes.get("sym_visibility")
-        if visibility is not None and visibility not in map(StringAttr, VISIBILITIES):
+        if visibility is not None and visibility not in [StringAttr(v) for v in VISIBILITIES]:
             self.fail(f"visibility expected to be one of {', '.join(VISIBILITIES)}")
 
 

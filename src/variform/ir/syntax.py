@@ -25,7 +25,7 @@ from typing import TYPE_CHECKING, NoReturn
 
 from variform.ir import syntax_elements as elements
 from variform.ir.attributes import DenseArrayAttr
-from variform.ir.core import Operation, Region
+from variform.ir.core import Operation, Region, Value
 from variform.ir.declaration import SEGMENT_SIZES, Field
 from variform.ir.interning import Type
 from variform.ir.syntax_elements import Element, Parsed
@@ -85,7 +85,7 @@ class _Format(Syntax):
         for element in self._elements:
             element.parse(parser, parsed)
         parts, types, fields = parsed.parts, parsed.types, self._fields
-        operands = []
+        operands: list[Value] = []
         for field in fields["operand"]:
             values = parts.get(field.name, ())
             operands += values
@@ -126,7 +126,7 @@ class _FormatReader:
 
     def __init__(self, op_class: type[Operation], text: str) -> None:
         self.op_class = op_class
-        self.tokens = _TOKEN.findall(text)[::-1]
+        self.tokens: list[str] = _TOKEN.findall(text)[::-1]
         self.shown_keys = {SEGMENT_SIZES}
         self.typed: set[str] = set()
         self.has_attr_dict = False

@@ -293,6 +293,9 @@ class AttrDict(Element):
         if parser.token == ("attributes" if self.keyword else "{"):
             parsed.attributes = parser.attr_dict(self.keyword) | parsed.attributes
 
+    def store(self, value: Any, parsed: Parsed) -> None:
+        parsed.attributes = value | parsed.attributes
+
 
 class Types(Element):
     """The types of a field, or of all "operands" or "results"."""
@@ -398,7 +401,7 @@ class Custom(Element):
 
     def print(self, op: Operation, printer: Printer, before: str) -> str:
         text: str = self.print_hook(op, printer)
-        if not text or text[0] == " ":
+        if not text or text[0].isspace():
             return before + text
         return Literal(text[0]).print(op, printer, before) + text[1:]
 

@@ -199,7 +199,8 @@ class TypeParser(Lexer):
             self.fail(f"unknown {kind} `{name[1:]}` in dialect `{dialect}`", position)
         if not self.context.allow_unregistered:
             self.fail(f"`{name}` is of the unregistered dialect `{dialect}`", position)
-        end, waiting = position + len(name), []
+        end = position + len(name)
+        waiting: list[str] = []
         while waiting or (self.token == "<" and self.start == end == position + len(name)):
             end, token = self.end, self.advance()
             if token in _CLOSING:

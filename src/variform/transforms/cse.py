@@ -3,43 +3,12 @@
 from collections.abc import Hashable
 from dataclasses import dataclass
 
-from variform.ir.core import Operation, Region, Value
+from variform.ir.core import Operation
 from variform.ir.dominance import dominance_order
+from variform.ir.equivalence import structural_key
 from variform.ir.passes import Pass
-from variform.ir.traits import Commutative, IsolatedFromAbove, Terminator, is_pure
+from variform.ir.traits import IsolatedFromAbove, Terminator, is_pure
 from variform.transforms.dce import eliminate_dead_code
-
-
-def structural_key(op: Operation, local: dict[Value, int] | None = None) -> Hashable:
-    """Equal for ops that differ only in their locations, and in the values that they define."""
-    operands: tuple[Value | int, ...] = op.operands
-    if local is not None:
-        operands = tuple([local.get(value, value) for value in op.operands])
-    regions = []
-    for region in op.regions:
-        local = {} if local is None else local
-        regions.append(_region_key(region, local))
-    return (
-        type(op),
-        frozenset(operands) if isinstance(op, Commutative) and len(operands) == 2 else operands,
-        frozenset(op.attributes.items()),
-        tuple([result.type for result in op.results]),
-        *regions,
-    )
-
-
-def _region_key(region: Region, local: dict[Value, int]) -> Hashable:
-    labels = {block: position for position, block in enumerate(region.blocks)}
-    parts: list[Hashable] = []
-    for block in region.blocks:
-        parts.append(tuple([argument.type for argument in block.arguments]))
-        for argument in block.arguments:
-            local[argument] = len(local)
-        for op in block:
-            parts += [structural_key(op, local), *(labels[target] for target in op.successors)]
-            for result in op.results:
-                local[result] = len(local)
-    return tuple(parts)
 
 
 def eliminate_common_subexpressions(root: Operation) -> None:

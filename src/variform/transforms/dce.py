@@ -16,7 +16,7 @@ def erase_unreachable_blocks(region: Region) -> bool:
         if block not in reachable:
             block.region = None
             for op in (nested for top in block for nested in top.walk()):
-                op.set_operands(())
+                op.drop_references()
     region.blocks = [block for block in region.blocks if block in reachable]
     return True
 

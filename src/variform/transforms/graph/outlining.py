@@ -10,12 +10,13 @@ from variform.ir.attributes import UNIT
 from variform.ir.builder import Builder
 from variform.ir.builtin import ModuleOp
 from variform.ir.core import Block, Operation, Value
+from variform.ir.equivalence import structural_key
 from variform.ir.expressions import Size, product
 from variform.ir.locations import Location, fuse_locations
 from variform.ir.passes import Pass
 from variform.ir.traits import ConstantLike, constant_of
 from variform.ir.types import DYNAMIC, I1, INDEX, IntegerType, TensorType
-from variform.transforms.cse import eliminate_common_subexpressions, structural_key
+from variform.transforms.cse import eliminate_common_subexpressions
 from variform.transforms.graph.building import GROUP, copy, filled
 from variform.transforms.graph.collapse import insertion_of
 from variform.transforms.graph.grouping import groups_in

@@ -1,91 +1,21 @@
-"""Making tensors, and reading and writing their parts."""
+"""Reading and writing a box within a tensor."""
 
 from collections.abc import Sequence
 from typing import Self
 
-from variform.dialects.arith import FoldsToConstants
-from variform.dialects.interfaces import (
-    DestinationStyle,
-    KnowsShape,
-    SizedResult,
-    dynamic_sizes,
-    shaped_type,
-    static_shape,
-)
-from variform.dialects.mixed import Mixed, join_mixed, split_mixed
-from variform.ir.attributes import ElementsAttr, IntegerAttr, scalar_attr
-from variform.ir.context import Dialect
+from variform.dialects.interfaces import DestinationStyle, KnowsShape, shaped_type, static_shape
+from variform.dialects.mixed import DYNAMIC_ENTRY, Mixed, join_mixed, split_mixed
 from variform.ir.core import Operation, Value
 from variform.ir.fields import INT64S, Attr, Operand, Operands, Result
-from variform.ir.interning import Attribute, Type
+from variform.ir.interning import Type
 from variform.ir.traits import Pure
 from variform.ir.types import DYNAMIC, INDEX, TensorType
 
-
-class EmptyOp(Pure, SizedResult):
-    """A tensor with a shape and no contents."""
-
-    name = "tensor.empty"
-    sizes = Operands(INDEX)
-    result = Result(TensorType)
-
-    @staticmethod
-    def build(sizes: list[Mixed], element: Type) -> "EmptyOp":
-        return EmptyOp(dynamic_sizes(sizes), type=TensorType(static_shape(sizes), element))
-
-
-def known_size(tensor: Value, axis: int) -> Mixed | tuple[Value, int]:
-    """A tensor's size on an axis; failing that, the earliest (tensor, axis) that shares it."""
-    while (size := shaped_type(tensor).shape[axis]) == DYNAMIC:
-        producer = tensor.producer
-        if not isinstance(producer, KnowsShape):
-            return tensor, axis
-        shape = producer.result_shape(tensor.index)
-        if not isinstance(shape, Value):
-            return shape[axis]
-        tensor = shape
-    return size
-
-
-class DimOp(Pure, FoldsToConstants):
-    name = "tensor.dim"
-    source = Operand(TensorType)
-    axis = Operand(INDEX)
-    result = Result(INDEX)
-
-    def fold(self, constants: Sequence[Attribute | None]) -> Sequence[Value | Attribute] | None:
-        axis = constants[1]
-        if not isinstance(axis, IntegerAttr) or not 0 <= axis.value < shaped_type(self.source).rank:
-            return None
-        size = known_size(self.source, axis.value)
-        if isinstance(size, tuple):
-            return None
-        return (IntegerAttr(size, INDEX) if isinstance(size, int) else size,)
-
-
-class ExtractOp(Pure, FoldsToConstants):
-    name = "tensor.extract"
-    tensor = Operand(TensorType)
-    indices = Operands(INDEX)
-    result = Result()
-
-    def infer_types(self) -> Sequence[Type]:
-        return (shaped_type(self.tensor).element,)
-
-    def check(self) -> None:
-        if len(self.indices) != shaped_type(self.tensor).rank:
-            self.fail("incorrect number of indices for extract_element")
-
-    def fold(self, constants: Sequence[Attribute | None]) -> Sequence[Value | Attribute] | None:
-        source = constants[0]
-        if not isinstance(source, ElementsAttr):
-            return None
-        if source.is_splat:
-            return (scalar_attr(source.blob.array[0], self.result.type),)
-        position = tuple(c.value if isinstance(c, IntegerAttr) else -1 for c in constants[1:])
-        if all(0 <= at < size for at, size in zip(position, source.type.shape, strict=True)):
-            return (scalar_attr(source.array[position], self.result.type),)
-        return None
+BOX = """
+    mixed($dynamic_offsets, $static_offsets)
+    mixed($dynamic_sizes, $static_sizes)
+    mixed($dynamic_strides, $static_strides)
+"""
 
 
 class SliceOp(Operation):
@@ -125,6 +55,41 @@ class SliceOp(Operation):
     def strides(self) -> list[Mixed]:
         return join_mixed(self.dynamic_strides, self.static_strides)
 
+    def check(self) -> None:
+        for static, dynamic in (
+            (self.static_offsets, self.dynamic_offsets),
+            (self.static_sizes, self.dynamic_sizes),
+            (self.static_strides, self.dynamic_strides),
+        ):
+            if len(static) != len(self.static_sizes) or static.count(DYNAMIC_ENTRY) != len(dynamic):
+                self.fail("expected as many offsets, sizes and strides, with an operand for each ?")
+
+    def check_box(self, whole: Value, part: Value) -> None:
+        whole_type, part_type = shaped_type(whole), shaped_type(part)
+        if len(self.static_sizes) != whole_type.rank:
+            self.fail(f"expected {whole_type.rank} offset values, got {len(self.static_sizes)}")
+        box = zip(self.offsets, self.sizes, self.strides, whole_type.shape, strict=True)
+        for axis, (offset, size, stride, limit) in enumerate(box):
+            if any(isinstance(entry, int) and entry < 0 for entry in (offset, size)):
+                self.fail("expected offsets and sizes to be non-negative")
+            if isinstance(offset, int) and isinstance(size, int) and isinstance(stride, int):
+                last = offset + (size - 1) * stride
+                if size and limit != DYNAMIC and not (offset < limit and 0 <= last < limit):
+                    self.fail(f"slice along dimension {axis} runs out-of-bounds")
+        full = TensorType(static_shape(self.sizes), whole_type.element)
+        if part_type.element is not full.element or self.kept_axes(part_type.shape) is None:
+            self.fail(f"expected type to be '{full}' or a rank-reduced version")
+
+    def kept_axes(self, shape: Sequence[int]) -> list[int] | None:
+        """The axes of the box that a part has. It may lack those of size 1."""
+        kept: list[int] = []
+        for axis, size in enumerate(static_shape(self.sizes)):
+            if len(kept) < len(shape) and size == shape[len(kept)]:
+                kept.append(axis)
+            elif size != 1:
+                return None
+        return kept if len(kept) == len(shape) else None
+
 
 class ExtractSliceOp(SliceOp, Pure, KnowsShape):
     name = "tensor.extract_slice"
@@ -133,6 +98,8 @@ class ExtractSliceOp(SliceOp, Pure, KnowsShape):
     dynamic_sizes = Operands(INDEX)
     dynamic_strides = Operands(INDEX)
     result = Result(TensorType)
+
+    syntax = f"$source `` {BOX} attr-dict `:` type($source) `to` type($result)"
 
     @staticmethod
     def build(
@@ -147,7 +114,11 @@ class ExtractSliceOp(SliceOp, Pure, KnowsShape):
         return (TensorType(static_shape(self.sizes), shaped_type(self.source).element),)
 
     def result_shape(self, index: int) -> list[Mixed]:
-        return self.sizes
+        sizes = self.sizes
+        return [sizes[axis] for axis in self.kept_axes(shaped_type(self.result).shape) or ()]
+
+    def check(self) -> None:
+        self.check_box(self.source, self.result)
 
 
 class InsertingOp(SliceOp):
@@ -156,6 +127,13 @@ class InsertingOp(SliceOp):
     dynamic_offsets = Operands(INDEX)
     dynamic_sizes = Operands(INDEX)
     dynamic_strides = Operands(INDEX)
+
+    syntax = f"""
+        $source `into` $destination `` {BOX} attr-dict `:` type($source) `into` type($destination)
+    """
+
+    def check(self) -> None:
+        self.check_box(self.destination, self.source)
 
     @classmethod
     def build(
@@ -185,6 +163,3 @@ class ParallelInsertSliceOp(InsertingOp):
     """One iteration's part of a `forall`'s shared tensor."""
 
     name = "tensor.parallel_insert_slice"
-
-
-TENSOR = Dialect.of_module("tensor", globals())

@@ -1,0 +1,211 @@
+"""Named ops that sum products, or pool, over their reduction loops."""
+
+from collections.abc import Sequence
+from typing import ClassVar
+
+from variform.dialects.linalg import scalars
+from variform.dialects.linalg.named import MAPS_CLAUSE, RESULTS, NamedOp, cast_kind
+from variform.dialects.linalg.structured import MAPS, OPERANDS
+from variform.ir.affine import AffineMap, dim
+from variform.ir.attributes import ElementsAttr
+from variform.ir.builder import Builder
+from variform.ir.core import Region, Value
+from variform.ir.expressions import Size
+from variform.ir.fields import Attr, OptionalAttr, instance_of
+from variform.ir.interning import Attribute
+from variform.ir.types import I64
+
+
+class ContractionOp(NamedOp):
+    """`indices` names the axes of each input and of the output. `y+i` slides a window."""
+
+    indices: ClassVar[str]
+
+    @property
+    def input_count(self) -> int:
+        return 2
+
+    def window_steps(self, key: str) -> list[int]:
+        """The "strides" or the "dilations": one for each sliding axis."""
+        return [1] * self.indices.count("+")
+
+    def maps(self) -> Sequence[AffineMap]:
+        operands = [axes.split() for axes in self.indices.split(",")]
+        named = [*operands[-1], *(n for axes in operands for axis in axes for n in axis.split("+"))]
+        loops = {name: dim(position) for position, name in enumerate(dict.fromkeys(named))}
+        steps = zip(self.window_steps("strides"), self.window_steps("dilations"), strict=True)
+
+        def index(axis: str) -> Size:
+            if "+" not in axis:
+                return loops[axis]
+            (position, offset), (stride, dilation) = axis.split("+"), next(steps)
+            return loops[position] * stride + loops[offset] * dilation
+
+        return [AffineMap(len(loops), tuple(map(index, axes))) for axes in operands]
+
+    def compute(self, builder: Builder, arguments: Sequence[Value]) -> Value:
+        *inputs, total = arguments
+        factors = [scalars.convert(builder, v, total.type, self.casts_signed) for v in inputs]
+        return scalars.apply(builder, "add", total, scalars.apply(builder, "mul", *factors))
+
+
+class RemappableOp(ContractionOp):
+    """Its own `indexing_maps` may transpose and broadcast the operands."""
+
+    indexing_maps = OptionalAttr(MAPS)
+    cast = cast_kind()
+
+    syntax = f"{MAPS_CLAUSE} attr-dict {OPERANDS} {RESULTS}"
+
+    def maps(self) -> Sequence[AffineMap]:
+        return self.indexing_maps or super().maps()
+
+    def implied_parts(self) -> tuple[dict[str, Attribute], list[Region]]:
+        return {"indexing_maps": MAPS.wrap(self.maps())}, [Region(self.new_body())]
+
+    def drop_implied_parts(self) -> None:
+        super().drop_implied_parts()
+        if self.attributes.get("indexing_maps") is MAPS.wrap(super().maps()):
+            self.indexing_maps = None
+
+
+class ContractOp(ContractionOp):
+    """A sum of products, over the loops that its maps leave out of the output."""
+
+    name = "linalg.contract"
+    indexing_maps = Attr(MAPS)
+    cast = cast_kind()
+
+    syntax = f"`indexing_maps` `=` $indexing_maps attr-dict {OPERANDS} {RESULTS}"
+
+    def maps(self) -> Sequence[AffineMap]:
+        return self.indexing_maps or self.fail("needs one indexing map for each operand")
+
+
+class WindowOp(ContractionOp):
+    strides = OptionalAttr(instance_of(ElementsAttr))
+    dilations = OptionalAttr(instance_of(ElementsAttr))
+
+    def window_steps(self, key: str) -> list[int]:
+        given, ones = self.attributes.get(key), super().window_steps(key)
+        if not isinstance(given, ElementsAttr):
+            return ones
+        if given.type.shape != (len(ones),) or given.type.element is not I64:
+            self.fail(f"attribute '{key}' must hold {len(ones)} 64-bit integers")
+        return [int(step) for step in given.array]
+
+
+class PoolingOp(WindowOp):
+    """Of the second input, only the shape matters: it is the window's."""
+
+    function: ClassVar[str]
+
+    def compute(self, builder: Builder, arguments: Sequence[Value]) -> Value:
+        value, _, total = arguments
+        value = scalars.convert(builder, value, total.type)
+        return scalars.apply(builder, self.function, total, value)
+
+
+class MatmulOp(RemappableOp):
+    name, indices = "linalg.matmul", "m k, k n, m n"
+
+
+class BatchMatmulOp(RemappableOp):
+    name, indices = "linalg.batch_matmul", "b m k, b k n, b m n"
+
+
+class DotOp(ContractionOp):
+    name, indices = "linalg.dot", "k, k,"
+
+
+class MatvecOp(ContractionOp):
+    name, indices = "linalg.matvec", "m k, k, m"
+
+
+class VecmatOp(ContractionOp):
+    name, indices = "linalg.vecmat", "k, k n, n"
+
+
+class BatchMatvecOp(ContractionOp):
+    name, indices = "linalg.batch_matvec", "b m k, b k, b m"
+
+
+class BatchVecmatOp(ContractionOp):
+    name, indices = "linalg.batch_vecmat", "b k, b k n, b n"
+
+
+class Conv1DOp(ContractionOp):
+    name, indices = "linalg.conv_1d", "x+j, j, x"
+
+
+class Conv2DOp(ContractionOp):
+    name, indices = "linalg.conv_2d", "y+i x+j, i j, y x"
+
+
+class Conv1DNcwFcwOp(WindowOp):
+    name, indices = "linalg.conv_1d_ncw_fcw", "n c x+j, f c j, n f x"
+
+
+class Conv1DNwcWcfOp(WindowOp):
+    name, indices = "linalg.conv_1d_nwc_wcf", "n x+j c, j c f, n x f"
+
+
+class Conv2DNchwFchwOp(WindowOp):
+    name, indices = "linalg.conv_2d_nchw_fchw", "n c y+i x+j, f c i j, n f y x"
+
+
+class Conv2DNhwcHwcfOp(WindowOp):
+    name, indices = "linalg.conv_2d_nhwc_hwcf", "n y+i x+j c, i j c f, n y x f"
+
+
+class Conv2DNhwcFhwcOp(WindowOp):
+    name, indices = "linalg.conv_2d_nhwc_fhwc", "n y+i x+j c, f i j c, n y x f"
+
+
+class Conv2DNgchwGfchwOp(WindowOp):
+    name, indices = "linalg.conv_2d_ngchw_gfchw", "n g c y+i x+j, g f c i j, n g f y x"
+
+
+class Conv3DNcdhwFcdhwOp(WindowOp):
+    name, indices = "linalg.conv_3d_ncdhw_fcdhw", "n c z+h y+i x+j, f c h i j, n f z y x"
+
+
+class Conv3DNdhwcDhwcfOp(WindowOp):
+    name, indices = "linalg.conv_3d_ndhwc_dhwcf", "n z+h y+i x+j c, h i j c f, n z y x f"
+
+
+class DepthwiseConv2DNchwChwOp(WindowOp):
+    name, indices = "linalg.depthwise_conv_2d_nchw_chw", "n c y+i x+j, c i j, n c y x"
+
+
+class DepthwiseConv2DNhwcHwcOp(WindowOp):
+    name, indices = "linalg.depthwise_conv_2d_nhwc_hwc", "n y+i x+j c, i j c, n y x c"
+
+
+class DepthwiseConv2DNhwcHwcmOp(WindowOp):
+    name, indices = "linalg.depthwise_conv_2d_nhwc_hwcm", "n y+i x+j c, i j c m, n y x c m"
+
+
+class PoolingNchwMaxOp(PoolingOp):
+    name, function = "linalg.pooling_nchw_max", "max_signed"
+    indices = "n c y+i x+j, i j, n c y x"
+
+
+class PoolingNchwSumOp(PoolingOp):
+    name, function = "linalg.pooling_nchw_sum", "add"
+    indices = "n c y+i x+j, i j, n c y x"
+
+
+class PoolingNhwcMaxOp(PoolingOp):
+    name, function = "linalg.pooling_nhwc_max", "max_signed"
+    indices = "n y+i x+j c, i j, n y x c"
+
+
+class PoolingNhwcMinOp(PoolingOp):
+    name, function = "linalg.pooling_nhwc_min", "min_signed"
+    indices = "n y+i x+j c, i j, n y x c"
+
+
+class PoolingNhwcSumOp(PoolingOp):
+    name, function = "linalg.pooling_nhwc_sum", "add"
+    indices = "n y+i x+j c, i j, n y x c"

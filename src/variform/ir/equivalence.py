@@ -1,0 +1,36 @@
+"""Telling when ops or regions compute the same thing."""
+
+from collections.abc import Hashable
+
+from variform.ir.core import Operation, Region, Value
+from variform.ir.traits import Commutative
+
+
+def structural_key(op: Operation, local: dict[Value, int] | None = None) -> Hashable:
+    """Equal for ops that differ only in their locations, and in the values that they define."""
+    operands: tuple[Value | int, ...] = op.operands
+    if local is not None:
+        operands = tuple([local.get(value, value) for value in op.operands])
+    return (
+        type(op),
+        frozenset(operands) if isinstance(op, Commutative) and len(operands) == 2 else operands,
+        frozenset(op.attributes.items()),
+        tuple([result.type for result in op.results]),
+        *[region_key(region, local) for region in op.regions],
+    )
+
+
+def region_key(region: Region, local: dict[Value, int] | None = None) -> Hashable:
+    """`local` numbers the values that are defined inside what is being compared."""
+    local = {} if local is None else local
+    labels = {block: position for position, block in enumerate(region.blocks)}
+    parts: list[Hashable] = []
+    for block in region.blocks:
+        parts.append(tuple([argument.type for argument in block.arguments]))
+        for argument in block.arguments:
+            local[argument] = len(local)
+        for op in block:
+            parts += [structural_key(op, local), *(labels[target] for target in op.successors)]
+            for result in op.results:
+                local[result] = len(local)
+    return tuple(parts)
