@@ -6,7 +6,7 @@ from pathlib import Path, PurePath
 
 import numpy as np
 import onnx
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 from onnx import numpy_helper
 
 from variform.errors import CompileError
@@ -33,9 +33,10 @@ def read_model(path: Path) -> onnx.ModelProto:
         if contents[:256].lstrip(b"\xef\xbb\xbf \t\r\n").startswith(start):
             raise CompileError(problem)
     try:
-        return onnx.ModelProto.FromString(contents)
+        model: onnx.ModelProto = onnx.ModelProto.FromString(contents)
     except (DecodeError, UnicodeDecodeError):
         raise CompileError("is not an ONNX model, or is truncated or damaged") from None
+    return model
 
 
 def dtype_of_code(code: int) -> DType:

@@ -196,7 +196,9 @@ def _lower(operator: Operator, node: Node, inputs: list[Any], is_checked: bool) 
         narrow = inputs[0].dtype if inputs and inputs[0].dtype in HALVES else None
         inputs = [None if each is None else each.widened() for each in inputs]
     result = operator.lower(node, *inputs)
-    outputs = [result] if isinstance(result, Tensor | TensorSequence) else list(result)
+    if not is_checked:
+        _check_attributes(node)
+    outputs: list[Any] = [result] if isinstance(result, Tensor | TensorSequence) else list(result)
     if narrow is None:
         return outputs
     return [x.astype(narrow) if x is not None and x.dtype == FLOAT32 else x for x in outputs]
@@ -212,3 +214,11 @@ def _check_arguments(operator: Operator, inputs: Sequence[Any]) -> None:
     for name, argument in arguments:
         if argument is None and signature.parameters[name].default is inspect.Parameter.empty:
             raise CompileError(f"needs input {name!r}")
+
+
+def _check_attributes(node: Node) -> None:
+    """Without a schema, an attribute that the lowering never read may be one that matters."""
+    for name, attribute in node.attributes.items():
+        is_off = onnx.helper.get_attribute_value(attribute) in (0, b"", b"NONE", [])
+        if name not in node.attributes_read and not is_off:
+            raise CompileError(f"attribute {name!r} is not supported")

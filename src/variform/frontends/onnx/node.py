@@ -37,6 +37,7 @@ class Node:
         self.opset = opset
         self.attributes = attributes
         self.scope = scope
+        self.attributes_read: set[str] = set()
 
     @property
     def op_type(self) -> str:
@@ -61,14 +62,19 @@ class Node:
     def has(self, name: str) -> bool:
         return name in self.attributes
 
+    def ignore(self, *names: str) -> None:
+        """Says that some attributes don't change the result."""
+        self.attributes_read.update(names)
+
     def _get(self, name: str, kind: builtins.int, default: Any = None) -> Any:
+        self.attributes_read.add(name)
         attribute = self.attributes.get(name)
         if attribute is None:
             if default is None:
                 raise CompileError(f"needs attribute {name!r}")
             return default
         if attribute.type != kind:
-            wanted = AttributeProto.AttributeType.Name(kind).lower()  # type: ignore[arg-type]
+            wanted = AttributeProto.AttributeType.Name(kind).lower()
             raise CompileError(f"attribute {name!r} must be of type {wanted}")
         return onnx.helper.get_attribute_value(attribute)
 

@@ -102,7 +102,7 @@ def function_body(
     )
     version = max((each for each in versions if each <= opset), default=min(versions))
     if is_general:
-        return onnx.FunctionProto.FromString(native.get_function_with_opset_version(version))
+        return _parse_function(native.get_function_with_opset_version(version))
     types = [_type_proto(each).SerializeToString() for each in inputs]
     try:
         body = native.get_context_dependent_function_with_opset_version(
@@ -116,7 +116,13 @@ def function_body(
         raise CompileError(str(error)) from None
     if not body:
         raise CompileError("its attributes don't fit its inputs")
-    return onnx.FunctionProto.FromString(body)
+    return _parse_function(body)
+
+
+def _parse_function(serialized: bytes) -> onnx.FunctionProto:
+    function = onnx.FunctionProto()
+    function.ParseFromString(serialized)
+    return function
 
 
 def _type_proto(tensor: Tensor | None) -> onnx.TypeProto:

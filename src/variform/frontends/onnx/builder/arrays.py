@@ -156,6 +156,12 @@ def narrow(x: Tensor, axis: int, start: Size, size: Size) -> Tensor:
     return strided(x, starts, replaced(x.shape, axis, size), [1] * x.rank)
 
 
+def flip(x: Tensor, axis: int) -> Tensor:
+    axis = x.axis(axis)
+    starts = replaced([0] * x.rank, axis, x.shape[axis] - 1)
+    return strided(x, starts, x.shape, replaced([1] * x.rank, axis, -1))
+
+
 def split(x: Tensor, axis: int, sizes: Sequence[Size]) -> list[Tensor]:
     sizes = [x.builder.shape([size])[0] for size in sizes]
     message = f"parts {shape_text(sizes)} don't add up to axis {axis} of {shape_text(x.shape)}"
@@ -273,3 +279,28 @@ def take(x: Tensor, indices: Tensor, axis: int) -> Tensor:
             )
         return squeeze(narrow(x, axis, position, 1), axis)
     return x.builder.parallel(shape, [indices.at(*dims(stop)[axis:])], element)
+
+
+def offset_of(index: Sequence[Scalar], shape: Sequence[Size]) -> Scalar:
+    """The row-major offset of a position that has at least one axis."""
+    offset = index[0]
+    for position, size in zip(index[1:], shape[1:], strict=True):
+        offset = offset * size + position
+    return offset
+
+
+def position_of(offset: Scalar, shape: Sequence[Size]) -> list[Scalar]:
+    """The position at a row-major offset."""
+    index = []
+    for size in reversed(shape[1:]):
+        divisor = offset.body.sizes.maximum(size, 1)
+        offset, within = offset / divisor, offset % divisor
+        index.append(within)
+    return [offset, *reversed(index)]
+
+
+def choose(which: Scalar, options: Sequence[Scalar]) -> Scalar:
+    chosen = options[0]
+    for number, option in enumerate(options[1:], 1):
+        chosen = which.equals(number).select(option, chosen)
+    return chosen

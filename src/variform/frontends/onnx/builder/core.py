@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -15,7 +15,7 @@ from variform.dialects.sizes import TensorSize
 from variform.errors import CompileError
 from variform.frontends.onnx.builder import dtypes, folding
 from variform.frontends.onnx.builder.dtypes import BOOL, INT64, Array, DType
-from variform.frontends.onnx.builder.host import LARGEST_SIZE, HostSizes, shape_text
+from variform.frontends.onnx.builder.host import LARGEST_SIZE, Condition, HostSizes, shape_text
 from variform.frontends.onnx.builder.scalars import Arithmetic, Body, Number, Rule, Scalar
 from variform.ir.affine import AffineMap, dim_position, dims
 from variform.ir.builder import Builder
@@ -86,6 +86,10 @@ class Tensor(Arithmetic):
             raise CompileError(f"expected one number, not shape {shape_text(self.shape)}")
         return sizes[0]
 
+    def holds(self) -> Condition:
+        """The only element, a boolean, for the host."""
+        return self.builder.host.less(0, self.size())
+
     def axis(self, axis: int) -> int:
         """An axis counted from the front."""
         return normalize_axis(axis, self.rank)
@@ -144,16 +148,31 @@ def normalize_axis(axis: int, rank: int) -> int:
     return axis % rank
 
 
+class Place(NamedTuple):
+    """The end of a block, and what has been built and learnt up to there."""
+
+    ops: Builder
+    host: HostSizes
+    materialized: dict[Tensor, Value]
+    stretched: dict[tuple[Tensor, Shape], Tensor]
+
+
 class TensorBuilder:
     """Writes ops at the end of a function's block, or of a region inside it."""
 
     def __init__(self, block: Block) -> None:
-        self.ops = Builder(block)
-        self.host = HostSizes(self.ops)
+        ops = Builder(block)
+        self.place = Place(ops, HostSizes(ops), {}, {})
         self._body: Body | None = None
-        self._materialized: dict[Tensor, Value] = {}
         self._known: dict[Value, Array] = {}
-        self._stretched: dict[tuple[Tensor, Shape], Tensor] = {}
+
+    @property
+    def ops(self) -> Builder:
+        return self.place.ops
+
+    @property
+    def host(self) -> HostSizes:
+        return self.place.host
 
     @property
     def body(self) -> Body:
@@ -161,16 +180,18 @@ class TensorBuilder:
         return self._body
 
     @contextmanager
-    def inside(self, block: Block) -> Iterator[None]:
-        """Writes into a region's block for a while."""
-        outer = (self.ops, self.host, self._materialized, self._stretched)
-        self.ops = Builder(block, self.ops.location)
-        self.host = self.host.nested(self.ops)
-        self._materialized, self._stretched = dict(self._materialized), dict(self._stretched)
+    def at(self, place: Place) -> Iterator[None]:
+        outer, self.place = self.place, place
         try:
             yield
         finally:
-            self.ops, self.host, self._materialized, self._stretched = outer
+            self.place = outer
+
+    def inside(self, block: Block) -> AbstractContextManager[None]:
+        """Writes into a region's block for a while."""
+        ops = Builder(block, self.ops.location)
+        _, host, materialized, stretched = self.place
+        return self.at(Place(ops, host.nested(ops), dict(materialized), dict(stretched)))
 
     # Making tensors.
 
@@ -234,7 +255,7 @@ class TensorBuilder:
 
     def materialize(self, source: Tensor) -> Value:
         """The IR value of a tensor whose elements are known."""
-        if source not in self._materialized:
+        if source not in self.place.materialized:
             known = source.known
             assert known is not None
             if known.dtype == object:
@@ -243,8 +264,8 @@ class TensorBuilder:
                 known = dtypes.signless(known)
                 type = TensorType(known.shape, dtypes.ir_type(source.dtype))
                 value = self.ops.emit(arith.constant(known, type))
-            self._materialized[source], self._known[value] = value, known
-        return self._materialized[source]
+            self.place.materialized[source], self._known[value] = value, known
+        return self.place.materialized[source]
 
     def _gather_sizes(self, source: Tensor, known: Array) -> Value:
         def pick(*index: Scalar) -> Scalar:
@@ -308,9 +329,9 @@ class TensorBuilder:
             axes = zip(index, source.shape, shape, strict=True)
             return source[[i if own == full else i.minimum(own - 1) for i, own, full in axes]]
 
-        if (source, shape) not in self._stretched:
-            self._stretched[source, shape] = self.generate(shape, read)
-        return self._stretched[source, shape]
+        if (source, shape) not in self.place.stretched:
+            self.place.stretched[source, shape] = self.generate(shape, read)
+        return self.place.stretched[source, shape]
 
     # Kernels.
 

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from variform.ir.interning import Type
-from variform.ir.types import dtype_of, type_of_dtype
+from variform.ir.types import I8, dtype_of, type_of_dtype
 
 DType = np.dtype[Any]
 Array = NDArray[Any]
@@ -24,6 +24,22 @@ FLOAT32: DType = np.dtype(np.float32)
 FLOAT64: DType = np.dtype(np.float64)
 
 HALVES = (FLOAT16, BFLOAT16)
+# These are only moved and converted. Each element takes a byte, as it does in ml_dtypes.
+NARROW_INTEGERS = tuple(map(np.dtype, ("int2", "int4", "uint2", "uint4")))
+NARROW_FLOATS = tuple(
+    np.dtype(f"float{name}")
+    for name in (
+        "4_e2m1fn",
+        "6_e2m3fn",
+        "6_e3m2fn",
+        "8_e4m3fn",
+        "8_e4m3fnuz",
+        "8_e5m2",
+        "8_e5m2fnuz",
+        "8_e8m0fnu",
+    )
+)
+NARROW = (*NARROW_INTEGERS, *NARROW_FLOATS)
 
 
 def is_float(dtype: DType) -> bool:
@@ -39,11 +55,11 @@ def extremes(dtype: DType) -> tuple[float, float]:
     """The least and the greatest value."""
     if is_float(dtype):
         return -np.inf, np.inf
-    return (0, 1) if dtype == BOOL else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    return (0, 1) if dtype == BOOL else (ml_dtypes.iinfo(dtype).min, ml_dtypes.iinfo(dtype).max)
 
 
 def ir_type(dtype: DType) -> Type:
-    return type_of_dtype(dtype)
+    return I8 if dtype in NARROW else type_of_dtype(dtype)
 
 
 def signless(array: Array) -> Array:
@@ -52,9 +68,11 @@ def signless(array: Array) -> Array:
 
 
 def is_supported(dtype: DType) -> bool:
-    return is_float(dtype) or dtype.kind in "biu"
+    return is_float(dtype) or dtype.kind in "biu" or dtype in NARROW
 
 
 def bits(dtype: DType) -> int:
     """The width of an element in an ONNX file."""
-    return dtype.itemsize * 8
+    if dtype not in NARROW:
+        return dtype.itemsize * 8
+    return int((ml_dtypes.iinfo if dtype in NARROW_INTEGERS else ml_dtypes.finfo)(dtype).bits)

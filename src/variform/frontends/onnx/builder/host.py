@@ -20,6 +20,7 @@ from variform.ir.expressions import (
     minimum,
     substitute,
     terms_of,
+    total,
 )
 from variform.ir.types import I1
 
@@ -184,6 +185,11 @@ class HostSizes:
         chosen = Expr.of(self._emit(arith.SelectOp, condition, *map(self.value, sides)))
         self.assume(chosen, min(map(self.lowest, sides)), max(map(self.highest, sides)))
         return chosen
+
+    def log2_ceiling(self, size: Size) -> Size:
+        """How often 1 must be doubled to reach a size."""
+        powers = (2**exponent for exponent in range(LARGEST_SIZE.bit_length()))
+        return total(self.select(self.less(power, size), 1, 0) for power in powers)
 
     # Checks.
 

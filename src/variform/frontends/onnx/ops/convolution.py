@@ -21,7 +21,7 @@ def _slide(x: Tensor, weights: Tensor, slides: Sequence[Window], groups: int) ->
     features, depth, *kernel = weights.shape
     message = f"weights {shape_text(weights.shape)} don't fit {shape_text(x.shape[1:2])} channels"
     x.builder.host.require_equal(channels, depth * groups, f"{message} in {groups} groups")
-    counts, rank = [window.count for window in slides], len(slides)
+    counts, rank = [window.places for window in slides], len(slides)
     feature_shape = [features] if groups == 1 else [groups, features // groups]
     if groups > 1:
         x = arrays.reshape(x, [batch, groups, depth, *padded_sizes])
@@ -120,8 +120,8 @@ def conv_transpose(node: Node, x: Tensor, weights: Tensor, bias: Tensor | None =
     phased = arrays.reshape(phased, [None, depth, *taps])
     slides = []
     for axis, step, count in zip(axes, steps, taps, strict=True):
-        places, lead = ceildiv(axis.size + axis.before, axis.stride), (count - 1) * step
-        slides.append(Window(axis.count, count, 1, step, lead, places - axis.count, places))
+        reached, lead = ceildiv(axis.size + axis.before, axis.stride), (count - 1) * step
+        slides.append(Window(axis.places, count, 1, step, lead, reached - axis.places, reached))
     result = _slide(windows.padded(x, slides, 0), phased, slides, groups)
     front, places = [x.shape[0], groups * group_features], result.shape[2:]
     order = [axis for spatial in range(rank) for axis in (2 + rank + spatial, 2 + spatial)]

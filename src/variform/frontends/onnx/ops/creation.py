@@ -1,5 +1,7 @@
 """Operators that make a tensor from a few numbers."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from variform.errors import CompileError
@@ -17,7 +19,7 @@ OPERATORS = OperatorTable()
 @OPERATORS.define("Constant")
 def constant(node: Node) -> Tensor:
     make = node.builder.constant
-    readers = {
+    readers: dict[str, Callable[[str], Tensor]] = {
         "value": node.tensor,
         "sparse_value": node.tensor,
         "value_int": lambda name: make(node.int(name), INT64),

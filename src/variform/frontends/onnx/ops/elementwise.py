@@ -1,4 +1,4 @@
-"""Arithmetic, comparisons, logic and casts."""
+"""Arithmetic, comparisons and logic."""
 
 import operator
 from collections.abc import Callable
@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from variform.dialects import math
-from variform.errors import CompileError
 from variform.frontends.onnx.builder import Scalar, Tensor
 from variform.frontends.onnx.builder.dtypes import FLOAT32, FLOAT64, is_float, widened
 from variform.frontends.onnx.node import Node
@@ -176,23 +175,3 @@ def shift(node: Node, x: Tensor, amount: Tensor) -> Tensor:
         return fits.select(x << amount if is_left else x >> amount, 0)
 
     return x.map(shifted, amount)
-
-
-@OPERATORS.define("Cast")
-def cast(node: Node, x: Tensor) -> Tensor:
-    return x.astype(node.dtype("to"))
-
-
-@OPERATORS.define("CastLike")
-def cast_like(node: Node, x: Tensor, like: Tensor) -> Tensor:
-    return x.astype(like.dtype)
-
-
-@OPERATORS.define("BitCast")
-def bitcast(node: Node, x: Tensor) -> Tensor:
-    dtype = node.dtype("to")
-    if dtype.itemsize != x.dtype.itemsize:
-        raise CompileError(f"{x.dtype.name} and {dtype.name} differ in width")
-    if "b" in (dtype.kind, x.dtype.kind):
-        return x.astype(dtype)
-    return x.map(lambda x: x.bitcast(dtype))

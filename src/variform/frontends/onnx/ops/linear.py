@@ -1,15 +1,17 @@
-"""Matrix products."""
+"""Matrix products and determinants."""
 
 import re
 from collections import Counter
 from collections.abc import Hashable, Sequence
 
 from variform.errors import CompileError
-from variform.frontends.onnx.builder import Tensor, reducing
+from variform.frontends.onnx.builder import Scalar, Tensor, arrays, control, reducing
 from variform.frontends.onnx.builder.dtypes import FLOAT64, is_float
 from variform.frontends.onnx.node import Node
+from variform.frontends.onnx.ops.reductions import position_of_extreme
 from variform.frontends.onnx.table import OperatorTable
 from variform.ir.affine import dim
+from variform.ir.expressions import Size
 
 OPERATORS = OperatorTable()
 
@@ -106,3 +108,34 @@ def einsum(node: Node, *inputs: Tensor) -> Tensor:
         factors = _relabel(result, labels, left), _relabel(x, own, right)
         result, labels = reducing.einsum(factors[0], left, factors[1], right, following), following
     return _relabel(result, labels, output)
+
+
+@OPERATORS.define("Det", widen=True)
+def determinant(node: Node, x: Tensor) -> Tensor:
+    """Gaussian elimination with partial pivoting."""
+    builder, size = node.builder, x.shape[x.axis(-2)]
+    node.host.require_equal(size, x.shape[-1], "the matrices must be square")
+
+    def eliminate(step: Size, result: Tensor, matrix: Tensor) -> control.Step:
+        def magnitude(*index: Scalar) -> Scalar:
+            return (index[-1] >= step).select(abs(matrix[[*index, step]]), -1)
+
+        pivots = position_of_extreme(
+            reducing.MAXIMUM, builder.generate(x.shape[:-1], magnitude), -1
+        )
+        pivots = arrays.squeeze(pivots, -1)
+
+        def factor(pivot: Scalar) -> Scalar:
+            value = matrix[[*builder.index(x.rank - 2), pivot, step]]
+            return pivot.as_index().equals(step).select(value, -value)
+
+        def remainder(*index: Scalar) -> Scalar:
+            *batch, row, column = index
+            pivot = pivots[batch].as_index()
+            row, leading = row.equals(pivot).select(step, row), matrix[[*batch, pivot, step]]
+            multiple = leading.equals(0).select(0, matrix[[*batch, row, step]] / leading)
+            return matrix[[*batch, row, column]] - multiple * matrix[[*batch, pivot, column]]
+
+        return control.Step([result * pivots.map(factor), builder.generate(x.shape, remainder)])
+
+    return control.loop(builder, size, [builder.full(x.shape[:-2], 1, x.dtype), x], eliminate)[0][0]

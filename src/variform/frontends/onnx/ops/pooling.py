@@ -29,7 +29,7 @@ def _taps(x: Tensor, windows: Sequence[Window]) -> Access:
 
 def pool(monoid: Monoid, x: Tensor, windows: Sequence[Window]) -> Tensor:
     identity = monoid.identity(x.dtype)
-    shape = [*x.shape[: -len(windows)], *(window.count for window in windows)]
+    shape = [*x.shape[: -len(windows)], *(window.places for window in windows)]
     access = _taps(padded(x, windows, identity), windows)
     extent = [window.taps for window in windows]
     return x.builder.reduce(shape, extent, [access], identity, x.dtype, monoid.combine)

@@ -1,10 +1,11 @@
-"""Reductions along axes."""
+"""Reductions along axes, and running totals."""
 
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from variform.frontends.onnx.builder import Scalar, Tensor, arrays
+from variform.dialects import math
+from variform.frontends.onnx.builder import Scalar, Tensor, arrays, sequential
 from variform.frontends.onnx.builder.dtypes import FLOAT64, INT32, INT64, is_float
 from variform.frontends.onnx.builder.reducing import (
     MAXIMUM,
@@ -80,3 +81,25 @@ def arg_extreme(node: Node, x: Tensor) -> Tensor:
     monoid = MAXIMUM if node.op_type == "ArgMax" else MINIMUM
     found = position_of_extreme(monoid, x, axis, node.flag("select_last_index")).astype(INT64)
     return found if node.flag("keepdims") else arrays.squeeze(found, axis)
+
+
+@OPERATORS.define("CumSum", "CumProd", widen=True)
+def cumulative(node: Node, x: Tensor, axis: Tensor) -> Tensor:
+    monoid = SUM if node.op_type == "CumSum" else PRODUCT
+    (along,) = map(x.axis, axis.numbers("axis"))
+    x = arrays.flip(x, along) if node.flag("reverse") else x
+    if node.flag("exclusive"):
+        before, after = (arrays.replaced([0] * x.rank, along, shift) for shift in (1, -1))
+        x = arrays.pad(x, before, after, monoid.identity(x.dtype))
+    totals = sequential.scan(monoid.combine, x, along)
+    return arrays.flip(totals, along) if node.flag("reverse") else totals
+
+
+def _log_add_exp(a: Scalar, b: Scalar) -> Scalar:
+    gap = a.equals(b).select(0, -abs(a - b))
+    return a.maximum(b) + gap.exp().call(math.Log1pOp)
+
+
+@OPERATORS.define("LogCumSumExp", widen=True)
+def log_cumulative_sum_exp(node: Node, x: Tensor) -> Tensor:
+    return sequential.scan(_log_add_exp, x, node.int("axis"))

@@ -11,7 +11,7 @@ from variform.ir.expressions import Size, ceildiv
 
 
 class Window(NamedTuple):
-    """How a window slides along one axis of `size` elements, to `count` places."""
+    """How a window slides along one axis of `size` elements, to so many `places`."""
 
     size: Size
     taps: Size
@@ -19,7 +19,7 @@ class Window(NamedTuple):
     dilation: int
     before: Size
     after: Size
-    count: Size
+    places: Size
     # How far the last window reaches past the padding, when the count is rounded up.
     overhang: Size = 0
 

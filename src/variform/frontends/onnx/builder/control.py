@@ -1,0 +1,192 @@
+"""Branches and loops on the host, around kernels."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from variform.dialects import arith, flow, scf
+from variform.dialects.sizes import TensorSize
+from variform.errors import CompileError
+from variform.frontends.onnx.builder import arrays, dtypes
+from variform.frontends.onnx.builder.core import Tensor, TensorBuilder
+from variform.frontends.onnx.builder.dtypes import DType
+from variform.frontends.onnx.builder.host import LARGEST_SIZE, Condition, shape_text
+from variform.ir.builder import Builder
+from variform.ir.core import Block, Value
+from variform.ir.expressions import Expr, Size, unknowns
+from variform.ir.types import DYNAMIC, I1, INDEX, TensorType
+
+
+class _Form(NamedTuple):
+    """What the tensors that meet in one value share. A size that they don't is None."""
+
+    dtype: DType
+    shape: tuple["Size | None", ...]
+
+    @property
+    def type(self) -> TensorType:
+        shape = tuple(size if isinstance(size, int) else DYNAMIC for size in self.shape)
+        return TensorType(shape, dtypes.ir_type(self.dtype))
+
+    def joined(self, other: Tensor) -> "_Form":
+        if other.dtype != self.dtype or other.rank != len(self.shape):
+            raise CompileError(
+                f"a value is {self.dtype.name} of rank {len(self.shape)} on one path and "
+                f"{other.dtype.name} of rank {other.rank} on another; fixing the inputs' shapes "
+                "with --shape may decide which"
+            )
+        same = other.builder.host.same
+        pairs = zip(self.shape, other.shape, strict=True)
+        return _Form(
+            self.dtype, tuple(a if a is not None and same(a, b) else None for a, b in pairs)
+        )
+
+    def converted(self, x: Tensor) -> Value:
+        """A tensor's value, with this form's type."""
+        if x.value.type is self.type:
+            return x.value
+        pairs = zip(self.type.shape, x.shape, strict=True)
+        sizes = [x.builder.host.value(size) for own, size in pairs if own == DYNAMIC]
+        return x.builder.ops.emit(flow.ReshapeOp(x.value, sizes, type=self.type))
+
+    def tensor(self, builder: TensorBuilder, value: Value) -> Tensor:
+        fresh = builder.wrap(value, self.dtype)
+        pairs = zip(self.shape, fresh.shape, strict=True)
+        shape = tuple(own if size is None else size for size, own in pairs)
+        return fresh if shape == fresh.shape else builder.with_shape(fresh, shape)
+
+
+def _form_outside(x: Tensor, block: Block) -> _Form:
+    """The form of a tensor from a region, without the sizes that only exist in there."""
+
+    def is_inner(size: Size) -> bool:
+        values = (a.tensor if isinstance(a, TensorSize) else a for a in unknowns(size))
+        return any(isinstance(value, Value) and value.block is block for value in values)
+
+    return _Form(x.dtype, tuple(None if is_inner(size) else size for size in x.shape))
+
+
+def _tensors(values: Sequence[object]) -> list[Tensor]:
+    tensors = [value for value in values if isinstance(value, Tensor)]
+    if len(tensors) < len(values):
+        raise CompileError("only tensors can pass through a run-time branch or a loop")
+    return tensors
+
+
+def branch(
+    builder: TensorBuilder,
+    condition: Condition,
+    if_true: Callable[[], Sequence[Tensor]],
+    if_false: Callable[[], Sequence[Tensor]],
+) -> list[Tensor]:
+    if isinstance(condition, bool):
+        return list(if_true() if condition else if_false())
+    then_block, else_block = Block(), Block()
+    with builder.inside(then_block):
+        then_results = _tensors(if_true())
+        resume_then = builder.place
+    with builder.inside(else_block):
+        else_results = _tensors(if_false())
+        resume_else = builder.place
+    if len(then_results) != len(else_results):
+        raise CompileError("its branches give different numbers of outputs")
+    pairs = zip(then_results, else_results, strict=True)
+    forms = [_form_outside(first, then_block).joined(second) for first, second in pairs]
+    for place, results in ((resume_then, then_results), (resume_else, else_results)):
+        with builder.at(place):
+            builder.ops.insert(scf.YieldOp(list(map(_Form.converted, forms, results))))
+    op = scf.IfOp(condition, then_block, else_block, type=[form.type for form in forms])
+    builder.ops.insert(op)
+    return [form.tensor(builder, value) for form, value in zip(forms, op.results, strict=True)]
+
+
+class Step(NamedTuple):
+    """What one pass of a loop gives: the state for the next, rows to stack, and whether to go on."""
+
+    state: Sequence[Tensor]
+    rows: Sequence[Tensor] = ()
+    goes_on: Condition = True
+
+
+def loop(
+    builder: TensorBuilder, most: Size, state: Sequence[Tensor], step: Callable[..., Step]
+) -> tuple[list[Tensor], list[Tensor]]:
+    """Runs `step(position, *state)` at most so often. Gives the last state and the stacked rows."""
+    forms = [_Form(x.dtype, x.shape) for x in _tensors(state)]
+    while True:
+        # Sizes are taken to stay the same, until a pass shows that one doesn't.
+        block = Block([INDEX, *(form.type for form in forms)])
+        with builder.inside(block):
+            position = Expr.of(block.arguments[0])
+            builder.host.assume(position, 0, LARGEST_SIZE - 1)
+            builder.host.assume(most - position, low=1)
+            carried = (form.tensor(builder, block.arguments[i]) for i, form in enumerate(forms, 1))
+            result = step(position, *carried)
+            if len(result.state) != len(state):
+                raise CompileError("its body gives too few outputs")
+            joined = list(map(_Form.joined, forms, _tensors(result.state)))
+            place = builder.place
+        if joined == forms:
+            break
+        forms = joined
+        for op in reversed(block):
+            op.erase()
+    starts = list(state)
+    ends = list(result.state)
+    for row in _tensors(result.rows):
+        shape = [size for size in _form_outside(row, block).shape if size is not None]
+        if len(shape) < row.rank:
+            raise CompileError(f"the shape {shape_text(row.shape)} of a scan output may vary")
+        is_counted = result.goes_on is True
+        starts.append(builder.empty([most if is_counted else 0, *shape], row.dtype))
+        forms.append(
+            _Form(row.dtype, (starts[-1].shape[0] if is_counted else None, *starts[-1].shape[1:]))
+        )
+        with builder.at(place):
+            stack = forms[-1].tensor(builder, block.add_argument(forms[-1].type))
+            row = arrays.reshape(row, [1, *stack.shape[1:]])
+            if is_counted:
+                ends.append(arrays.insert(row, stack, [position, *[0] * len(shape)]))
+            else:
+                ends.append(arrays.concatenate([stack, row], 0))
+    with builder.at(place):
+        yielded = list(map(_Form.converted, forms, ends))
+    initial = list(map(_Form.converted, forms, starts))
+    values = _close_loop(builder, block, most, initial, yielded, result.goes_on)
+    results = [form.tensor(builder, value) for form, value in zip(forms, values, strict=True)]
+    return results[: len(state)], results[len(state) :]
+
+
+def _close_loop(
+    builder: TensorBuilder,
+    body: Block,
+    most: Size,
+    initial: Sequence[Value],
+    yielded: Sequence[Value],
+    goes_on: Condition,
+) -> Sequence[Value]:
+    host, ops = builder.host, builder.ops
+    zero, one, limit = host.value(0), host.value(1), host.value(most)
+    inside = Builder(body, ops.location)
+    if goes_on is True:
+        inside.insert(scf.YieldOp(yielded))
+        return ops.insert(scf.ForOp(zero, limit, one, initial, body)).results
+    following = inside.emit(arith.AddIOp(body.arguments[0], one))
+    inside.insert(scf.YieldOp([host.truth(goes_on), following, *yielded]))
+    test = Builder(Block([I1, *(argument.type for argument in body.arguments)]), ops.location)
+    is_wanted, position, *carried = test.block.arguments
+    is_within = test.emit(arith.CmpIOp("slt", position, limit))
+    test.insert(
+        scf.ConditionOp(test.emit(arith.AndIOp(is_wanted, is_within)), [position, *carried])
+    )
+    types = [argument.type for argument in body.arguments]
+    op = scf.WhileOp([host.truth(True), zero, *initial], test.block, body, type=types)
+    return ops.insert(op).results[1:]
+
+
+def repeat(count: Size, x: Tensor, step: Callable[[Size, Tensor], Tensor]) -> Tensor:
+    """A few passes over one tensor; they are unrolled if their number is known."""
+    if not isinstance(count, int):
+        return loop(x.builder, count, [x], lambda position, x: Step([step(position, x)]))[0][0]
+    for position in range(count):
+        x = step(position, x)
+    return x

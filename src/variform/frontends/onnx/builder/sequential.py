@@ -1,0 +1,142 @@
+"""Scans, sorts and scatters, as passes in which each element only reads.
+
+So they need no atomics and no ordering between workgroups, and are the same on every device.
+"""
+
+from collections.abc import Callable
+
+from variform.frontends.onnx.builder import arrays, control, reducing
+from variform.frontends.onnx.builder.core import Tensor
+from variform.frontends.onnx.builder.dtypes import INT32
+from variform.frontends.onnx.builder.host import LARGEST_SIZE
+from variform.frontends.onnx.builder.scalars import Scalar
+from variform.ir.expressions import Size, ceildiv
+
+Combine = Callable[[Scalar, Scalar], Scalar]
+# Each pass of a scan combines 2 ** this many elements.
+_SCAN_BITS = 2
+
+
+def scan(combine: Combine, x: Tensor, axis: int) -> Tensor:
+    """Each element combined with all before it on an axis."""
+    builder, axis = x.builder, x.axis(axis)
+
+    def widen_span(number: Size, partial: Tensor) -> Tensor:
+        def element(total: Scalar) -> Scalar:
+            index = builder.index(x.rank)
+            span = builder.body.index(1) << builder.body.index(number * _SCAN_BITS)
+            for multiple in range(1, 2**_SCAN_BITS):
+                earlier = index[axis] - span * multiple
+                other = partial[arrays.replaced(index, axis, earlier.maximum(0))]
+                total = (earlier >= 0).select(combine(other, total), total)
+            return total
+
+        return partial.map(element)
+
+    passes = ceildiv(builder.host.log2_ceiling(x.shape[axis]), _SCAN_BITS)
+    return control.repeat(passes, x, widen_span)
+
+
+def bisect(
+    low: Scalar, high: Scalar, steps: "Size | Scalar", is_early: Callable[[Scalar], Scalar]
+) -> Scalar:
+    """The first position in [low, high) that isn't early, or `high`. It may ask about `high`."""
+
+    def halve(_: Scalar, low: Scalar, high: Scalar) -> list[Scalar]:
+        middle = low + ((high - low) >> 1)
+        goes_up = (low < high) & is_early(middle)
+        return [goes_up.select(middle + 1, low), goes_up.select(high, middle)]
+
+    return low.body.loop(0, steps, [low, high], halve)[0]
+
+
+def count_below(ascending: Tensor, count: Size) -> Tensor:
+    """For each of 0, 1, ... up to `count`, how many of some sorted int32s are less."""
+    (size,) = ascending.shape
+    steps = ascending.builder.host.log2_ceiling(size + 1)
+
+    def element(bound: Scalar) -> Scalar:
+        def is_below(at: Scalar) -> Scalar:
+            return ascending[at.minimum(size - 1)] < bound.astype(INT32)
+
+        return bisect(bound.like(0), bound.like(size), steps, is_below).astype(INT32)
+
+    return ascending.builder.generate([count], element)
+
+
+def true_positions(mask: Tensor) -> Tensor:
+    """Where a vector of booleans is true, as int32s. The host waits for their number."""
+    ones = mask.astype(INT32)
+    count = reducing.reduce(reducing.SUM, ones, [0]).size()
+    mask.builder.host.assume(count, 0, LARGEST_SIZE)
+    return count_below(scan(Scalar.__add__, ones, 0) - 1, count)
+
+
+def sorted_positions(
+    like: Tensor,
+    axis: int,
+    precedes: Callable[[list[Scalar], list[Scalar]], Scalar],
+    wanted: "Size | None" = None,
+) -> Tensor:
+    """The int32 positions that stably sort an axis of a tensor with the shape of `like`.
+
+    `precedes` compares the elements at two places. Only the first `wanted` positions are sorted.
+    """
+    builder, size = like.builder, like.shape[axis]
+
+    def merge_runs(number: Size, order: Tensor) -> Tensor:
+        def element(*index: Scalar) -> Scalar:
+            def entry(at: Scalar) -> Scalar:
+                return order[arrays.replaced(index, axis, at.clamp(0, size - 1))]
+
+            def overtakes(late: Scalar, early: Scalar) -> Scalar:
+                places = (
+                    arrays.replaced(index, axis, entry(at).as_index()) for at in (late, early)
+                )
+                return precedes(*places)
+
+            # Two sorted runs lie in [start, middle) and [middle, end).
+            level = builder.body.index(number)
+            width = level.like(1) << level
+            rank = index[axis] & (width * 2 - 1)
+            start = index[axis] - rank
+            middle, end = (start + width).minimum(size), (start + width * 2).minimum(size)
+            steps = level + 1 if wanted is None else (rank < wanted).select(level + 1, 0)
+            first = bisect(
+                (index[axis] - (end - middle)).maximum(start),
+                index[axis].minimum(middle),
+                steps,
+                lambda at: ~overtakes(middle + index[axis] - at - 1, at),
+            )
+            second = middle + index[axis] - first
+            takes_second = (first >= middle) | ((second < end) & overtakes(second, first))
+            return entry(takes_second.select(second, first))
+
+        return builder.generate(like.shape, element)
+
+    unsorted = builder.generate(like.shape, lambda *index: index[axis].astype(INT32))
+    order = control.repeat(builder.host.log2_ceiling(size), unsorted, merge_runs)
+    return order if wanted is None else arrays.narrow(order, axis, 0, wanted)
+
+
+def permuted(x: Tensor, positions: Tensor, axis: int = 0) -> Tensor:
+    """`take`, for a vector of positions that are known to be in bounds."""
+    shape = arrays.replaced(x.shape, axis, *positions.shape)
+    return x.builder.generate(shape, lambda *i: x[arrays.replaced(i, axis, positions[i[axis]])])
+
+
+def scatter(x: Tensor, targets: Tensor, updates: Tensor, combine: Combine) -> Tensor:
+    """Combines each row of `updates`, in order, into the row of `x` that `targets` names."""
+    order = sorted_positions(targets, 0, lambda a, b: targets[a] < targets[b])
+    starts = count_below(permuted(targets, order), x.shape[0] + 1)
+
+    def element(value: Scalar) -> Scalar:
+        row, *rest = x.builder.index(x.rank)
+        return value.body.loop(
+            starts[row],
+            starts[row + 1],
+            [value],
+            lambda at, total: [combine(total, updates[[order[at], *rest]])],
+        )[0]
+
+    return x.map(element)

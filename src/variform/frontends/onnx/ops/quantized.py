@@ -1,0 +1,267 @@
+"""Quantized operators. Products of integers are summed exactly, in int32."""
+
+from variform.errors import CompileError
+from variform.frontends.onnx.builder import Scalar, Tensor, arrays, dtypes, reducing
+from variform.frontends.onnx.builder.dtypes import FLOAT32, INT32, UINT8, DType
+from variform.frontends.onnx.builder.reducing import MAXIMUM, MINIMUM
+from variform.frontends.onnx.node import Node
+from variform.frontends.onnx.ops.casts import convert, decoded
+from variform.frontends.onnx.ops.convolution import add_bias, convolve
+from variform.frontends.onnx.table import OperatorTable
+from variform.ir.expressions import ceildiv, product
+
+OPERATORS = OperatorTable()
+MICROSOFT = "com.microsoft"
+
+
+def spread(parameter: Tensor, x: Tensor, axis: int, block: int = 0) -> Tensor:
+    """A scale or a zero point, for the whole tensor, an axis or blocks, shaped to broadcast."""
+    if product(parameter.shape) == 1 and not (block and parameter.rank == x.rank):
+        return arrays.reshape(parameter, [])
+    axis = x.axis(axis)
+    if not block:
+        return arrays.along(parameter, axis, x.rank)
+    blocks = arrays.replaced(x.shape, axis, ceildiv(x.shape[axis], block))
+    arrays.require_shape(parameter, blocks, "a scale or zero point")
+    return x.builder.generate(
+        x.shape, lambda *i: parameter[arrays.replaced(i, axis, i[axis] / block)]
+    )
+
+
+def centered(x: Tensor, zero: Tensor | None) -> Tensor:
+    """The distance from the zero point, as int32 or, for a narrow float, float32."""
+    wide = FLOAT32 if x.dtype in dtypes.NARROW_FLOATS else INT32
+    result = decoded(x).astype(wide)
+    return result if zero is None else result - decoded(zero).astype(wide)
+
+
+def dequantize(x: Tensor, scale: Tensor, zero: Tensor | None) -> Tensor:
+    return centered(x, zero).astype(FLOAT32) * decoded(scale).astype(FLOAT32)
+
+
+def to_grid(steps: Tensor, zero: Tensor | None, dtype: DType, saturate: bool = True) -> Tensor:
+    """Real multiples of the scale as quantized values."""
+    steps = steps.widened() if dtypes.is_float(steps.dtype) else steps.astype(FLOAT32)
+    if dtype not in dtypes.NARROW_FLOATS:
+        steps = steps.round()
+    if zero is not None:
+        steps = steps + decoded(zero).astype(steps.dtype)
+    if dtype not in dtypes.NARROW_FLOATS:
+        steps = steps.clamp(*dtypes.extremes(dtype))
+    return convert(steps, dtype, saturate)
+
+
+def quantize(x: Tensor, scale: Tensor, zero: Tensor | None, dtype: DType) -> Tensor:
+    return to_grid(x / scale.widened(), zero, dtype)
+
+
+def _parameters(
+    node: Node, x: Tensor, scale: Tensor, zero: Tensor | None
+) -> tuple[Tensor, Tensor | None]:
+    axis, block = node.int("axis", 1), node.int("block_size", 0)
+    if block < 0:
+        raise CompileError(f"block_size {block} is negative")
+    return spread(decoded(scale), x, axis, block), None if zero is None else spread(
+        zero, x, axis, block
+    )
+
+
+@OPERATORS.define("QuantizeLinear")
+@OPERATORS.define("QuantizeLinear", domain=MICROSOFT)
+def quantize_linear(node: Node, x: Tensor, scale: Tensor, zero: Tensor | None = None) -> Tensor:
+    dtype = node.dtype("output_dtype", UINT8 if zero is None else zero.dtype)
+    scale, zero = _parameters(node, x, scale, zero)
+    precision = node.dtype("precision", scale.dtype if dtypes.is_float(scale.dtype) else FLOAT32)
+    steps = x.astype(precision) / scale.astype(precision)
+    return to_grid(steps, zero, dtype, node.flag("saturate", True))
+
+
+@OPERATORS.define("DequantizeLinear")
+@OPERATORS.define("DequantizeLinear", domain=MICROSOFT)
+def dequantize_linear(node: Node, x: Tensor, scale: Tensor, zero: Tensor | None = None) -> Tensor:
+    scale, zero = _parameters(node, x, scale, zero)
+    return dequantize(x, scale, zero).astype(node.dtype("output_dtype", scale.dtype))
+
+
+@OPERATORS.define("DynamicQuantizeLinear")
+def dynamic_quantize(node: Node, x: Tensor) -> list[Tensor]:
+    low = reducing.reduce(MINIMUM, x, range(x.rank), keep=False).minimum(0)
+    high = reducing.reduce(MAXIMUM, x, range(x.rank), keep=False).maximum(0)
+    scale = high.equals(low).select(1, (high - low) / 255)
+    zero = to_grid(-low / scale, None, UINT8)
+    return [quantize(x, scale, zero, UINT8), scale, zero]
+
+
+def _per_row(parameter: Tensor) -> Tensor:
+    is_vector = parameter.rank == 1 and parameter.shape != (1,)
+    return arrays.unsqueeze(parameter, 1) if is_vector else _per_column(parameter)
+
+
+def _per_column(parameter: Tensor) -> Tensor:
+    return arrays.reshape(parameter, []) if parameter.shape == (1,) else parameter
+
+
+@OPERATORS.define("MatMulInteger")
+def matmul_integer(
+    node: Node, a: Tensor, b: Tensor, a_zero: Tensor | None = None, b_zero: Tensor | None = None
+) -> Tensor:
+    return reducing.matmul(
+        centered(a, None if a_zero is None else _per_row(a_zero)),
+        centered(b, None if b_zero is None else _per_column(b_zero)),
+    )
+
+
+@OPERATORS.define("ConvInteger")
+def conv_integer(
+    node: Node, x: Tensor, w: Tensor, x_zero: Tensor | None = None, w_zero: Tensor | None = None
+) -> Tensor:
+    w = centered(w, None if w_zero is None else spread(w_zero, w, 0))
+    return convolve(node, centered(x, None if x_zero is None else spread(x_zero, x, 1)), w)
+
+
+@OPERATORS.define("QLinearMatMul", widen=True)
+def qlinear_matmul(node: Node, *inputs: Tensor) -> Tensor:
+    a, a_scale, a_zero, b, b_scale, b_zero, scale, zero = inputs
+    factor = _per_row(a_scale) * _per_column(b_scale) / _per_row(scale)
+    sums = matmul_integer(node, a, b, a_zero, b_zero)
+    return to_grid(sums.astype(FLOAT32) * factor, _per_row(zero), zero.dtype)
+
+
+@OPERATORS.define("QLinearConv")
+def qlinear_conv(node: Node, *inputs: Tensor) -> Tensor:
+    x, x_scale, x_zero, w, w_scale, w_zero, scale, zero, *bias = inputs
+    sums = add_bias(conv_integer(node, x, w, x_zero, w_zero), bias[0] if bias else None)
+    factor = spread(x_scale * w_scale / scale, sums, 1)
+    return to_grid(sums.astype(FLOAT32) * factor, spread(zero, sums, 1), zero.dtype)
+
+
+@OPERATORS.define("QLinearAdd", "QLinearMul", domain=MICROSOFT)
+def qlinear_binary(
+    node: Node,
+    a: Tensor,
+    a_scale: Tensor,
+    a_zero: Tensor | None = None,
+    b: Tensor | None = None,
+    b_scale: Tensor | None = None,
+    b_zero: Tensor | None = None,
+    scale: Tensor | None = None,
+    zero: Tensor | None = None,
+) -> Tensor:
+    if b is None or b_scale is None or scale is None:
+        raise CompileError("needs both operands and all three scales")
+    first, second = dequantize(a, a_scale, a_zero), dequantize(b, b_scale, b_zero)
+    result = first + second if node.op_type == "QLinearAdd" else first * second
+    return quantize(result, scale, zero, a.dtype)
+
+
+@OPERATORS.define("QLinearGlobalAveragePool", domain=MICROSOFT)
+def qlinear_global_average_pool(
+    node: Node, x: Tensor, x_scale: Tensor, x_zero: Tensor, scale: Tensor, zero: Tensor
+) -> Tensor:
+    axes = range(1, x.rank - 1) if node.flag("channels_last") else range(2, x.rank)
+    sums = reducing.reduce(reducing.SUM, centered(x, x_zero), axes)
+    factor = x_scale / (scale * product(x.shape[axis] for axis in axes))
+    return to_grid(sums.astype(FLOAT32) * factor, zero, x.dtype)
+
+
+@OPERATORS.define("QGemm", domain=MICROSOFT)
+def qgemm(
+    node: Node,
+    a: Tensor,
+    a_scale: Tensor,
+    a_zero: Tensor,
+    b: Tensor,
+    b_scale: Tensor,
+    b_zero: Tensor,
+    bias: Tensor | None = None,
+    scale: Tensor | None = None,
+    zero: Tensor | None = None,
+) -> Tensor:
+    a, b = (
+        arrays.transpose(x, (1, 0)) if node.flag(f) else x
+        for x, f in ((a, "transA"), (b, "transB"))
+    )
+    sums = matmul_integer(node, a, b, a_zero, b_zero)
+    sums = (sums if bias is None else sums + bias).astype(FLOAT32)
+    factor = a_scale * node.float("alpha", 1) * b_scale
+    if scale is None or zero is None:
+        return sums * factor
+    return to_grid(sums * (factor / scale), zero, zero.dtype)
+
+
+@OPERATORS.define("MatMulIntegerToFloat", domain=MICROSOFT)
+def matmul_integer_to_float(
+    node: Node,
+    a: Tensor,
+    b: Tensor,
+    a_scale: Tensor,
+    b_scale: Tensor,
+    a_zero: Tensor | None = None,
+    b_zero: Tensor | None = None,
+    bias: Tensor | None = None,
+) -> Tensor:
+    sums = matmul_integer(node, a, b, a_zero, b_zero).astype(FLOAT32)
+    result = (sums * (a_scale.widened() * b_scale.widened())).astype(a_scale.dtype)
+    return result if bias is None else result + bias
+
+
+@OPERATORS.define("DynamicQuantizeMatMul", domain=MICROSOFT)
+def dynamic_quantize_matmul(
+    node: Node,
+    a: Tensor,
+    b: Tensor,
+    b_scale: Tensor,
+    b_zero: Tensor | None = None,
+    bias: Tensor | None = None,
+) -> Tensor:
+    codes, scale, zero = dynamic_quantize(node, a)
+    return matmul_integer_to_float(node, codes, b, scale, b_scale, zero, b_zero, bias)
+
+
+def _unpack(packed: Tensor, row: Scalar, column: Scalar, bits: int) -> Scalar:
+    """One of the codes in a row of bytes, each of which holds its first in the lowest bits."""
+    per_byte = 8 // bits
+    byte = packed[[row, column / per_byte]].astype(INT32)
+    return (byte >> (column % per_byte * bits).astype(INT32)) & (2**bits - 1)
+
+
+@OPERATORS.define("MatMulNBits", domain=MICROSOFT, widen=True)
+def matmul_n_bits(
+    node: Node,
+    a: Tensor,
+    packed: Tensor,
+    scales: Tensor,
+    zeros: Tensor | None = None,
+    block_numbers: Tensor | None = None,
+    bias: Tensor | None = None,
+) -> Tensor:
+    node.ignore("accuracy_level")
+    depth, width = node.int("K"), node.int("N")
+    bits, block = node.int("bits", 4), node.int("block_size")
+    if bits not in (2, 4, 8) or block < 8 or packed.dtype != UINT8:
+        raise CompileError("needs uint8 weights of 2, 4 or 8 bits, in blocks of at least 8")
+    blocks = ceildiv(depth, block)
+    packed = arrays.reshape(packed, [width, blocks * block * bits // 8])
+    scales = arrays.reshape(scales, [width, blocks])
+    if zeros is not None:
+        zeros = arrays.reshape(
+            zeros, [width, ceildiv(blocks * bits, 8) if zeros.dtype == UINT8 else blocks]
+        )
+    if block_numbers is not None:
+        block_numbers = arrays.flatten(block_numbers)
+        node.host.require_at_least(block_numbers.shape[0], depth, "g_idx is too short")
+
+    def weight(k: Scalar, n: Scalar) -> Scalar:
+        own = (
+            k / block
+            if block_numbers is None
+            else arrays.checked_position(block_numbers[k], blocks, False)
+        )
+        code = _unpack(packed, n, k, bits).astype(a.dtype)
+        if zeros is None:
+            return (code - 2 ** (bits - 1)) * scales[[n, own]]
+        zero = _unpack(zeros, n, own, bits) if zeros.dtype == UINT8 else zeros[[n, own]]
+        return (code - zero.astype(a.dtype)) * scales[[n, own]]
+
+    result = reducing.matmul(a, node.builder.generate([depth, width], weight))
+    return result if bias is None else result + bias

@@ -1,0 +1,221 @@
+"""Reading images between their pixels."""
+
+import itertools
+from collections.abc import Sequence
+from functools import reduce
+from typing import NamedTuple
+
+from variform.errors import CompileError
+from variform.frontends.onnx.builder import Scalar, Tensor, arrays, reducing
+from variform.frontends.onnx.builder.dtypes import FLOAT32, is_float
+from variform.frontends.onnx.node import Node
+from variform.frontends.onnx.ops import windows
+from variform.frontends.onnx.ops.convolution import add_bias
+from variform.frontends.onnx.ops.resize import cubic_weight
+from variform.frontends.onnx.table import OperatorTable
+from variform.ir.expressions import Size, product
+
+OPERATORS = OperatorTable()
+
+
+class _Tap(NamedTuple):
+    """A whole position on one axis, as a float, and its share."""
+
+    at: Scalar
+    weight: Scalar
+
+
+def _linear_taps(at: Scalar) -> list[_Tap]:
+    low = at.floor()
+    return [_Tap(low, 1 - (at - low)), _Tap(low + 1, at - low)]
+
+
+def _cubic_taps(at: Scalar) -> list[_Tap]:
+    places = [at.floor() + offset for offset in range(-1, 3)]
+    return [_Tap(place, cubic_weight(abs(place - at), -0.75)) for place in places]
+
+
+def _terms(x: Tensor, front: Sequence[Scalar], taps: Sequence[Sequence[_Tap]]) -> list[Scalar]:
+    """The weighted element for each choice of one tap on each trailing axis; 0 outside `x`."""
+    axes = []
+    for axis_taps, size in zip(taps, x.shape[len(front) :], strict=True):
+        inside = [(tap.at >= 0) & (tap.at < size) for tap in axis_taps]
+        places = [ok.select(t.at, 0).as_index() for ok, t in zip(inside, axis_taps, strict=True)]
+        axes.append(list(zip(places, inside, (tap.weight for tap in axis_taps), strict=True)))
+    terms = []
+    for choice in itertools.product(*axes):
+        term = x[[*front, *(place for place, _, _ in choice)]]
+        for _, is_inside, weight in choice:
+            term = is_inside.select(term * weight, 0)
+        terms.append(term)
+    return terms
+
+
+def _sample(x: Tensor, front: Sequence[Scalar], taps: Sequence[Sequence[_Tap]]) -> Scalar:
+    first, *others = _terms(x, front, taps)
+    return sum(others, first)
+
+
+def _reflect(at: Scalar, low: Scalar, high: Scalar) -> Scalar:
+    period = (high - low) * 2
+    phase = abs(at - low) % period
+    return (period > 0).select(phase.minimum(period - phase) + low, low)
+
+
+@OPERATORS.define("GridSample", widen=True)
+def grid_sample(node: Node, x: Tensor, grid: Tensor) -> Tensor:
+    modes = (
+        ("linear", "nearest", "cubic") if node.opset >= 20 else ("bilinear", "nearest", "bicubic")
+    )
+    mode = node.choice("mode", *modes).removeprefix("bi")
+    padding = node.choice("padding_mode", "zeros", "border", "reflection")
+    is_aligned, sizes = node.flag("align_corners"), x.shape[2:]
+    arrays.require_rank(grid, "the grid", x.rank)
+    arrays.require_shape(grid, [x.shape[0], *grid.shape[1:-1], len(sizes)], "the grid")
+    arrays.require_readable(x, range(2, x.rank), product(grid.shape))
+    image = x if is_float(x.dtype) else x.astype(FLOAT32)
+
+    def taps_on_axis(unit: Scalar, size: Size) -> list[_Tap]:
+        def bounded(at: Scalar) -> Scalar:
+            if padding == "reflection":
+                margin = 0 if is_aligned else 0.5
+                at = _reflect(at, at.like(-margin), at.like(size - 1) + margin)
+            return at if padding == "zeros" else at.clamp(0, size - 1)
+
+        at = (unit + 1) / 2 * (size - 1) if is_aligned else ((unit + 1) * size - 1) / 2
+        if mode == "cubic":
+            return [_Tap(bounded(tap.at), tap.weight) for tap in _cubic_taps(at)]
+        return (
+            _linear_taps(bounded(at))
+            if mode == "linear"
+            else [_Tap(bounded(at.round()), at.like(1))]
+        )
+
+    def element(batch: Scalar, channel: Scalar, *place: Scalar) -> Scalar:
+        units = [
+            grid[[batch, *place, axis]].astype(image.dtype) for axis in reversed(range(len(sizes)))
+        ]
+        return _sample(image, [batch, channel], list(map(taps_on_axis, units, sizes))).astype(
+            x.dtype
+        )
+
+    return node.builder.generate([*x.shape[:2], *grid.shape[1:-1]], element)
+
+
+@OPERATORS.define("RoiAlign", widen=True)
+def roi_align(node: Node, x: Tensor, regions: Tensor, batches: Tensor) -> Tensor:
+    builder, bins = node.builder, (node.int("output_height"), node.int("output_width"))
+    is_mean = node.choice("mode", "avg", "max") == "avg"
+    transform = node.choice("coordinate_transformation_mode", "output_half_pixel", "half_pixel")
+    arrays.require_rank(x, "the input", 4)
+    arrays.require_shape(regions, [*batches.shape, 4], "rois")
+    arrays.require_readable(x, [0, 2, 3], regions.shape[0])
+
+    def element(region: Scalar, channel: Scalar, *cell: Scalar) -> Scalar:
+        front = [arrays.checked_position(batches[region], x.shape[0], wraps=False), channel]
+        starts, steps, counts = [], [], []
+        for axis in range(2):
+            low, high = (
+                regions[[region, part - axis]] * node.float("spatial_scale") for part in (1, 3)
+            )
+            extent = (high - low if transform == "half_pixel" else (high - low).maximum(1)) / bins[
+                axis
+            ]
+            count = (
+                extent.like(node.int("sampling_ratio"))
+                if node.int("sampling_ratio") > 0
+                else extent.ceil()
+            )
+            count = count.checked(count < 2**15, 0, "a region is too large").maximum(0)
+            origin = low - 0.5 if transform == "half_pixel" else low
+            starts.append(origin + cell[axis].astype(x.dtype) * extent)
+            steps.append(extent / count)
+            counts.append(count.as_index())
+
+        def add_sample(number: Scalar, total: Scalar) -> list[Scalar]:
+            taps = []
+            for axis, at in enumerate((number / counts[1], number % counts[1])):
+                size, at = (
+                    x.shape[2 + axis],
+                    starts[axis] + (at.astype(x.dtype) + 0.5) * steps[axis],
+                )
+                taps.append(
+                    _linear_taps(((at >= -1) & (at <= size)).select(at.clamp(0, size - 1), -2))
+                )
+            if is_mean:
+                return [total + _sample(x, front, taps)]
+            first, *others = _terms(x, front, taps)
+            return [
+                reduce(Scalar.maximum, others, number.equals(0).select(first, total.maximum(first)))
+            ]
+
+        samples = counts[0] * counts[1]
+        (total,) = builder.body.loop(0, samples, [builder.body.number(0, x.dtype)], add_sample)
+        return total / samples.maximum(1).astype(x.dtype) if is_mean else total
+
+    return builder.generate([regions.shape[0], x.shape[1], *bins], element)
+
+
+@OPERATORS.define("DeformConv", widen=True)
+def deform_conv(
+    node: Node,
+    x: Tensor,
+    weights: Tensor,
+    offsets: Tensor,
+    bias: Tensor | None = None,
+    mask: Tensor | None = None,
+) -> Tensor:
+    batch, channels = x.shape[:2]
+    features, depth, *kernel = weights.shape
+    slides = windows.sliding_windows(node, x.shape[2:], kernel)
+    groups, offset_groups, rank = node.int("group"), node.int("offset_group"), len(slides)
+    places, taps = [slide.places for slide in slides], product(kernel)
+    if min(groups, offset_groups) < 1:
+        raise CompileError("group and offset_group must be positive")
+    node.host.require_equal(channels % offset_groups, 0, "offset_group must divide the channels")
+    arrays.require_shape(offsets, [batch, offset_groups * taps * rank, *places], "the offsets")
+    if mask is not None:
+        arrays.require_shape(mask, [batch, offset_groups * taps, *places], "the mask")
+
+    def column(image: Scalar, channel: Scalar, *index: Scalar) -> Scalar:
+        tap, place = index[:rank], index[rank:]
+        entry = channel / (channels // offset_groups) * taps + arrays.offset_of(tap, kernel)
+        coordinates = [
+            (place[axis] * slide.stride + tap[axis] * slide.dilation - slide.before).astype(x.dtype)
+            + offsets[[image, entry * rank + axis, *place]]
+            for axis, slide in enumerate(slides)
+        ]
+        value = _sample(x, [image, channel], list(map(_linear_taps, coordinates)))
+        return value if mask is None else value * mask[[image, entry, *place]]
+
+    columns = node.builder.generate([batch, channels, *kernel, *places], column)
+    result = reducing.matmul(
+        arrays.reshape(weights, [groups, features // groups, depth * taps]),
+        arrays.reshape(columns, [batch, groups, depth * taps, product(places)]),
+    )
+    return add_bias(arrays.reshape(result, [batch, features, *places]), bias)
+
+
+@OPERATORS.define("Col2Im", widen=True)
+def col2im(node: Node, x: Tensor, image_shape: Tensor, block_shape: Tensor) -> Tensor:
+    builder = node.builder
+    sizes, kernel = image_shape.sizes(), block_shape.sizes()
+    slides = windows.sliding_windows(node, sizes, kernel)
+    places, taps = [slide.places for slide in slides], product(kernel)
+    batch, rows, _ = x.shape
+    channels = rows // node.host.maximum(taps, 1)
+    arrays.require_shape(x, [batch, channels * taps, product(places)], "the input")
+    shape = [batch, channels, *sizes]
+
+    def accumulate(total: Scalar) -> Scalar:
+        image, channel, *index = builder.index(len(shape) + len(kernel))
+        tap, place = index[len(kernel) :], []
+        lands = channel.equals(channel)
+        for slide, at, own in zip(slides, index, tap, strict=False):
+            distance = at + slide.before - own * slide.dilation
+            place.append((distance / slide.stride).clamp(0, slide.places - 1))
+            lands &= distance.equals(place[-1] * slide.stride)
+        entry = channel * taps + arrays.offset_of(tap, kernel)
+        return total + lands.select(x[[image, entry, arrays.offset_of(place, places)]], 0)
+
+    return builder.reduce(shape, kernel, [], 0, x.dtype, accumulate)
