@@ -9,9 +9,10 @@ from typing import Annotated, Any, TypeVar
 import typer
 
 from variform.cli import options
-from variform.cli.inputs import complete_inputs, read_inputs
+from variform.cli.inputs import read_inputs
 from variform.runtime.model import load
 from variform.runtime.recording import Timing
+from variform.runtime.samples import complete_inputs
 from variform.runtime.signature import shape_text
 
 _T = TypeVar("_T")
@@ -75,7 +76,7 @@ def _kernels(runs: Sequence[Sequence[Timing]]) -> list[dict[str, Any]]:
     """Each kernel's dispatches added up, slowest first. A dispatch counts with its median time."""
     rows: dict[str, dict[str, Any]] = {}
     for samples in zip(*runs, strict=True):
-        name, source, _, size = samples[0]
+        name, source, _, size, _ = samples[0]
         empty = {"name": name, "dispatches": 0, "seconds": 0.0, "bytes": 0, "sources": []}
         row = rows.setdefault(name, empty)
         row["dispatches"] += 1

@@ -1,13 +1,13 @@
-"""A model's inputs, from files or from a seed."""
+"""A model's inputs, from files."""
 
 import zipfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
 from variform.errors import InputError
 from variform.runtime.driver import Array
-from variform.runtime.signature import TensorSpec, check_names
+from variform.runtime.signature import TensorSpec
 
 
 def read_inputs(texts: Sequence[str] | None, specs: Sequence[TensorSpec]) -> dict[str, Array]:
@@ -40,47 +40,3 @@ def _read(path: str) -> Array | dict[str, Array]:
         raise InputError(f"{path}: can't read the file: {error.strerror or error}") from None
     except (ValueError, EOFError, zipfile.BadZipFile):
         raise InputError(f"{path} is not a whole .npy or .npz file of numbers") from None
-
-
-def complete_inputs(
-    given: Mapping[str, Array],
-    specs: Sequence[TensorSpec],
-    shapes: Mapping[str, tuple[int, ...]],
-    seed: int,
-    default_sizes: tuple[int, int],
-) -> dict[str, Array]:
-    """Adds random values for the other inputs.
-
-    A dimension that nothing settles gets one default size if it comes first, else the other.
-    """
-    check_names(list({*given, *shapes, *(spec.name for spec in specs)}), specs)
-    known = {**shapes, **{name: array.shape for name, array in given.items()}}
-    symbols = {
-        dimension: size
-        for spec in specs
-        for dimension, size in zip(spec.shape, known.get(spec.name, ()), strict=False)
-    }
-    random = np.random.default_rng(seed)
-    inputs = dict(given)
-    for spec in specs:
-        if spec.name not in inputs:
-            shape = [
-                size if isinstance(size, int) else symbols.setdefault(size, default_sizes[axis > 0])
-                for axis, size in enumerate(spec.shape)
-            ]
-            inputs[spec.name] = _random_array(random, known.get(spec.name, shape), spec.dtype)
-    return inputs
-
-
-def _random_array(random: np.random.Generator, shape: Sequence[int], dtype: np.dtype) -> Array:
-    try:
-        if dtype.kind not in "biu":
-            return random.standard_normal(shape).astype(dtype)
-        if dtype.kind != "b" and dtype.itemsize == 1:
-            return random.integers(0, 256, shape).astype(dtype)
-        # Zeros and ones suit indices and masks alike, if no row is masked out entirely.
-        array = np.asarray(random.integers(0, 2, shape).astype(dtype))
-    except (MemoryError, ValueError):
-        raise InputError(f"an input of shape {list(shape)} doesn't fit in memory") from None
-    np.atleast_1d(array)[..., :1] = 1
-    return array

@@ -9,12 +9,13 @@ import numpy as np
 import typer
 
 from variform.cli import options
-from variform.cli.inputs import complete_inputs, read_inputs
+from variform.cli.inputs import read_inputs
 from variform.errors import DeviceError, Error
 from variform.format import Archive
 from variform.runtime.devices import NamedDevice, family_devices
 from variform.runtime.driver import Array
 from variform.runtime.model import Model
+from variform.runtime.samples import complete_inputs
 from variform.runtime.signature import TensorSpec, check_shapes, convert, describe
 from variform.runtime.variants import needs, variants_of
 

@@ -5,10 +5,21 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from variform.dialects.func import FuncOp
+from variform.ir.builtin import ModuleOp
 from variform.transforms.hal.conditions import Requirement
 from variform.transforms.hal.executables import VariantDescription
+from variform.transforms.schedule.choices import Choices
 
-__all__ = ["CompiledKernel", "LinkedCode", "Requirement", "Variant"]
+__all__ = ["CompiledKernel", "LinkedCode", "Plan", "Requirement", "Variant"]
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A kernel's family, that family's script with its choices open, and the cost model's."""
+
+    family: str
+    script: ModuleOp
+    choices: Choices
 
 
 @dataclass(frozen=True)
@@ -40,8 +51,14 @@ class Variant(VariantDescription, Protocol):
     dataclass suits.
     """
 
-    def compile_kernel(self, kernel: FuncOp) -> CompiledKernel:
-        """May change `kernel`. Raises `CompileError` if this variant can't have it."""
+    def plan_kernel(self, kernel: FuncOp) -> Plan:
+        """Leaves `kernel` as it is."""
+
+    def compile_kernel(self, kernel: FuncOp, script: ModuleOp | None = None) -> CompiledKernel:
+        """`script` replaces the plan's. May change `kernel`.
+
+        Raises `CompileError` if this variant can't have the kernel.
+        """
 
     def link(self, kernels: Mapping[str, CompiledKernel]) -> LinkedCode:
         """Join the kernels, given by name in the order of their ordinals."""

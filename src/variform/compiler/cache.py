@@ -41,7 +41,7 @@ class KernelCache:
 
     def _path(self, job: Job) -> Path:
         assert self._folder is not None
-        key = encode_json([compiler_fingerprint(), repr(job.variant), job.kernel])
+        key = encode_json([compiler_fingerprint(), repr(job.variant), job.kernel, job.script])
         return self._folder / hashlib.sha256(key).hexdigest()
 
     def get(self, job: Job) -> Product | None:

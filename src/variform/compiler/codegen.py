@@ -8,8 +8,9 @@ import numpy as np
 
 from variform.codegen.backend import CompiledKernel, Variant
 from variform.compiler.cache import KernelCache
-from variform.compiler.jobs import Job, Outcome
+from variform.compiler.jobs import Outcome
 from variform.compiler.kernels import compile_kernels
+from variform.compiler.schedules import Schedules
 from variform.compiler.targets import Target
 from variform.dialects.func import FuncOp
 from variform.dialects.hal import executables
@@ -36,16 +37,19 @@ class GenerateCode(Pass):
     targets: Sequence[Target]
     cache: KernelCache
     progress: Callable[[int, int], None]
+    schedules: Schedules
 
     def run(self, root: Operation) -> None:
         ops = {op.sym_name: op for op in root.find_all(executables.VariantOp)}
         variants = [variant for target in self.targets for variant in target.variants]
         jobs = {
             variant.name: {
-                kernel: Job.of(variant, kernel) for kernel in _kernels(ops[variant.name])
+                kernel: self.schedules.job(variant, kernel)
+                for kernel in kernels_of(ops[variant.name])
             }
             for variant in variants
         }
+        self.schedules.report()
         # The longest go first, so that no core is left waiting for one at the end.
         queue = [job for kernels in jobs.values() for job in kernels.values()]
         queue.sort(key=lambda job: -len(job.kernel))
@@ -69,7 +73,7 @@ class GenerateCode(Pass):
                 module.erase()
 
 
-def _kernels(variant: executables.VariantOp) -> list[FuncOp]:
+def kernels_of(variant: executables.VariantOp) -> list[FuncOp]:
     return [op for op in variant.kernels.body if isinstance(op, FuncOp)]
 
 

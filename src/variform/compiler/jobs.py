@@ -20,6 +20,7 @@ from variform.ir.printer import print_op
 class Job(NamedTuple):
     variant: Variant
     kernel: str
+    script: str | None = None
 
     @staticmethod
     def of(variant: Variant, kernel: FuncOp) -> "Job":
@@ -35,7 +36,9 @@ class Product(NamedTuple):
     details: Mapping[str, Any]
 
     def kernel(self) -> CompiledKernel:
-        return CompiledKernel(self.code, _parse(self.launch), self.requirements, self.details)
+        return CompiledKernel(
+            self.code, parse_function(self.launch), self.requirements, self.details
+        )
 
 
 Outcome = Product | CompileError
@@ -43,10 +46,13 @@ Outcome = Product | CompileError
 
 def run_job(job: Job) -> Outcome:
     try:
-        kernel = job.variant.compile_kernel(_parse(job.kernel))
+        script = None if job.script is None else parse_module(job.script, _context())
+        kernel = job.variant.compile_kernel(parse_function(job.kernel), script)
     except CompileError as error:
-        # A position in the job's text means nothing to the user.
-        return CompileError(error.message if isinstance(error, IRError) else str(error))
+        # A position in a schedule's file helps the user; one in the kernel's text doesn't.
+        if isinstance(error, IRError) and str(error.location).startswith("-:"):
+            return CompileError(error.message)
+        return CompileError(str(error))
     return Product(kernel.code, print_op(kernel.launch), kernel.requirements, kernel.details)
 
 
@@ -66,7 +72,7 @@ def _context() -> Context:
     return Context(STANDARD_DIALECTS)
 
 
-def _parse(text: str) -> FuncOp:
+def parse_function(text: str) -> FuncOp:
     function = parse_module(text, _context(), verified=False).body.first
     assert isinstance(function, FuncOp)
     return function

@@ -8,6 +8,7 @@ from typing import Any
 
 from variform.compiler.cache import KernelCache
 from variform.compiler.codegen import GenerateCode
+from variform.compiler.schedules import ScheduleFiles, Schedules, Tuning
 from variform.compiler.serialize import serialize
 from variform.compiler.sources import Shapes, import_model
 from variform.compiler.targets import TargetChoice, resolve_targets
@@ -35,6 +36,8 @@ class Options:
     dump_dir: PathLike | None = None
     cache: bool = True
     progress: Progress = lambda phase, done, total: None
+    schedule: ScheduleFiles = None
+    tuning: Tuning | None = None
 
 
 def compile(
@@ -46,7 +49,7 @@ def compile(
 ) -> Module:
     """Compiles an ONNX file or `ModelProto`. `shapes` fixes the sizes of named inputs.
 
-    The other keywords are `dump_dir`, `cache` and `progress`.
+    The other keywords are `dump_dir`, `cache`, `progress`, `schedule` and `tuning`.
     """
     settings = Options(targets, **options)
     return _finish(compile_to(model, PHASES[-1], shapes, settings), settings)
@@ -86,7 +89,10 @@ def _passes(options: Options) -> Mapping[str, Sequence[Pass]]:
     variants = [variant for target in targets for variant in target.variants]
     families = list(dict.fromkeys(variant.family for variant in variants))
     generate = GenerateCode(
-        targets, KernelCache(options.cache), partial(options.progress, "codegen")
+        targets,
+        KernelCache(options.cache),
+        partial(options.progress, "codegen"),
+        Schedules(options.schedule, options.tuning),
     )
     return {
         "optimize": optimize_passes(),

@@ -9,7 +9,7 @@ from variform.codegen.llvm.variant import CpuVariant
 from variform.errors import CompileError
 from variform.runtime.cpu.features import architecture, cpu_features
 
-TargetChoice = str | CpuTarget | Iterable[str | CpuTarget] | None
+TargetChoice = str | CpuTarget | Iterable["str | CpuTarget | Target"] | None
 
 
 class Target(NamedTuple):
@@ -41,6 +41,7 @@ def resolve_targets(choice: TargetChoice) -> list[Target]:
     custom = [
         Target(item.name, [CpuVariant(item)]) for item in items if isinstance(item, CpuTarget)
     ]
+    custom += [item for item in items if isinstance(item, Target)]
     names = {name.strip() for item in items if isinstance(item, str) for name in item.split(",")}
     if "host" in names:
         names = names - {"host"} | {host_target().name}

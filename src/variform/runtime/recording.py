@@ -27,12 +27,16 @@ class Note(NamedTuple):
 
 
 class Timing(NamedTuple):
-    """One command of a profiled call. `bytes` adds up the buffers that it is bound to."""
+    """One command of a profiled call. `bytes` adds up the buffers that it is bound to.
+
+    `sizes` are a kernel's index arguments.
+    """
 
     name: str
     source: str
     seconds: float
     bytes: int
+    sizes: tuple[int, ...]
 
 
 class Recorder:
@@ -95,7 +99,9 @@ class CommandBuffer(NamedTuple):
             for command, note, time in zip(self.commands, self.notes, seconds, strict=True):
                 if bindings := _bindings(command):
                     size = sum(self.values[binding.length] for binding in bindings)
-                    profile.append(Timing(note.name, note.source, time, size))
+                    fields = command.constants if isinstance(command, Dispatch) else ()
+                    sizes = tuple(self.values[field] for field in fields)
+                    profile.append(Timing(note.name, note.source, time, size, sizes))
 
 
 def _bindings(command: Command) -> Sequence[Binding]:

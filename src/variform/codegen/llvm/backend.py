@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from variform.codegen.backend import Plan
 from variform.codegen.llvm import cost_model
 from variform.codegen.llvm.emit import emit_llvm
 from variform.codegen.llvm.targets import CpuTarget
@@ -15,15 +16,6 @@ from variform.transforms.kernel.preparing import prepare_kernel
 from variform.transforms.math import expand_math
 from variform.transforms.schedule.choices import Choices, fill_choices
 from variform.transforms.schedule.interpreter import apply_script
-
-
-@dataclass(frozen=True)
-class Plan:
-    """A kernel's family, that family's script with its choices open, and the cost model's."""
-
-    family: str
-    script: ModuleOp
-    choices: Choices
 
 
 @dataclass(frozen=True)

@@ -3,12 +3,13 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from variform.codegen.backend import CompiledKernel, LinkedCode, Requirement
-from variform.codegen.llvm.backend import generate_kernel
+from variform.codegen.backend import CompiledKernel, LinkedCode, Plan, Requirement
+from variform.codegen.llvm.backend import generate_kernel, plan_kernel
 from variform.codegen.llvm.executor import executor_image, link_for
 from variform.codegen.llvm.machine import compile_object
 from variform.codegen.llvm.targets import CpuTarget
 from variform.dialects.func import FuncOp
+from variform.ir.builtin import ModuleOp
 from variform.runtime.cpu.device import FEATURE_CATEGORY, executable_format
 
 
@@ -29,8 +30,11 @@ class CpuVariant:
     def requirements(self) -> tuple[Requirement, ...]:
         return tuple(Requirement(FEATURE_CATEGORY, feature) for feature in self.target.features)
 
-    def compile_kernel(self, kernel: FuncOp) -> CompiledKernel:
-        generated = generate_kernel(kernel, self.target)
+    def plan_kernel(self, kernel: FuncOp) -> Plan:
+        return plan_kernel(kernel, self.target)
+
+    def compile_kernel(self, kernel: FuncOp, script: ModuleOp | None = None) -> CompiledKernel:
+        generated = generate_kernel(kernel, self.target, script)
         return CompiledKernel(compile_object(generated.llvm_ir, self.target), generated.launch)
 
     def link(self, kernels: Mapping[str, CompiledKernel]) -> LinkedCode:

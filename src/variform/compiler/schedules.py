@@ -1,0 +1,156 @@
+"""Which Transform script each kernel gets, and with which choices."""
+
+import hashlib
+import warnings
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+from variform.codegen.backend import Variant
+from variform.compiler.jobs import Job
+from variform.dialects.func import FuncOp
+from variform.dialects.registry import STANDARD_DIALECTS
+from variform.dialects.transform import ENTRY_POINT
+from variform.dialects.transform_tune import AlternativesOp, KnobOp
+from variform.errors import CompileError
+from variform.format import PathLike
+from variform.ir.attributes import ArrayAttr, StringAttr
+from variform.ir.builtin import ModuleOp
+from variform.ir.context import Context
+from variform.ir.diagnostics import IRError
+from variform.ir.parser import parse_module
+from variform.ir.printer import print_op
+from variform.transforms.schedule.choices import Choices, fill_choices
+
+# The attributes with which a script limits the kernels that it is for, narrowest first.
+KERNEL, FAMILY, TARGET = _SELECTORS = "variform.kernel", "variform.family", "variform.target"
+
+ScheduleFiles = PathLike | Iterable[PathLike] | None
+
+
+def digest(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="surrogateescape")).hexdigest()[:16]
+
+
+@dataclass(frozen=True)
+class Blueprint:
+    """A kernel, and the script for it with its choices open.
+
+    `text` is the kernel without its name, so that it is the same in every model that has it.
+    """
+
+    variant: Variant
+    text: str
+    family: str
+    script: ModuleOp
+    suggested: Choices
+
+    @property
+    def kernel_digest(self) -> str:
+        return digest(self.text)
+
+    @property
+    def script_digest(self) -> str:
+        return digest(print_op(self.script))
+
+    def filled(self, choices: Choices) -> ModuleOp:
+        """An open choice takes its value in `choices`, or the cost model's, or its first option."""
+        script, values = self.script.clone(), {**self.suggested, **choices}
+        for op in script.walk():
+            if not isinstance(op, KnobOp | AlternativesOp):
+                continue
+            if isinstance(op, AlternativesOp):
+                if op.selector is None:
+                    fill_choices(op, values)
+                    op.selected = op.selected or 0
+            elif not fill_choices(op, values) and op.selected is None:
+                listed = op.options.elements if isinstance(op.options, ArrayAttr) else ()
+                op.selected = next(iter(listed), None)
+        return script
+
+    def job(self, choices: Choices) -> Job:
+        return Job(self.variant, self.text, print_op(self.filled(choices), locations=True))
+
+
+class Tuning(Protocol):
+    def choices(self, blueprint: Blueprint) -> Choices:
+        """What measurement chose for a kernel; nothing, if it has no say."""
+
+    def report(self) -> None:
+        """Warns about what was asked for and couldn't be applied."""
+
+
+class Schedules:
+    """The user's scripts come before the shipped ones, and `tuning` before the cost model."""
+
+    def __init__(self, files: ScheduleFiles = None, tuning: Tuning | None = None) -> None:
+        paths = [files] if isinstance(files, str | Path) else list(files or ())  # type: ignore[arg-type]
+        self._scripts = [script for path in paths for script in _read_scripts(Path(path))]
+        self._tuning = tuning
+        self._unused = dict.fromkeys(self._scripts)
+        self._targets: set[str] = set()
+
+    def blueprint(self, variant: Variant, kernel: FuncOp) -> Blueprint:
+        nameless = kernel.clone()
+        nameless.sym_name = "kernel"
+        text, plan = Job.of(variant, nameless).kernel, variant.plan_kernel(kernel)
+        self._targets |= {variant.name, variant.family}
+        names = [digest(text)], [plan.family], [variant.name, variant.family]
+        fitting = [script for script in self._scripts if _fits(script, names)]
+        for script in fitting:
+            self._unused.pop(script, None)
+        script = max(reversed(fitting), key=_narrowness, default=plan.script)
+        return Blueprint(variant, text, plan.family, script, plan.choices)
+
+    def filled(self, blueprint: Blueprint) -> ModuleOp:
+        return blueprint.filled(self._tuning.choices(blueprint) if self._tuning else {})
+
+    def job(self, variant: Variant, kernel: FuncOp) -> Job:
+        job = Job.of(variant, kernel)
+        if not self._scripts and self._tuning is None:
+            return job
+        script = self.filled(self.blueprint(variant, kernel))
+        return job._replace(script=print_op(script, locations=True))
+
+    def report(self) -> None:
+        unused = [s for s in self._unused if _selection(s, TARGET) in {None, *self._targets}]
+        if unused or (self._unused and len(self._unused) == len(self._scripts)):
+            first, *others = unused or self._scripts
+            more = f", like {len(others)} more" if others else ""
+            warnings.warn(f"{first.location}: this schedule fits no kernel{more}", stacklevel=1)
+        if self._tuning:
+            self._tuning.report()
+
+
+def _selection(script: ModuleOp, selector: str) -> str | None:
+    value = script.attributes.get(selector)
+    return value.value if isinstance(value, StringAttr) else None
+
+
+def _fits(script: ModuleOp, names: Sequence[Sequence[str]]) -> bool:
+    pairs = zip(_SELECTORS, names, strict=True)
+    return all(_selection(script, selector) in (None, *allowed) for selector, allowed in pairs)
+
+
+def _narrowness(script: ModuleOp) -> list[bool]:
+    return [selector in script.attributes for selector in _SELECTORS]
+
+
+def _read_scripts(path: Path) -> list[ModuleOp]:
+    try:
+        text = path.read_text(encoding="utf-8")
+    except OSError as error:
+        raise CompileError(f"{path}: can't read the schedule: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise CompileError(f"{path}: a schedule is MLIR text, and this file isn't text") from None
+    root = parse_module(text, Context(STANDARD_DIALECTS), str(path))
+    scripts = [module for module in root.find_all(ModuleOp) if ENTRY_POINT in module.symbols()]
+    if not scripts:
+        raise CompileError(f"{path}: no module here has a named sequence @{ENTRY_POINT}")
+    for script in scripts:
+        for key in script.attributes:
+            if key.startswith("variform.") and not (key in _SELECTORS and _selection(script, key)):
+                known = ", ".join(_SELECTORS)
+                raise IRError(script.location, f"{key} isn't one of the string attributes {known}")
+    return scripts
