@@ -3,7 +3,7 @@
 !op = !transform.any_op
 !int = !transform.param<i64>
 
-module attributes {transform.with_named_sequence} {
+module attributes {transform.with_named_sequence, variform.family = "contraction", variform.target = "cpu"} {
   transform.named_sequence @__transform_main(%kernel: !op {transform.readonly}) {
     %block_rows = transform.tune.knob<"block_rows"> options = [1, 2, 4, 6, 8, 12, 14, 16, 24, 28, 32, 42, 48, 56, 64, 72, 84, 96, 112, 128, 144, 168, 192, 224, 256, 288, 336, 384] -> !int
     %block_columns = transform.tune.knob<"block_columns"> options = [16, 32, 48, 64, 96, 128, 192, 256, 384, 512] -> !int
@@ -11,6 +11,7 @@ module attributes {transform.with_named_sequence} {
     %columns = transform.tune.knob<"columns"> options = [16, 32, 48, 64, 96, 128] -> !int
     %row_step = transform.tune.knob<"row_step"> options = [0, 1, 2, 3, 4] -> !int
     %column_step = transform.tune.knob<"column_step"> options = [0, 8, 16, 32] -> !int
+    %prefetch = transform.tune.knob<"prefetch"> options = [0, 1, 2, 4, 8] -> !int
     %unroll = transform.tune.knob<"unroll"> options = [1, 2, 3, 4] -> !int
 
     // Neighbouring workgroups share their rows, which stay in the cache.
@@ -25,6 +26,7 @@ module attributes {transform.with_named_sequence} {
     transform.variform.specialize %column_loop step %column_step : (!op, !int) -> ()
     %ops = transform.structured.match ops{["linalg.generic"]} in %kernel : (!op) -> !op
     transform.variform.vectorize %ops unroll %unroll : (!op, !int) -> ()
+    transform.variform.prefetch %kernel lines %prefetch : (!op, !int) -> ()
     transform.yield
   }
 }

@@ -4,7 +4,7 @@
 !op = !transform.any_op
 !int = !transform.param<i64>
 
-module attributes {transform.with_named_sequence} {
+module attributes {transform.with_named_sequence, variform.family = "convolution", variform.target = "cpu"} {
   transform.named_sequence @__transform_main(%kernel: !op {transform.readonly}) {
     %block_lines = transform.tune.knob<"block_lines"> options = [1, 2, 3, 4, 7, 8, 14, 16, 28, 32] -> !int
     %block_rows = transform.tune.knob<"block_rows"> options = [14, 28, 56, 84, 168, 336] -> !int
@@ -13,6 +13,7 @@ module attributes {transform.with_named_sequence} {
     %columns = transform.tune.knob<"columns"> options = [16, 32, 48, 64, 96, 128] -> !int
     %row_step = transform.tune.knob<"row_step"> options = [0, 1, 2, 3, 4] -> !int
     %column_step = transform.tune.knob<"column_step"> options = [0, 8, 16, 32] -> !int
+    %prefetch = transform.tune.knob<"prefetch"> options = [0, 1, 2, 4, 8] -> !int
     %unroll = transform.tune.knob<"unroll"> options = [1, 2, 3, 4] -> !int
 
     %root = transform.variform.match_root %kernel : (!op) -> !op
@@ -26,6 +27,7 @@ module attributes {transform.with_named_sequence} {
     transform.variform.specialize %column_loop step %column_step : (!op, !int) -> ()
     %ops = transform.structured.match ops{["linalg.generic"]} in %kernel : (!op) -> !op
     transform.variform.vectorize %ops unroll %unroll : (!op, !int) -> ()
+    transform.variform.prefetch %kernel lines %prefetch : (!op, !int) -> ()
     transform.yield
   }
 }

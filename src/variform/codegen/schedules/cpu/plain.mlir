@@ -3,7 +3,7 @@
 !op = !transform.any_op
 !int = !transform.param<i64>
 
-module attributes {transform.with_named_sequence} {
+module attributes {transform.with_named_sequence, variform.family = "plain", variform.target = "cpu"} {
   transform.named_sequence @__transform_main(%kernel: !op {transform.readonly}) {
     %block_rows = transform.tune.knob<"block_rows"> options = [1, 4, 16, 64, 256] -> !int
 

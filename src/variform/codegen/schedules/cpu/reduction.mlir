@@ -3,7 +3,7 @@
 !op = !transform.any_op
 !int = !transform.param<i64>
 
-module attributes {transform.with_named_sequence} {
+module attributes {transform.with_named_sequence, variform.family = "reduction", variform.target = "cpu"} {
   transform.named_sequence @__transform_main(%kernel: !op {transform.readonly}) {
     %block_rows = transform.tune.knob<"block_rows"> options = [1, 2, 4, 8, 16, 32, 64, 128, 256] -> !int
     %columns = transform.tune.knob<"columns"> options = [4, 8, 16, 32, 64] -> !int
