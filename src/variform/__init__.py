@@ -8,6 +8,7 @@ from variform.errors import CompileError, DeviceError, Error, InputError, LoadEr
 if TYPE_CHECKING:
     from variform.compiler import compile
     from variform.format import Module
+    from variform.frontends.extension import Extension
     from variform.runtime.model import Model, load
 
 __version__ = "0.1.0"
@@ -15,6 +16,7 @@ __all__ = [
     "CompileError",
     "DeviceError",
     "Error",
+    "Extension",
     "InputError",
     "LoadError",
     "Model",
@@ -26,6 +28,7 @@ __all__ = [
 # Imported at first use, so that a machine that only runs modules needs only NumPy.
 _HOMES = {
     "compile": "variform.compiler",
+    "Extension": "variform.frontends.extension",
     "load": "variform.runtime.model",
     "Model": "variform.runtime.model",
     "Module": "variform.format",

@@ -5,7 +5,7 @@ import warnings
 
 import typer
 
-from variform.cli import bench, compile, explain, run, verify
+from variform.cli import bench, compile, explain, opt, run, verify
 from variform.errors import Error
 
 app = typer.Typer(
@@ -20,6 +20,7 @@ app.command()(explain.inspect)
 app.command()(explain.devices)
 app.command()(verify.verify)
 app.command()(bench.bench)
+app.command(context_settings=opt.SETTINGS)(opt.opt)
 
 
 def main() -> None:

@@ -101,7 +101,23 @@ class AffineMap(Attribute):
         return AffineMap(len(self.results), tuple(found))
 
     def __str__(self) -> str:
-        names = ", ".join(f"d{position}" for position in range(self.dim_count))
-        symbols = ", ".join(f"s{position}" for position in range(self.symbol_count))
         results = ", ".join(map(str, self.results))
-        return f"({names}){f'[{symbols}]' if symbols else ''} -> ({results})"
+        return f"{_arguments(self.dim_count, self.symbol_count)} -> ({results})"
+
+
+class IntegerSet(Attribute):
+    """The points where every constraint holds. Each is an expression, and ">=" or "==" to 0."""
+
+    dim_count: int
+    constraints: tuple[tuple[Size, str], ...]
+    symbol_count: int = 0
+
+    def __str__(self) -> str:
+        constraints = ", ".join(f"{size} {relation} 0" for size, relation in self.constraints)
+        return f"{_arguments(self.dim_count, self.symbol_count)} : ({constraints})"
+
+
+def _arguments(dim_count: int, symbol_count: int) -> str:
+    names = ", ".join(f"d{position}" for position in range(dim_count))
+    symbols = ", ".join(f"s{position}" for position in range(symbol_count))
+    return f"({names})[{symbols}]" if symbols else f"({names})"

@@ -1,6 +1,6 @@
 """Reading affine maps."""
 
-from variform.ir.affine import AffineMap, MapArgument, dims_in
+from variform.ir.affine import AffineMap, IntegerSet, MapArgument, dims_in
 from variform.ir.expressions import Expr, Size, ceildiv, terms_of
 from variform.ir.lexer import Lexer
 
@@ -10,23 +10,42 @@ _LONGEST_PRODUCT = 2000
 
 def parse_affine_map(lexer: Lexer) -> AffineMap:
     """`(d0, d1)[s0] -> (d0 + s0, d1)`."""
-    dims = lexer.listed("(", lexer.keyword, ")")
-    symbols = lexer.listed("[", lexer.keyword, "]") if lexer.token == "[" else []
-    names: dict[str, Size] = {}
-    for kind, declared in (("d", dims), ("s", symbols)):
-        for position, name in enumerate(declared):
-            if name in names:
-                lexer.fail(f"redefinition of identifier '{name}'")
-            names[name] = Expr.of(MapArgument(kind, position))
+    parser = _ExpressionParser(lexer)
     lexer.expect("->")
-    results = lexer.listed("(", _ExpressionParser(lexer, names).sum, ")")
-    return AffineMap(len(dims), tuple(results), len(symbols))
+    results = lexer.listed("(", parser.sum, ")")
+    return AffineMap(len(parser.dims), tuple(results), len(parser.symbols))
+
+
+def parse_integer_set(lexer: Lexer) -> IntegerSet:
+    """`(d0)[s0] : (d0 >= s0, d0 mod 2 == 0)`."""
+    parser = _ExpressionParser(lexer)
+    lexer.expect(":")
+    constraints = lexer.listed("(", parser.constraint, ")")
+    return IntegerSet(len(parser.dims), tuple(constraints), len(parser.symbols))
 
 
 class _ExpressionParser:
-    def __init__(self, lexer: Lexer, names: dict[str, Size]) -> None:
+    """Starts by reading the names of the dimensions and symbols."""
+
+    def __init__(self, lexer: Lexer) -> None:
         self.lexer = lexer
-        self.names = names
+        self.dims = lexer.listed("(", lexer.keyword, ")")
+        self.symbols = lexer.listed("[", lexer.keyword, "]") if lexer.token == "[" else []
+        self.names: dict[str, Size] = {}
+        for kind, declared in (("d", self.dims), ("s", self.symbols)):
+            for position, name in enumerate(declared):
+                if name in self.names:
+                    lexer.fail(f"redefinition of identifier '{name}'")
+                self.names[name] = Expr.of(MapArgument(kind, position))
+
+    def constraint(self) -> tuple[Size, str]:
+        lhs = self.sum()
+        if self.lexer.token not in (">", "<", "="):
+            self.lexer.expected("'>=', '<=' or '=='")
+        relation = self.lexer.advance()
+        self.lexer.expect("=")
+        difference = self._bounded((lhs - self.sum()) * (-1 if relation == "<" else 1))
+        return difference, "==" if relation == "=" else ">="
 
     def sum(self) -> Size:
         total = self._product()

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from variform.ir import literals
-from variform.ir.affine_parser import parse_affine_map
+from variform.ir.affine_parser import parse_affine_map, parse_integer_set
 from variform.ir.attributes import (
     FALSE,
     TRUE,
@@ -70,6 +70,7 @@ class AttributeParser(TypeParser):
             "[": lambda: ArrayAttr(tuple(self.listed("[", self.attribute, "]"))),
             "{": lambda: DictionaryAttr.of(self.dictionary()),
             "affine_map": self._affine_map,
+            "affine_set": self._affine_map,
             "array": self._dense_array,
             "dense": self._dense,
             "dense_resource": self._dense_resource,
@@ -145,13 +146,13 @@ class AttributeParser(TypeParser):
         return scalar_attr(literals.number_as(self, number, type), type)
 
     def _affine_map(self) -> Attribute:
-        text = self.flat_text()
+        text = self.flat_text() if self.token == "affine_map" else ""
         if text in self._maps:
             self.seek(self.start + len(text))
             return self._maps[text]
-        self.advance()
+        parse = parse_affine_map if self.advance() == "affine_map" else parse_integer_set
         self.expect("<")
-        map = parse_affine_map(self)
+        map = parse(self)
         self.expect(">")
         if text:
             self._maps[text] = map

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from variform.ir import attributes, locations, types
-from variform.ir.affine import AffineMap
+from variform.ir.affine import AffineMap, IntegerSet
 from variform.ir.interning import Attribute, Type
 from variform.ir.lexer import IDENTIFIER
 from variform.ir.literals import float_from_bits, format_elements, format_number
@@ -22,7 +22,8 @@ _NEEDS_ESCAPE = re.compile(rb'[^ -~]|["\\]')
 class AttributePrinter:
     """Each method gives text. `resources` gathers the arrays that the text only names."""
 
-    def __init__(self) -> None:
+    def __init__(self, use_aliases: bool = False) -> None:
+        self._aliases: dict[str, list[str]] | None = {"map": [], "set": []} if use_aliases else None
         self.resources: dict[str, NDArray[Any]] = {}
         self._texts: dict[Attribute, str] = {}
 
@@ -71,6 +72,17 @@ class AttributePrinter:
         if isinstance(attribute, attributes.IntegerAttr) and attribute.type is types.I64:
             return str(attribute.value)
         return self.attribute(attribute)
+
+    def alias_section(self) -> str:
+        """The definitions of the aliases that the text so far has used."""
+        return "".join(line for lines in (self._aliases or {}).values() for line in lines)
+
+    def _aliased(self, kind: str, text: str) -> str:
+        if self._aliases is None:
+            return text
+        name = f"#{kind}{len(self._aliases[kind]) or ''}"
+        self._aliases[kind].append(f"{name} = {text}\n")
+        return name
 
     def resource_section(self) -> str:
         """The resources as text, each after its alignment."""
@@ -142,7 +154,9 @@ class AttributePrinter:
             case attributes.OpaqueAttr(text):
                 return text
             case AffineMap():
-                return f"affine_map<{attribute}>"
+                return self._aliased("map", f"affine_map<{attribute}>")
+            case IntegerSet():
+                return self._aliased("set", f"affine_set<{attribute}>")
             case types.StridedLayout(strides, offset):
                 *steps, start = ("?" if n is None else str(n) for n in (*strides, offset))
                 return f"strided<[{', '.join(steps)}]{'' if offset == 0 else f', offset: {start}'}>"

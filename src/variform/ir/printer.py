@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from variform.ir.attribute_printer import AttributePrinter
 from variform.ir.attributes import DictionaryAttr
-from variform.ir.builtin import PROPERTIES
+from variform.ir.builtin import PROPERTIES, ModuleOp
 from variform.ir.core import Block, BlockArgument, Operation, Region, Value
 from variform.ir.declaration import SEGMENT_SIZES
 from variform.ir.syntax import syntax_of
@@ -19,16 +19,19 @@ def print_op(
     *,
     generic: bool = False,
     locations: bool = False,
+    aliases: bool = True,
     resources: MutableMapping[str, NDArray[Any]] | None = None,
     embed_resources: bool = False,
 ) -> str:
     """An op as text. Only the generic form is safe for IR that doesn't verify.
 
+    With `aliases`, a top-level module names its affine maps ahead of itself.
     Large constants are only named. Their arrays are put in `resources`, which the parser takes
     back, and with `embed_resources` in a section at the end of the text.
     """
-    printer = Printer(generic, locations)
-    text = printer.operation(op) + "\n"
+    printer = Printer(generic, locations, aliases and isinstance(op, ModuleOp) and not op.block)
+    text = printer.operation(op)
+    text = f"{printer.alias_section()}{text}\n"
     if resources is not None:
         resources.update(printer.resources)
     if embed_resources and printer.resources:
@@ -39,8 +42,10 @@ def print_op(
 class Printer(AttributePrinter):
     """Names each value and block when it is first mentioned."""
 
-    def __init__(self, generic: bool = False, locations: bool = False) -> None:
-        super().__init__()
+    def __init__(
+        self, generic: bool = False, locations: bool = False, aliases: bool = False
+    ) -> None:
+        super().__init__(aliases)
         self.generic = generic
         self.locations = locations
         self.indent = ""

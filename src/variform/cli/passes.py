@@ -1,0 +1,66 @@
+"""The passes that `variform opt` offers. Each is imported when it is asked for."""
+
+import inspect
+import pkgutil
+from collections.abc import Iterable
+
+from variform.frontends.extension import Extension
+from variform.ir.passes import Pass
+
+_HOMES = {
+    "canonicalize": "transforms.canonicalize:Canonicalize",
+    "choose-layouts": "transforms.graph.layouts:ChooseLayouts",
+    "collapse-loops": "transforms.graph.collapse:CollapseLoops",
+    "cse": "transforms.cse:CSE",
+    "dce": "transforms.dce:DCE",
+    "decompose": "transforms.graph.decompose:Decompose",
+    "drop-unit-dims": "transforms.graph.normalize:DropUnitDims",
+    "expand-math": "transforms.math.expand:ExpandMath",
+    "fold-constants": "transforms.graph.constants:FoldConstants",
+    "fold-copies": "transforms.graph.fusion:FoldCopies",
+    "for-family": "transforms.graph.families:ForFamily",
+    "form-kernels": "transforms.graph.grouping:FormKernels",
+    "fuse-elementwise": "transforms.graph.fusion:FuseElementwise",
+    "fuse-transposes": "transforms.graph.fusion:FuseTransposes",
+    "hal-guard-assumptions": "transforms.hal.selection:GuardAssumptions",
+    "hal-hoist-constant-dispatches": "transforms.hal.hoisting:HoistConstantDispatches",
+    "hal-infer-buffer-types": "transforms.hal.buffer_types:InferBufferTypes",
+    "hal-materialize-selection": "transforms.hal.selection:MaterializeSelection",
+    "hal-memoize-command-buffers": "transforms.hal.memoize:MemoizeCommandBuffers",
+    "hal-memoize-device-queries": "transforms.hal.selection:MemoizeDeviceQueries",
+    "hal-place-barriers": "transforms.hal.barriers:PlaceBarriers",
+    "hal-plan-arenas": "transforms.hal.arena:PlanArenas",
+    "hal-prune-variants": "transforms.hal.selection:PruneVariants",
+    "inline": "transforms.inline:Inline",
+    "outline-kernels": "transforms.graph.outlining:OutlineKernels",
+    "pack-weights": "transforms.graph.packing:PackWeights",
+    "recognize-gelu": "transforms.graph.idioms:RecognizeGelu",
+    "resolve-sizes": "transforms.graph.normalize:ResolveSizes",
+    "simplify-normalizations": "transforms.graph.idioms:SimplifyNormalizations",
+    "split-families": "transforms.graph.families:SplitFamilies",
+    "symbol-dce": "transforms.call_graph:SymbolDCE",
+    "transform-interpreter": "transforms.schedule.interpreter:TransformInterpreter",
+    "use-winograd": "transforms.graph.winograd:UseWinograd",
+}
+
+
+class PassTable:
+    def __init__(self, extensions: Iterable[Extension] = ()) -> None:
+        self._added = {
+            kind.name: kind
+            for extension in extensions
+            for kind in (*extension.passes, *map(type, extension.lowering))
+        }
+
+    def find(self, name: str) -> type[Pass] | None:
+        if name in self._added or name not in _HOMES:
+            return self._added.get(name)
+        kind: type[Pass] = pkgutil.resolve_name(f"variform.{_HOMES[name]}")
+        return kind
+
+    def all(self) -> list[type[Pass]]:
+        return list(filter(None, map(self.find, sorted({*_HOMES, *self._added}))))
+
+    def describe(self) -> str:
+        summaries = {k.name: (inspect.getdoc(k) or "").partition("\n")[0] for k in self.all()}
+        return "\n".join(f"--{name:<32}{summary}" for name, summary in summaries.items())

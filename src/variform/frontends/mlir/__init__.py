@@ -1,0 +1,1 @@
+"""Reading MLIR text as a model."""
