@@ -134,6 +134,15 @@ class ReduceOp(Pure):
     result = Result()
 
 
+class PrefetchOp(Operation):
+    """Hints that the memory `offset` elements after a tensor's first will soon be read."""
+
+    name = "tile.prefetch"
+    syntax = "$source `[` $offset `]` attr-dict `:` type($source)"
+    source = Operand(TensorType)
+    offset = Operand(INDEX)
+
+
 class FailOp(Operation):
     """Makes the call fail with a guard's code if `condition` holds. The kernel runs on."""
 

@@ -30,6 +30,16 @@ class SplitByReductionOp(TransformOp):
     syntax = "$target" + _TYPES
 
 
+class ProductOp(TransformOp):
+    """Multiplies two integer params, so that a block can be a whole number of tiles."""
+
+    name = "transform.variform.product"
+    lhs = Operand(ParamType)
+    rhs = Operand(ParamType)
+    result = Result(ParamType)
+    syntax = "$lhs `,` $rhs attr-dict `:` type($result)"
+
+
 class TileOp(TilingOp):
     """Tiles each op's parallel loops with `scf.for`s. Gives the tiled ops and the loops."""
 
@@ -83,6 +93,17 @@ class VectorizeOp(TransformOp):
     reduction_lanes = OptionalOperand(ParamType)
     unroll = OptionalOperand(ParamType)
     syntax = "$target (`reduction_lanes` $reduction_lanes^)? (`unroll` $unroll^)?" + _TYPES
+
+
+class PrefetchOp(TransformOp):
+    """In vectorized loops over packed weights, fetches up to `lines` cache lines of the next
+    block on each trip."""
+
+    name = "transform.variform.prefetch"
+    changes_payload = True
+    target = Operand(AnyOpType)
+    lines = Operand(ParamType)
+    syntax = "$target `lines` $lines" + _TYPES
 
 
 VARIFORM_TRANSFORM = Dialect.of_module("transform", globals())

@@ -17,8 +17,8 @@ from variform.transforms.kernel.tiling import fusable_loops
 _TYPICAL_SIZE = 128
 # Independent multiply-adds that keep two units busy through their latency.
 _CHAINS = 8
-# The rows of the other operand that one block of weights is multiplied with, at most.
-_BLOCK_BYTES = 1 << 20
+# Rows that share one reading of the weights. Fewer wait for memory; more leave threads idle.
+_BLOCK_ROWS, _STATIC_BLOCK_ROWS = 64, 112
 # Enough workgroups for the threads of a large machine to share, when there is the work.
 _WORKGROUPS = 16
 # Elements in a workgroup of a kernel that is bound by memory.
@@ -112,88 +112,41 @@ def _register_tile(shape: _Product, target: CpuTarget) -> tuple[int, int]:
     return min((tile for tile in tiles if fits(*tile)), key=cost, default=(1, 16))
 
 
-def _block_rows(shape: _Product, rows: int, columns: int) -> int:
-    """How many rows, over all lines, a workgroup takes."""
-    total = shape.lines * _estimate(shape.rows)
-    most = min(384, max(rows, _BLOCK_BYTES // (shape.depth * shape.element_bytes)))
-    if not isinstance(shape.rows, int):
-        return min(most, 192) // rows * rows
-    others = shape.batch * _ceildiv(_estimate(shape.columns), columns)
-    blocks = max(_ceildiv(total, most), _ceildiv(_WORKGROUPS, others) if others < 4 else 1)
-    return _ceildiv(_ceildiv(total, blocks), rows) * rows
+def _even_share(extent: int, most: int) -> int:
+    """The size of the fewest equal parts, of at most `most`, that cover an extent."""
+    return _ceildiv(extent, _ceildiv(extent, max(most, 1)))
 
 
-def _register_choices(
-    shape: _Product, rows: int, columns: int, target: CpuTarget
-) -> dict[str, int]:
+def _product_choices(shape: _Product, target: CpuTarget) -> dict[str, int]:
+    """A workgroup is one strip of weights by a block of rows. Threads take neighbouring
+    workgroups, so each stays on the rows that it wrote in the kernel before."""
+    rows, columns = _register_tile(shape, target)
+    strips = shape.batch * _ceildiv(_estimate(shape.columns), columns)
+    most = _BLOCK_ROWS
+    if isinstance(shape.rows, int):
+        total = shape.lines * _estimate(shape.rows)
+        most = max(rows, min(_STATIC_BLOCK_ROWS, total * strips // _WORKGROUPS))
     static_columns = isinstance(shape.columns, int)
     return {
         "rows": rows,
         "columns": columns,
-        "block_columns": columns,
+        "block_lines": _even_share(shape.lines, most // _estimate(shape.rows)),
+        "row_tiles": _ceildiv(_even_share(_estimate(shape.rows), most), rows),
+        "column_tiles": 1,
         "row_step": 1 if static_columns else 0,
         "column_step": 0 if static_columns else max(native_width(target), 8),
-        "unroll": 1 if target.vector_registers > 16 and target.vector_bytes > 32 else 2,
+        "unroll": 4 if target.vector_registers <= 16 else 1,
+        "prefetch": 4,
     }
-
-
-_ROW_BLOCKS = (
-    1,
-    2,
-    4,
-    6,
-    8,
-    12,
-    14,
-    16,
-    24,
-    28,
-    32,
-    42,
-    48,
-    56,
-    64,
-    72,
-    84,
-    96,
-    112,
-    128,
-    144,
-    168,
-    192,
-    224,
-    256,
-    288,
-    336,
-    384,
-)
 
 
 def _contraction(root: GenericOp, anchor: GenericOp, target: CpuTarget) -> dict[str, int]:
     shape = _Product.of(anchor)
-    shape = shape._replace(lines=1, batch=shape.batch * shape.lines)
-    rows, columns = _register_tile(shape, target)
-    wanted = _block_rows(shape, rows, columns)
-    whole = [
-        size
-        for size in _ROW_BLOCKS
-        if size % rows == 0 or (size >= _estimate(shape.rows) and isinstance(shape.rows, int))
-    ]
-    block = min((size for size in whole if size >= wanted), default=max(whole, default=wanted))
-    return {**_register_choices(shape, rows, columns, target), "block_rows": block}
+    return _product_choices(shape._replace(lines=1, batch=shape.batch * shape.lines), target)
 
 
 def _convolution(root: GenericOp, anchor: GenericOp, target: CpuTarget) -> dict[str, int]:
-    shape = _Product.of(anchor)
-    rows, columns = _register_tile(shape, target)
-    # Neighbouring windows overlap, so a pixel adds only its own channels to the block.
-    channels = _estimate(loop_sizes(anchor)[anchor.reduction_loops[-1]])
-    pixels = _block_rows(shape._replace(depth=channels), rows, columns)
-    return {
-        **_register_choices(shape, rows, columns, target),
-        "block_lines": _ceildiv(pixels, _estimate(shape.rows)),
-        "block_rows": 168,
-    }
+    return _product_choices(_Product.of(anchor), target)
 
 
 def _vector_columns(root: GenericOp, target: CpuTarget) -> int:
@@ -225,6 +178,10 @@ def _reduction(root: GenericOp, anchor: GenericOp, target: CpuTarget) -> dict[st
     }
 
 
+def _winograd(root: GenericOp, anchor: GenericOp, target: CpuTarget) -> dict[str, int]:
+    return {"block_tiles": 4, "channels": 64, "columns": native_width(target)}
+
+
 def _plain(root: GenericOp, anchor: GenericOp, target: CpuTarget) -> dict[str, int]:
     return {"block_rows": 16}
 
@@ -234,5 +191,6 @@ _MODELS: Mapping[Family, Callable[[GenericOp, GenericOp, CpuTarget], dict[str, i
     "convolution": _convolution,
     "elementwise": _elementwise,
     "reduction": _reduction,
+    "winograd": _winograd,
     "plain": _plain,
 }

@@ -50,7 +50,7 @@ def _trip_count(loop: scf.ForallOp) -> Size:
 
 
 def _run_in_turn(loop: scf.ForallOp, begin: Value, end: Value) -> None:
-    """Replaces a parallel loop with a plain one over its iterations, numbered in row-major order."""
+    """Replaces a parallel loop with a plain one over its iterations in row-major order."""
     emitter = SizeEmitter(Builder.before(loop))
     counts = [emitter.value(size_of(count)) for count in loop.upper_bounds]
     plain = emitter.builder.insert(scf.ForOp.build(begin, end, emitter.value(1)))

@@ -19,6 +19,8 @@ from variform.ir.types import DYNAMIC, INDEX, MemRefType, TensorType
 from variform.transforms.kernel.tile_sizes import upper_bound
 
 Use = tuple[Operation, int]
+# A prefetch's locality. The nearest cache is too small for what is fetched that far ahead.
+_SECOND_LEVEL = 2
 
 
 @dataclass(frozen=True)
@@ -163,6 +165,10 @@ class _Bufferizer:
                 self.views[op.result] = self._take(op, 1)
             case tile.ReadOp() | tile.WriteOp():
                 self._convert_mapped(op, builder)
+            case tile.PrefetchOp():
+                view = self._view(op, 0)
+                at = SizeEmitter(builder).value(self._moved(view.offset + size_of(op.offset)))
+                builder.insert(memref.PrefetchOp(view.buffer, [at], False, _SECOND_LEVEL, True))
             case tile.GatherOp() | tensor.ExtractOp():
                 self._convert_gather(op, builder)
             case scf.ForOp() | scf.ForallOp() | scf.IfOp() | scf.WhileOp():

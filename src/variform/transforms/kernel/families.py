@@ -7,11 +7,12 @@ from variform.dialects.linalg import GenericOp
 from variform.dialects.sizes import loop_sizes
 from variform.ir.affine import AffineMap, dims_in
 from variform.ir.expressions import terms_of
-from variform.transforms.kernel.structure import read_inputs, root_of
+from variform.transforms.kernel.preparing import sharing_loops
+from variform.transforms.kernel.structure import mixing_loop, read_inputs, root_of
 from variform.transforms.kernel.tiling import fusable_loops
 from variform.transforms.kernel.vectorizing import can_reduce_in_lanes, is_vectorizable
 
-Family = Literal["elementwise", "contraction", "convolution", "reduction", "plain"]
+Family = Literal["elementwise", "contraction", "convolution", "reduction", "winograd", "plain"]
 
 
 class Classification(NamedTuple):
@@ -30,6 +31,8 @@ def classify(kernel: FuncOp) -> Classification:
         return Classification("plain", root, root)
     reducing = [op for op in generics if op.reduction_loops]
     one_tile = fusable_loops(root) == root.parallel_loops
+    if not reducing and len(generics) == 2 and mixing_loop(generics[0]) is not None:
+        return Classification("winograd", root, root)
     if not reducing:
         return Classification("elementwise" if one_tile else "reduction", root, root)
     anchor = reducing[0]
@@ -38,7 +41,8 @@ def classify(kernel: FuncOp) -> Classification:
     if len(anchor.parallel_loops) != len(root.parallel_loops):
         return Classification("reduction", root, anchor)
     windowed = any(_is_window(map, anchor) for _, map in read_inputs(anchor))
-    return Classification("convolution" if windowed else "contraction", root, anchor)
+    over_pixels = windowed or len(sharing_loops(anchor)) > 1
+    return Classification("convolution" if over_pixels else "contraction", root, anchor)
 
 
 def reduces_along_memory(op: GenericOp) -> bool:

@@ -31,6 +31,20 @@ def read_inputs(op: GenericOp) -> list[tuple[Value, AffineMap]]:
     return [(operand, map) for operand, map, argument in inputs if argument.users]
 
 
+def mixing_loop(op: GenericOp) -> int | None:
+    """The loop along which an op only picks among sums of the same reads, as a small transform does.
+
+    It is the last but one. Unrolled, it costs one sum at each position; tiled, all of them.
+    """
+    loop = op.loop_count - 2
+    if op.reduction_loops or any(loop in map.used_dims for map in op.input_maps):
+        return None
+    asked = [index.result for index in op.find_all(linalg.IndexOp) if index.dim == loop]
+    users = [user for position in asked for user in position.users]
+    picks = all(isinstance(user, arith.CmpIOp) and user.predicate == "eq" for user in users)
+    return loop if len(users) > 1 and picks else None
+
+
 def destination_root(value: Value) -> tuple[Operation, int] | None:
     """The first op in the chain of in-place updates that makes a tensor, and its operand."""
     found = None

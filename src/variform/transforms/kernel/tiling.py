@@ -11,10 +11,10 @@ from variform.dialects.sizes import SizeEmitter, axis_size, loop_sizes, shape_of
 from variform.ir.affine import AffineMap, dims, dims_in
 from variform.ir.builder import Builder
 from variform.ir.core import Block, Operation, Value
-from variform.ir.expressions import Call, Expr, Size, ceildiv, terms_of
+from variform.ir.expressions import Atom, Call, Expr, Size, ceildiv, terms_of
 from variform.ir.traits import is_dead
 from variform.ir.types import TensorType
-from variform.transforms.kernel.structure import Inapplicable, emit_in_body, reindex
+from variform.transforms.kernel.structure import Inapplicable, emit_in_body, mixing_loop, reindex
 from variform.transforms.kernel.tile_sizes import possible_sizes, tile_size
 
 # Up to this size, a tile is searched position by position for a map that doesn't shift plainly.
@@ -49,7 +49,9 @@ def fusable_loops(root: GenericOp) -> list[int]:
             if loop not in map.positions or not _can_produce_tiles(producer):
                 return False
             theirs = producer.output_maps[operand.index].positions[map.positions.index(loop)]
-            if theirs is None or not divides_producers(producer, theirs):
+            if theirs is None or theirs == mixing_loop(producer):
+                return False
+            if not divides_producers(producer, theirs):
                 return False
         return True
 
@@ -292,16 +294,21 @@ def _operand_box(operand: Value, map: AffineMap, loops: Box) -> Box | None:
         if shift is None:
             return None
         offsets.append(shift)
-        if _is_increasing_sum(result):
+        if _never_decreases(result):
             sizes.append(access(*(size - 1 for size in loops.sizes))[0] + 1)
         else:
             sizes.append(axis_size(operand, axis) - shift)
     return Box(tuple(offsets), tuple(sizes))
 
 
-def _is_increasing_sum(size: Size) -> bool:
+def _never_decreases(size: Size) -> bool:
+    def grows(atom: Atom) -> bool:
+        if not isinstance(atom, Call):
+            return True
+        return atom.function == "floordiv" and _never_decreases(atom.lhs)
+
     terms = [(monomial, c) for monomial, c in terms_of(size).items() if monomial]
-    return all(c > 0 and not isinstance(monomial[0], Call) for monomial, c in terms)
+    return all(c > 0 and grows(monomial[0]) for monomial, c in terms)
 
 
 def _shift(access: AffineMap, loops: Box) -> "Size | None":

@@ -190,8 +190,8 @@ class _Unroller:
             case flow.GuardOp():
                 return self._guard(op, position, scope)
         assert isinstance(op, Pure | ReadOnly)
-        operands = self._flatten(op.operands, scope)
-        return as_piece(scope.make(op.__class__, operands, type, op.attributes))
+        scalars = self._flatten(op.operands, scope)
+        return as_piece(scope.make(op.__class__, scalars, type, op.attributes))
 
     def _place(self, type: Type, limits: Sequence[Value], position: Position) -> _Place:
         width = self._width(type)

@@ -149,7 +149,7 @@ class _Vectorizer:
                 for output, accumulator in zip(outputs, accumulators, strict=True)
             ]
             if self.lanes > 1:
-                final = self._reduce_in_lanes(space, initial)
+                final: Sequence[Value] = self._reduce_in_lanes(space, initial)
             else:
                 final = self._reduce(builder, list(self.at), 0, initial)
             results = [space.write(v, *output) for v, output in zip(final, outputs, strict=True)]
@@ -298,8 +298,8 @@ def _repeat(
     if stop - start in (0, 1):
         return step(builder, start, values) if stop - start else values
     emitter = SizeEmitter(builder)
-    bounds = (emitter.value(bound) for bound in (start, stop, 1))
-    loop = builder.insert(scf.ForOp.build(*bounds, values))
+    lower, upper, one = map(emitter.value, (start, stop, 1))
+    loop = builder.insert(scf.ForOp.build(lower, upper, one, values))
     inner = Builder(loop.body, builder.location)
     inner.insert(scf.YieldOp(step(inner, Expr.of(loop.induction_variable), loop.carried)))
     return loop.results

@@ -7,8 +7,10 @@ from variform.dialects import scf, transform, transform_tune, transform_variform
 from variform.dialects.func import FuncOp
 from variform.dialects.linalg import GenericOp
 from variform.ir.attribute_printer import AttributePrinter
+from variform.ir.attributes import IntegerAttr
 from variform.ir.core import Operation, Value
 from variform.ir.diagnostics import Diagnostic, IRError, report
+from variform.transforms.kernel.prefetching import prefetch_panels
 from variform.transforms.kernel.specializing import specialize
 from variform.transforms.kernel.structure import Inapplicable, root_of
 from variform.transforms.kernel.tiling import Tiling, fusable_loops, tile
@@ -30,7 +32,7 @@ def payload_of(state: State, handle: Value, kind: type[_Op]) -> Sequence[_Op]:
 
 def trailing_sizes(op: GenericOp, loops: Sequence[int], sizes: Sequence[int]) -> list[int]:
     """A size for each of an op's loops: `sizes` line up with the last of `loops`."""
-    padded = [*sizes[:1] * len(loops), *sizes][::-1]
+    padded = [*reversed(sizes), *list(sizes[:1]) * len(loops)]
     chosen = dict(zip(reversed(loops), padded, strict=False))
     return [chosen.get(loop, 0) for loop in range(op.loop_count)]
 
@@ -41,8 +43,8 @@ def _constant(op: transform.ParamConstantOp, state: State) -> Sequence[Payload]:
 
 def _knob(op: transform_tune.KnobOp, state: State) -> Sequence[Payload]:
     if op.selected is None:
-        message = f'non-deterministic choice "{op.label}" is only resolved through providing a `selected` attr'
-        raise IRError(op.location, message)
+        message = f'non-deterministic choice "{op.label}" is only resolved through providing'
+        raise IRError(op.location, f"{message} a `selected` attr")
     return [[op.selected]]
 
 
@@ -71,6 +73,10 @@ def _split(op: transform_variform.SplitByReductionOp, state: State) -> Sequence[
         [t for t in targets if t.reduction_loops],
         [t for t in targets if not t.reduction_loops],
     ]
+
+
+def _product(op: transform_variform.ProductOp, state: State) -> Sequence[Payload]:
+    return [[IntegerAttr(state.integer(op.lhs, op) * state.integer(op.rhs, op))]]
 
 
 def _tile_each(
@@ -130,6 +136,12 @@ def _vectorize(op: transform_variform.VectorizeOp, state: State) -> Sequence[Pay
     return []
 
 
+def _prefetch(op: transform_variform.PrefetchOp, state: State) -> Sequence[Payload]:
+    for target in state[op.target]:
+        prefetch_panels(target, state.integer(op.lines, op))
+    return []
+
+
 STEPS: Mapping[type[Operation], Step] = {
     transform.ParamConstantOp: _constant,
     transform.EmitParamAsRemarkOp: _remark,
@@ -139,9 +151,11 @@ STEPS: Mapping[type[Operation], Step] = {
     transform_tune.KnobOp: _knob,
     transform_variform.MatchRootOp: _match_root,
     transform_variform.SplitByReductionOp: _split,
+    transform_variform.ProductOp: _product,
     transform_variform.TileOp: _tile,
     transform_variform.TileAndFuseOp: _tile_and_fuse,
     transform_variform.DistributeOp: _tile_and_fuse,
     transform_variform.SpecializeOp: _specialize,
     transform_variform.VectorizeOp: _vectorize,
+    transform_variform.PrefetchOp: _prefetch,
 }

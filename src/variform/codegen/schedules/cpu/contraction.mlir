@@ -5,8 +5,8 @@
 
 module attributes {transform.with_named_sequence, variform.family = "contraction", variform.target = "cpu"} {
   transform.named_sequence @__transform_main(%kernel: !op {transform.readonly}) {
-    %block_rows = transform.tune.knob<"block_rows"> options = [1, 2, 4, 6, 8, 12, 14, 16, 24, 28, 32, 42, 48, 56, 64, 72, 84, 96, 112, 128, 144, 168, 192, 224, 256, 288, 336, 384] -> !int
-    %block_columns = transform.tune.knob<"block_columns"> options = [16, 32, 48, 64, 96, 128, 192, 256, 384, 512] -> !int
+    %row_tiles = transform.tune.knob<"row_tiles"> options = [1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 16, 18, 20, 24, 32] -> !int
+    %column_tiles = transform.tune.knob<"column_tiles"> options = [1, 2, 3, 4, 6, 8, 16] -> !int
     %rows = transform.tune.knob<"rows"> options = [1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 14] -> !int
     %columns = transform.tune.knob<"columns"> options = [16, 32, 48, 64, 96, 128] -> !int
     %row_step = transform.tune.knob<"row_step"> options = [0, 1, 2, 3, 4] -> !int
@@ -15,6 +15,8 @@ module attributes {transform.with_named_sequence, variform.family = "contraction
     %unroll = transform.tune.knob<"unroll"> options = [1, 2, 3, 4] -> !int
 
     // Neighbouring workgroups share their rows, which stay in the cache.
+    %block_rows = transform.variform.product %row_tiles, %rows : !int
+    %block_columns = transform.variform.product %column_tiles, %columns : !int
     %root = transform.variform.match_root %kernel : (!op) -> !op
     %block, %workgroups = transform.variform.distribute %root tile_sizes [1, %block_rows, %block_columns] : (!op, !int, !int) -> (!op, !op)
 

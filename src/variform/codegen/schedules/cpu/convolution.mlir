@@ -6,9 +6,9 @@
 
 module attributes {transform.with_named_sequence, variform.family = "convolution", variform.target = "cpu"} {
   transform.named_sequence @__transform_main(%kernel: !op {transform.readonly}) {
-    %block_lines = transform.tune.knob<"block_lines"> options = [1, 2, 3, 4, 7, 8, 14, 16, 28, 32] -> !int
-    %block_rows = transform.tune.knob<"block_rows"> options = [14, 28, 56, 84, 168, 336] -> !int
-    %block_columns = transform.tune.knob<"block_columns"> options = [16, 32, 48, 64, 96, 128, 192, 256, 384, 512] -> !int
+    %block_lines = transform.tune.knob<"block_lines"> options = [1, 2, 3, 4, 5, 6, 7, 8, 14, 16, 28] -> !int
+    %row_tiles = transform.tune.knob<"row_tiles"> options = [1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 16, 18, 20, 24, 32] -> !int
+    %column_tiles = transform.tune.knob<"column_tiles"> options = [1, 2, 3, 4, 6, 8, 16] -> !int
     %rows = transform.tune.knob<"rows"> options = [1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 14] -> !int
     %columns = transform.tune.knob<"columns"> options = [16, 32, 48, 64, 96, 128] -> !int
     %row_step = transform.tune.knob<"row_step"> options = [0, 1, 2, 3, 4] -> !int
@@ -16,6 +16,8 @@ module attributes {transform.with_named_sequence, variform.family = "convolution
     %prefetch = transform.tune.knob<"prefetch"> options = [0, 1, 2, 4, 8] -> !int
     %unroll = transform.tune.knob<"unroll"> options = [1, 2, 3, 4] -> !int
 
+    %block_rows = transform.variform.product %row_tiles, %rows : !int
+    %block_columns = transform.variform.product %column_tiles, %columns : !int
     %root = transform.variform.match_root %kernel : (!op) -> !op
     %block, %workgroups = transform.variform.distribute %root tile_sizes [1, %block_lines, %block_rows, %block_columns] : (!op, !int, !int, !int) -> (!op, !op)
 
