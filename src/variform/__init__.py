@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING, Any
 from variform.errors import CompileError, DeviceError, Error, InputError, LoadError
 
 if TYPE_CHECKING:
-    from variform.compiler import compile
     from variform.format import Module
     from variform.frontends.extension import Extension
     from variform.runtime.model import Model, load
+    from variform.tuning.applying import compile
+    from variform.tuning.tuner import tune
 
 __version__ = "0.1.0"
 __all__ = [
@@ -23,11 +24,13 @@ __all__ = [
     "Module",
     "compile",
     "load",
+    "tune",
 ]
 
 # Imported at first use, so that a machine that only runs modules needs only NumPy.
 _HOMES = {
-    "compile": "variform.compiler",
+    "compile": "variform.tuning.applying",
+    "tune": "variform.tuning.tuner",
     "Extension": "variform.frontends.extension",
     "load": "variform.runtime.model",
     "Model": "variform.runtime.model",

@@ -5,7 +5,7 @@ import warnings
 
 import typer
 
-from variform.cli import bench, compile, explain, opt, run, verify
+from variform.cli import bench, compile, explain, opt, run, tune, verify
 from variform.errors import Error
 
 app = typer.Typer(
@@ -20,6 +20,9 @@ app.command()(explain.inspect)
 app.command()(explain.devices)
 app.command()(verify.verify)
 app.command()(bench.bench)
+app.command()(tune.tune)
+app.command()(tune.schedule)
+app.command()(tune.merge)
 app.command(context_settings=opt.SETTINGS)(opt.opt)
 
 

@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from variform.cli.options import Shapes, byte_text, parse_shapes
+from variform.cli.options import Schedules, Shapes, Tuning, byte_text, parse_shapes
 from variform.errors import Error
 from variform.format import atomic_file
 
@@ -34,15 +34,18 @@ def compile(
     ] = None,
     dump_dir: Annotated[Path | None, typer.Option(help="Write each phase's IR here.")] = None,
     cache: Annotated[bool, typer.Option(help="Reuse kernels from earlier compiles.")] = True,
+    tuning: Tuning = None,
+    schedule: Schedules = None,
 ) -> None:
     """Compile a model into one file for every target."""
     from variform import compiler
     from variform.ir.printer import print_op
+    from variform.tuning.applying import open_tuning
 
     start, shapes = time.perf_counter(), parse_shapes(shape)
     if compile_to not in (None, "serialize"):
-        with _progress() as progress:
-            options = compiler.Options(target, dump_dir, cache, progress)
+        with open_tuning(tuning) as stored, _progress() as progress:
+            options = compiler.Options(target, dump_dir, cache, progress, schedule, stored)
             root = compiler.compile_to(model, compile_to, shapes, options)
         text = print_op(root).encode(errors="surrogateescape")
         if output is None:
@@ -52,9 +55,16 @@ def compile(
                 file.write(text)
         return
     output = _checked(output or Path(f"{model.stem}.vfm"), model)
-    with _progress() as progress:
+    with open_tuning(tuning) as stored, _progress() as progress:
         module = compiler.compile(
-            model, target, shapes=shapes, dump_dir=dump_dir, cache=cache, progress=progress
+            model,
+            target,
+            shapes=shapes,
+            dump_dir=dump_dir,
+            cache=cache,
+            progress=progress,
+            schedule=schedule,
+            tuning=stored,
         )
         module.save(output)
     seconds = time.perf_counter() - start

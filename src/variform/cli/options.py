@@ -23,6 +23,11 @@ Entry = Annotated[
     str | None, typer.Option("--entry", help="The entry point; by default the first.")
 ]
 Seed = Annotated[int, typer.Option("--seed", min=0, help="For the inputs that aren't given.")]
+Schedules = Annotated[
+    list[Path] | None,
+    typer.Option("--schedule", help="A file of Transform scripts to use first. Repeats."),
+]
+Tuning = Annotated[Path | None, typer.Option("--tuning", help="A database from `variform tune`.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 

@@ -31,12 +31,15 @@ def compiler_fingerprint() -> str:
     return digest.hexdigest()
 
 
+def cache_folder() -> Path:
+    return Path(os.environ.get("VARIFORM_CACHE") or platformdirs.user_cache_dir("variform"))
+
+
 class KernelCache:
     """An entry that is damaged, or can't be read or written, is a miss."""
 
     def __init__(self, enabled: bool = True) -> None:
-        folder = os.environ.get("VARIFORM_CACHE") or platformdirs.user_cache_dir("variform")
-        self._folder = Path(folder, "kernels") if enabled else None
+        self._folder = cache_folder() / "kernels" if enabled else None
         self._has_grown = False
 
     def _path(self, job: Job) -> Path:

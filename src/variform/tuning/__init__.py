@@ -1,0 +1,1 @@
+"""Resolving the choices in schedules by measurement."""

@@ -1,0 +1,89 @@
+"""Compiling with a tuning database."""
+
+import hashlib
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from variform import compiler
+from variform.compiler.cache import KernelCache, compiler_fingerprint
+from variform.compiler.jobs import Product
+from variform.compiler.kernels import compile_kernels
+from variform.compiler.schedules import Blueprint
+from variform.compiler.targets import TargetChoice
+from variform.format import Module, PathLike, encode_json
+from variform.transforms.schedule.choices import Choices
+from variform.tuning.database import Database, Verdict
+
+
+def compile(
+    model: Any, targets: TargetChoice = None, *, tuning: PathLike | None = None, **options: Any
+) -> Module:
+    """Compiles an ONNX file or `ModelProto`, for every target unless some are named.
+
+    `shapes` fixes the sizes of named inputs. `schedule` names files of Transform scripts, and
+    `tuning` a database from `tune`. The other keywords are `dump_dir`, `cache` and `progress`.
+    """
+    with open_tuning(tuning) as stored:
+        return compiler.compile(model, targets, tuning=stored, **options)
+
+
+def code_digest(product: Product) -> str:
+    return hashlib.sha256(product.code + encode_json(product[1:])).hexdigest()[:16]
+
+
+class StoredTuning:
+    """Gives a verdict's choices only if they still make the code that was checked and timed."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._found = 0
+        self._stale: list[str] = []
+
+    def choices(self, blueprint: Blueprint) -> Choices:
+        verdicts = self._database.verdicts(blueprint.kernel_digest, blueprint.variant.name)
+        if not verdicts:
+            return {}
+        self._found += 1
+        script = blueprint.script_digest
+        verdict = next((each for each in verdicts if each.key.schedule == script), None)
+        if verdict is None:
+            self._stale.append("their schedule has changed")
+        elif verdict.choices and not _makes_same_code(verdict, blueprint):
+            self._stale.append("this Variform makes other code from them")
+        else:
+            return verdict.choices
+        return {}
+
+    def report(self) -> None:
+        path = self._database.path
+        if not self._found:
+            warnings.warn(
+                f"{path} has no verdict on any of these kernels. Tune to the end, for the same "
+                "target, and with --static if the compile fixes shapes.",
+                stacklevel=1,
+            )
+        for reason in dict.fromkeys(self._stale):
+            warnings.warn(
+                f"{path}: {self._stale.count(reason)} of {self._found} entries are stale and "
+                f"left out, since {reason}; tune again to renew them",
+                stacklevel=1,
+            )
+
+
+@contextmanager
+def open_tuning(path: PathLike | None) -> Iterator[StoredTuning | None]:
+    if path is None:
+        yield None
+        return
+    with Database(path) as database:
+        yield StoredTuning(database)
+
+
+def _makes_same_code(verdict: Verdict, blueprint: Blueprint) -> bool:
+    if verdict.compiler == compiler_fingerprint():
+        return True
+    job = blueprint.job(verdict.choices)
+    product = compile_kernels([job], KernelCache(), lambda done, total: None)[job]
+    return isinstance(product, Product) and code_digest(product) == verdict.code

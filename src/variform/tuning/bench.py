@@ -1,0 +1,193 @@
+"""One machine's worker processes. Candidates are compiled on every core, and timed one by one."""
+
+import fcntl
+import socket
+import time
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from queue import SimpleQueue
+from typing import Any, NamedTuple, TypeVar
+
+from variform.codegen.backend import Requirement
+from variform.compiler.cache import cache_folder, compiler_fingerprint
+from variform.compiler.jobs import Job, Product, run_job
+from variform.errors import DeviceError, Error
+from variform.runtime.cpu.threads import thread_count
+from variform.runtime.devices import find_device
+from variform.transforms.schedule.choices import Choices
+from variform.tuning import harness
+from variform.tuning.applying import code_digest
+from variform.tuning.checking import WrongAnswer
+from variform.tuning.database import Outcome, Trial
+from variform.tuning.harness import Place, Subject
+from variform.tuning.workers import Worker, WorkerFailure, WorkerTimeout
+
+_T = TypeVar("_T")
+
+# The limit for work that no candidate has a part in.
+_PATIENCE_SECONDS = 600.0
+# A candidate gets a fixed allowance, and a multiple of what the default needs.
+_ALLOWANCE_SECONDS = 1.5
+_COMPILE_FACTOR, _RUN_FACTOR = 6, 60
+_KEPT_PRODUCTS = 4096
+
+
+class DeviceInfo(NamedTuple):
+    place: Place
+    family: str
+    model: str
+    properties: Mapping[tuple[str, str], int]
+
+    def meets(self, needs: Sequence[Requirement]) -> bool:
+        return all(self.properties.get(n[:2], 0) >= (n.minimum or 1) for n in needs)
+
+
+class Survey(NamedTuple):
+    host: str
+    cores: int
+    compiler: str
+    devices: Sequence[DeviceInfo]
+
+
+class Batch(NamedTuple):
+    """Candidates for one kernel. A binary among `known` isn't run again.
+
+    Each is timed for `seconds`, or less if its ratio is above `hopeless`.
+    """
+
+    place: Place
+    subject: Subject
+    default: Job
+    candidates: Sequence[tuple[Choices, Job]]
+    known: Collection[str]
+    hopeless: float
+    seconds: float
+
+
+class _Compiled(NamedTuple):
+    result: Product | Error
+    seconds: float
+
+
+class Bench:
+    def __init__(self) -> None:
+        self._cores = thread_count(None)
+        self._runner = Worker()
+        self._compilers = [Worker() for _ in range(self._cores)]
+        self._idle: SimpleQueue[Worker] = SimpleQueue()
+        for worker in self._compilers:
+            self._idle.put(worker)
+        self._compiled: dict[Job, _Compiled] = {}
+
+    def close(self) -> None:
+        for worker in (self._runner, *self._compilers):
+            worker.close()
+
+    def survey(self, places: Sequence[Place]) -> Survey:
+        devices = self._runner.call(_PATIENCE_SECONDS, _describe, places)
+        return Survey(socket.gethostname(), self._cores, compiler_fingerprint(), devices)
+
+    def run(self, function: Callable[..., _T], *arguments: Any) -> _T:
+        with _machine_lock():
+            return self._runner.call(_PATIENCE_SECONDS, function, *arguments)
+
+    def trials(self, batch: Batch, finished: Callable[[Trial], None]) -> float:
+        """Gives the seconds that the default took to compile. An `Error` is the kernel's own."""
+        with _machine_lock():
+            default, default_seconds = self._compile(batch.default, _PATIENCE_SECONDS)
+            if isinstance(default, Error):
+                raise default
+            limit = _ALLOWANCE_SECONDS + _COMPILE_FACTOR * default_seconds
+            with ThreadPoolExecutor(self._cores) as pool:
+                compiled = list(pool.map(lambda c: self._compile(c[1], limit), batch.candidates))
+            known = set(batch.known)
+            for (choices, _), (result, _) in zip(batch.candidates, compiled, strict=True):
+                if isinstance(result, Error):
+                    finished(Trial(choices, _outcome(result), detail=str(result)))
+                elif (code := code_digest(result)) in known:
+                    finished(Trial(choices, "repeat", code))
+                else:
+                    known.add(code)
+                    finished(self._trial(batch, default, result, choices))
+        return default_seconds
+
+    def _compile(self, job: Job, limit: float) -> _Compiled:
+        if found := self._compiled.get(job):
+            return found
+        worker = self._idle.get()
+        try:
+            found = worker.call(limit, _timed_job, job)
+        except WorkerFailure as failure:
+            return _Compiled(failure, 0)
+        finally:
+            self._idle.put(worker)
+        if len(self._compiled) > _KEPT_PRODUCTS:
+            self._compiled.clear()
+        self._compiled[job] = found
+        return found
+
+    def _trial(self, batch: Batch, default: Product, candidate: Product, choices: Choices) -> Trial:
+        code, setup = code_digest(candidate), (batch.place, batch.subject, default)
+        if extra := _further_needs(candidate, default):
+            detail = f"it would make the variant need more of a device: {extra[0].key}"
+            return Trial(choices, "inapplicable", code, detail=detail)
+        usual = self._runner.call(_PATIENCE_SECONDS, harness.prepare, *setup)
+        if code == code_digest(default):
+            return Trial(choices, "timed", code, 1.0)
+        limit = _ALLOWANCE_SECONDS + batch.seconds + _RUN_FACTOR * usual
+        try:
+            arguments = *setup, candidate, batch.hopeless, batch.seconds
+            ratio = self._runner.call(limit, harness.measure, *arguments)
+        except Error as error:
+            # Code that is wrong may have written anywhere.
+            self._runner.restart()
+            return Trial(choices, _outcome(error), code, detail=str(error))
+        return Trial(choices, "timed", code, ratio)
+
+
+def _outcome(error: Error) -> Outcome:
+    if isinstance(error, WorkerFailure):
+        return "timeout" if isinstance(error, WorkerTimeout) else "crashed"
+    return "wrong" if isinstance(error, WrongAnswer) else "inapplicable"
+
+
+def _further_needs(candidate: Product, default: Product) -> list[Requirement]:
+    """Tuning must not narrow the set of devices that a module runs on."""
+    return [
+        need
+        for need in candidate.requirements
+        if not any(
+            have[:2] == need[:2] and (have.minimum or 0) >= (need.minimum or 0)
+            for have in default.requirements
+        )
+    ]
+
+
+def _timed_job(job: Job) -> _Compiled:
+    start = time.monotonic()
+    return _Compiled(run_job(job), time.monotonic() - start)
+
+
+def _describe(places: Sequence[Place]) -> list[DeviceInfo]:
+    found = []
+    for place in places:
+        with suppress(DeviceError):
+            _, family, device = find_device(*place)
+            found.append(DeviceInfo(place, family, device.description, dict(device.properties)))
+    return found
+
+
+@contextmanager
+def _machine_lock() -> Iterator[None]:
+    """Keeps a user's other tuners and Dask workers on this machine from disturbing a timing."""
+    path = cache_folder() / f"timing-{socket.gethostname()}.lock"
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        file = path.open("a")
+    except OSError:
+        yield
+        return
+    with file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        yield

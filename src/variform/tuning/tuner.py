@@ -1,0 +1,180 @@
+"""`variform.tune`."""
+
+import math
+import time
+import warnings
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from variform.codegen.backend import Requirement
+from variform.compiler import Options, compile_to
+from variform.compiler.schedules import ScheduleFiles, Schedules
+from variform.compiler.targets import Target, TargetChoice, resolve_targets
+from variform.errors import DeviceError, Error
+from variform.format import PathLike
+from variform.runtime.cpu.threads import thread_count
+from variform.runtime.devices import DRIVERS
+from variform.runtime.driver import Array
+from variform.runtime.variants import FORMAT_CATEGORY
+from variform.tuning.bench import DeviceInfo, Survey
+from variform.tuning.campaign import Campaign
+from variform.tuning.database import Database
+from variform.tuning.fleet import open_fleet
+from variform.tuning.harness import Place
+from variform.tuning.search import quiet_optuna
+from variform.tuning.session import Session
+from variform.tuning.whole_model import Sample
+
+Shapes = Mapping[str, Sequence[int]]
+
+# The races may use up this much of the budget, if it is left over.
+_RACE_SHARE = 0.1
+
+
+@dataclass(frozen=True)
+class KernelReport:
+    """`ratio` is the best time over the default's. `problem` says why it couldn't be tuned."""
+
+    name: str
+    share: float
+    trials: int
+    ratio: float
+    problem: str
+
+
+@dataclass(frozen=True)
+class VariantReport:
+    """`ratio` is the tuned model's time over the untuned one's: an estimate until the end."""
+
+    variant: str
+    device: str
+    ratio: float
+    is_kept: bool
+    kernels: Sequence[KernelReport]
+
+
+@dataclass(frozen=True)
+class Report:
+    """`new_trials` leaves out those that the database already had."""
+
+    seconds: float
+    new_trials: int
+    variants: Sequence[VariantReport]
+
+
+def tune(
+    model: Any,
+    targets: TargetChoice = None,
+    *,
+    db: PathLike,
+    budget: float = 120,
+    shapes: Shapes | Sequence[Shapes] = (),
+    inputs: Mapping[str, Array] | None = None,
+    static: bool = False,
+    schedule: ScheduleFiles = None,
+    threads: int | None = None,
+    device: str | None = None,
+    scheduler: str | None = None,
+    progress: Callable[[Report], None] = lambda report: None,
+) -> Report:
+    """Searches the schedules' choices for `budget` seconds, and stores the outcome in `db`.
+
+    `targets` is by default "host", or all with a Dask `scheduler`. `shapes` gives the sizes that
+    matter, one mapping for each kind of call; `static` fixes them, as `compile` does. `inputs`
+    replace random ones. `device` picks among several GPUs.
+    """
+    start = time.monotonic()
+    if not 0 < budget < math.inf:
+        raise Error(f"the budget must be a positive number of seconds, not {budget}")
+    samples = _samples(shapes, inputs or {})
+    if static and len(samples) > 1:
+        raise Error("a static model has one set of shapes; tune each set in a run of its own")
+    wanted = resolve_targets("host" if targets is None and scheduler is None else targets)
+    Schedules(schedule)  # A bad file fails before any work is done.
+    options = Options(wanted, schedule=schedule)
+
+    def report(is_final: bool = False) -> Report:
+        return _report(session.campaigns, time.monotonic() - start, is_final)
+
+    places = _places(wanted, device, threads)
+    with Database(db, create=True) as database, open_fleet(scheduler, places) as stations:
+        assigned = _assign(wanted, stations.values())
+        root = compile_to(model, "optimize", samples[0].shapes if static else None, options)
+        session = Session(stations, lambda: progress(report()))
+        for target, found in assigned:
+            run = partial(session.run_on, found)
+            session.campaigns.append(
+                Campaign(root.clone(), target, options, found, samples, database, run)
+            )
+            progress(report())
+        end = start + budget
+        with quiet_optuna():
+            session.search(end)
+        for position, campaign in enumerate(session.campaigns, 1):
+            for study in campaign.studies:
+                session.rerun(study)
+            later = sum(each.closing_seconds for each in session.campaigns[position:])
+            campaign.conclude(end - later, _RACE_SHARE * budget / len(assigned))
+        return report(is_final=True)
+
+
+def _samples(shapes: Shapes | Sequence[Shapes], inputs: Mapping[str, Array]) -> list[Sample]:
+    sets = [shapes] if isinstance(shapes, Mapping) else list(shapes) or [{}]
+    return [Sample({name: tuple(sizes) for name, sizes in each.items()}, inputs) for each in sets]
+
+
+def _places(targets: Sequence[Target], device: str | None, threads: int | None) -> list[Place]:
+    names = {variant.family: variant.family for target in targets for variant in target.variants}
+    if device is not None:
+        family = device.partition(":")[0]
+        if family not in DRIVERS or family not in names:
+            raise DeviceError(f"none of the targets is for the device {device!r}")
+        names[family] = device
+    return [Place(name, threads and thread_count(threads)) for name in names.values()]
+
+
+def _assign(
+    targets: Sequence[Target], surveys: Iterable[Survey]
+) -> list[tuple[Target, DeviceInfo]]:
+    """One model of device for each target: one that would pick it at load, and the most common."""
+    devices = [device for survey in surveys for device in survey.devices]
+    counts = Counter(device.model for device in devices)
+    assigned = []
+    for position, target in enumerate(targets):
+        if able := [device for device in devices if _runs(device, target)]:
+            better = targets[:position]
+            ranks = {d.model: (sum(_runs(d, t) for t in better), -counts[d.model]) for d in able}
+            assigned.append((target, min(able, key=lambda device: ranks[device.model])))
+    missing = ", ".join(t.name for t in targets if all(t is not other for other, _ in assigned))
+    if not assigned:
+        raise DeviceError(f"no device here can run {missing}, so it can't be timed")
+    if missing:
+        warnings.warn(f"no device here can run {missing}; tuning the rest", stacklevel=1)
+    return assigned
+
+
+def _runs(device: DeviceInfo, target: Target) -> bool:
+    return any(
+        device.meets([Requirement(FORMAT_CATEGORY, variant.format), *variant.requirements])
+        for variant in target.variants
+    )
+
+
+def _report(campaigns: Sequence[Campaign], seconds: float, is_final: bool) -> Report:
+    variants = []
+    for campaign in campaigns:
+        kernels = []
+        for study in sorted(campaign.studies, key=lambda study: -study.share):
+            ratio = (study.winner and study.winner.ratio) or 1.0 if is_final else study.ratio
+            kernels.append(
+                KernelReport(study.name, study.share, study.trial_count, ratio, study.problem)
+            )
+        ratio = campaign.ratio if is_final else campaign.expected_ratio
+        variants.append(
+            VariantReport(campaign.variant, campaign.device.model, ratio, campaign.is_kept, kernels)
+        )
+    new_trials = sum(study.new_trials for campaign in campaigns for study in campaign.studies)
+    return Report(seconds, new_trials, variants)

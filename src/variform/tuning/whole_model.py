@@ -1,0 +1,97 @@
+"""Profiling and racing whole models. Runs in a worker."""
+
+import statistics
+import time
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from variform.errors import InputError
+from variform.format import Module
+from variform.runtime.driver import Array
+from variform.runtime.model import Model, load
+from variform.runtime.samples import complete_inputs
+from variform.tuning.harness import Place
+
+# For a dynamic dimension that comes first, and for the others, where the user gives no size.
+_USUAL_SIZES = 1, 128
+_ODD_SIZES = 2, 13
+_PROFILES = 3
+_FEWEST_TURNS = 9
+
+
+class Sample(NamedTuple):
+    """A call that matters. Inputs that aren't given are random."""
+
+    shapes: Mapping[str, tuple[int, ...]]
+    inputs: Mapping[str, Array]
+
+
+class Profile(NamedTuple):
+    """For each kernel and its index arguments, their share of the time. Samples count equally."""
+
+    variant: str
+    call_seconds: float
+    shares: Mapping[tuple[str, tuple[int, ...]], float]
+
+
+def profile(place: Place, module: Module, samples: Sequence[Sample]) -> Profile:
+    model = load(module, place.device, threads=place.threads, verify=False)
+    shares: dict[tuple[str, tuple[int, ...]], float] = defaultdict(float)
+    call_seconds = 0.0
+    for inputs in _inputs(model, samples):
+        runs = [model.profile(inputs) for _ in range(_PROFILES)]
+        least = [min(same, key=lambda t: t.seconds) for same in zip(*runs, strict=True)]
+        total = sum(timing.seconds for timing in least)
+        call_seconds += total
+        for timing in least:
+            shares[timing.name, timing.sizes] += timing.seconds / (total or 1) / len(samples)
+    # A dynamic kernel has code for remainders that the sizes above may never reach.
+    if any(sizes for _, sizes in shares):
+        try:
+            odd = model.profile(complete_inputs({}, model.inputs, {}, 0, _ODD_SIZES))
+        except InputError:
+            odd = []
+        for timing in odd:
+            shares[timing.name, timing.sizes] += 0
+    return Profile(model.variant, call_seconds, dict(shares))
+
+
+def race(
+    place: Place, tuned: Module, untuned: Module, samples: Sequence[Sample], seconds: float
+) -> list[list[float]]:
+    """For each sample, the tuned model's time over the other's, turn by turn."""
+    end = time.monotonic() + seconds
+    models = [load(m, place.device, threads=place.threads, verify=False) for m in (tuned, untuned)]
+    calls = _inputs(models[0], samples)
+    ratios: list[list[float]] = [[] for _ in calls]
+    while len(ratios[0]) < _FEWEST_TURNS or time.monotonic() < end:
+        order = -1 if len(ratios[0]) % 2 else 1
+        for inputs, found in zip(calls, ratios, strict=True):
+            ours, theirs = [_time(model, inputs) for model in models[::order]][::order]
+            found.append(ours / theirs)
+    return ratios
+
+
+def race_seconds(call_seconds: float) -> float:
+    """The least time that a race takes."""
+    return 4 * _FEWEST_TURNS * call_seconds
+
+
+def is_win(ratios: Sequence[Sequence[float]]) -> bool:
+    """Clearly more turns are won than lost, and no sample is slower beyond the noise."""
+    turns = [ratio for found in ratios for ratio in found]
+    lead = sum(1 if ratio < 1 else -1 for ratio in turns)
+    # Two standard deviations of a fair coin's lead.
+    return lead >= 2 * len(turns) ** 0.5 and max(map(statistics.median, ratios)) < 1.005
+
+
+def _inputs(model: Model, samples: Sequence[Sample]) -> list[dict[str, Array]]:
+    return [complete_inputs(s.inputs, model.inputs, s.shapes, 0, _USUAL_SIZES) for s in samples]
+
+
+def _time(model: Model, inputs: Mapping[str, Array]) -> float:
+    model.run(inputs)  # The caches now hold what this model leaves in them.
+    start = time.perf_counter()
+    model.run(inputs)
+    return time.perf_counter() - start
