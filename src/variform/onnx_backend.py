@@ -56,7 +56,8 @@ class PreparedModel(BackendRep):
             except NeedsConstantInputsError as error:
                 self._fixed += error.inputs
         results = loaded.run({name: given[name] for name in given if name not in self._fixed})
-        outputs: tuple[Any, ...] = self._outputs(*(results[o.name] for o in self._model.graph.output))
+        ordered = (results[output.name] for output in self._model.graph.output)
+        outputs: tuple[Any, ...] = self._outputs(*ordered)
         return outputs
 
     def _by_name(self, inputs: Any) -> Mapping[str, Any]:

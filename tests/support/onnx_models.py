@@ -10,6 +10,7 @@ import variform
 from variform.dialects import flow
 from variform.dialects.func import FuncOp
 from variform.frontends.onnx import import_onnx
+from variform.frontends.onnx.builder.dtypes import signless
 from variform.ir.verifier import verify
 from variform.reference import run_function
 
@@ -86,8 +87,8 @@ def run_module(module, inputs):
     """The outputs of an imported module in the reference interpreter."""
     (main,) = module.find_all(FuncOp)
     arrays = [np.asarray(inputs[each.get(flow.NAME).value]) for each in main.arg_attrs or ()]
-    signless = [a.view(f"i{a.itemsize}") if a.dtype.kind == "u" else a for a in arrays]
-    results = zip(run_function(main, signless), main.res_attrs, strict=True)
+
+    results = zip(run_function(main, list(map(signless, arrays))), main.res_attrs, strict=True)
     return [np.asarray(array).view(each.get(flow.DTYPE).value) for array, each in results]
 
 

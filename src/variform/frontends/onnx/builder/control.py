@@ -9,7 +9,7 @@ from variform.errors import CompileError
 from variform.frontends.onnx.builder import arrays, dtypes
 from variform.frontends.onnx.builder.core import Tensor, TensorBuilder
 from variform.frontends.onnx.builder.dtypes import DType
-from variform.frontends.onnx.builder.host import LARGEST_SIZE, Condition, shape_text
+from variform.frontends.onnx.builder.host import LARGEST_SIZE, Condition
 from variform.ir.builder import Builder
 from variform.ir.core import Block, Value
 from variform.ir.expressions import Expr, Size, unknowns
@@ -100,7 +100,7 @@ def branch(
 
 
 class Step(NamedTuple):
-    """What one pass of a loop gives: the state for the next, rows to stack, and whether to go on."""
+    """What a pass of a loop gives: the next state, rows to stack, and whether to go on."""
 
     state: Sequence[Tensor]
     rows: Sequence[Tensor] = ()
@@ -130,24 +130,21 @@ def loop(
         forms = joined
         for op in reversed(block):
             op.erase()
-    starts = list(state)
-    ends = list(result.state)
+    starts, ends = list(state), list(result.state)
     for row in _tensors(result.rows):
-        shape = [size for size in _form_outside(row, block).shape if size is not None]
-        if len(shape) < row.rank:
-            raise CompileError(f"the shape {shape_text(row.shape)} of a scan output may vary")
-        is_counted = result.goes_on is True
-        starts.append(builder.empty([most if is_counted else 0, *shape], row.dtype))
-        forms.append(
-            _Form(row.dtype, (starts[-1].shape[0] if is_counted else None, *starts[-1].shape[1:]))
-        )
+        form = _form_outside(row, block)
+        sizes = [0 if size is None else size for size in form.shape]
+        is_foreseen = result.goes_on is True and None not in form.shape
+        starts.append(builder.empty([most if is_foreseen else 0, *sizes], row.dtype))
+        forms.append(_Form(row.dtype, (most if is_foreseen else None, *form.shape)))
         with builder.at(place):
             stack = forms[-1].tensor(builder, block.add_argument(forms[-1].type))
-            row = arrays.reshape(row, [1, *stack.shape[1:]])
-            if is_counted:
-                ends.append(arrays.insert(row, stack, [position, *[0] * len(shape)]))
+            row = arrays.unsqueeze(row, 0)
+            if is_foreseen:
+                ends.append(arrays.insert(row, stack, [position, *[0] * len(sizes)]))
             else:
-                ends.append(arrays.concatenate([stack, row], 0))
+                earlier = arrays.reshape(stack, [position, *row.shape[1:]])
+                ends.append(arrays.concatenate([earlier, row], 0))
     with builder.at(place):
         yielded = list(map(_Form.converted, forms, ends))
     initial = list(map(_Form.converted, forms, starts))

@@ -76,7 +76,11 @@ def prelu(node: Node, x: Tensor, slope: Tensor) -> Tensor:
 
 def log_softmax(x: Tensor, axis: int) -> Tensor:
     shifted = x - reducing.reduce(reducing.MAXIMUM, x, [axis])
-    return shifted - reducing.reduce(reducing.SUM, shifted.exp(), [axis]).log()
+    # The greatest term is 1. Summed apart, it doesn't swallow the small ones.
+    peaks = shifted.map(lambda x: x.equals(0).astype(x.dtype))
+    others = shifted.map(lambda x: x.equals(0).select(0, x.exp()))
+    count, rest = (reducing.reduce(reducing.SUM, each, [axis]) for each in (peaks, others))
+    return shifted - (count - 1 + rest).call(math.Log1pOp)
 
 
 def _hardmax(x: Tensor, axis: int) -> Tensor:

@@ -84,6 +84,10 @@ def convert(x: Tensor, dtype: DType, saturate: bool = True, rounding: str = "up"
     if dtype in dtypes.NARROW_FLOATS:
         return _encoded_float(x, dtype, saturate, rounding)
     if dtype in dtypes.NARROW_INTEGERS:
+        if dtypes.is_float(x.dtype):
+            # ONNX leaves a float that is out of range undefined; ml_dtypes makes it 0.
+            low, high = dtypes.extremes(dtype)
+            x = x.map(lambda x: ((x > low - 1) & (x < high + 1)).select(x, 0))
         return x.map(lambda x: (x.astype(INT8) & (2 ** dtypes.bits(dtype) - 1)).bitcast(dtype))
     return x.astype(dtype)
 

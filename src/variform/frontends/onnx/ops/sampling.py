@@ -102,6 +102,26 @@ def grid_sample(node: Node, x: Tensor, grid: Tensor) -> Tensor:
     return node.builder.generate([*x.shape[:2], *grid.shape[1:-1]], element)
 
 
+@OPERATORS.define("AffineGrid", widen=True)
+def affine_grid(node: Node, theta: Tensor, shape: Tensor) -> Tensor:
+    batch, _, *sizes = shape.sizes()
+    rank = len(sizes)
+    arrays.require_shape(theta, [batch, rank, rank + 1], "theta")
+
+    def element(image: Scalar, *index: Scalar) -> Scalar:
+        total = theta[[image, index[-1], rank]]
+        for axis, size in enumerate(sizes):
+            at = index[axis].astype(theta.dtype)
+            if node.flag("align_corners"):
+                unit = at * 2 / node.host.maximum(size - 1, 1) - 1
+            else:
+                unit = (at * 2 + 1) / size - 1
+            total += theta[[image, index[-1], rank - 1 - axis]] * unit
+        return total
+
+    return node.builder.generate([batch, *sizes, rank], element)
+
+
 @OPERATORS.define("RoiAlign", widen=True)
 def roi_align(node: Node, x: Tensor, regions: Tensor, batches: Tensor) -> Tensor:
     builder, bins = node.builder, (node.int("output_height"), node.int("output_width"))

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from variform.errors import CompileError
+
 from variform.frontends.onnx.builder import Scalar, Tensor, arrays, sequential
-from variform.frontends.onnx.builder.dtypes import BOOL, INT32, is_float
+from variform.frontends.onnx.builder.dtypes import BOOL, INT32, INT64, is_float, widened
 from variform.frontends.onnx.node import Node
 from variform.frontends.onnx.ops.gathering import require_within, tuple_length
 from variform.frontends.onnx.ops.windows import per_axis
@@ -33,11 +33,12 @@ def _scatter(node: Node, x: Tensor, axes: int, targets: Tensor, updates: Tensor)
         return arrays.reshape(
             sequential.scatter(rows, targets, updates, _COMBINERS[reduction]), x.shape
         )
-    if not is_float(x.dtype):
-        raise CompileError("reduction 'mean' needs floats")
-    totals = sequential.scatter(rows.widened(), targets, updates.widened(), Scalar.__add__)
-    old, new = (node.builder.full([each.shape[0], 1], 1, totals.dtype) for each in (rows, updates))
+    wide = widened(x.dtype) if is_float(x.dtype) else INT64
+    totals = sequential.scatter(rows.astype(wide), targets, updates.astype(wide), Scalar.__add__)
+    old, new = (node.builder.full([each.shape[0], 1], 1, wide) for each in (rows, updates))
     counts = sequential.scatter(old, targets, new, Scalar.__add__)
+    if not is_float(wide):
+        totals = (totals < 0).select(totals - counts + 1, totals)
     return arrays.reshape((totals / counts).astype(x.dtype), x.shape)
 
 
@@ -80,13 +81,10 @@ def max_unpool(node: Node, x: Tensor, indices: Tensor, shape: Tensor | None = No
         *x.shape[:2],
         *((n - 1) * s + k - low - high for n, k, s, low, high in axes),
     ]
+    sizes = sizes if shape is None else shape.sizes()
     arrays.require_shape(indices, x.shape, "the indices")
     targets = indices.map(lambda i: arrays.checked_position(i, product(sizes), False).astype(INT32))
-    result = _scatter(node, node.builder.full(sizes, 0, x.dtype), x.rank, targets, x)
-    if shape is None:
-        return result
-    extra = [wanted - size for wanted, size in zip(shape.sizes(), sizes, strict=True)]
-    return arrays.pad(result, [0] * x.rank, extra, 0)
+    return _scatter(node, node.builder.full(sizes, 0, x.dtype), len(sizes), targets, x)
 
 
 @OPERATORS.define("TensorScatter")

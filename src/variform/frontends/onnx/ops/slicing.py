@@ -102,17 +102,19 @@ def pad(
     after: list[Size] = [0] * x.rank
     for position, axis in enumerate(chosen):
         before[axis], after[axis] = amounts[position], amounts[position + len(chosen)]
-    x, before, after = _crop(x, before, after)
     mode = node.choice("mode", "constant", "reflect", "edge", "wrap")
     if mode != "constant":
-        return _pad_with_own_elements(x, before, after, mode)
+        return _pad_with_own_elements(*_crop(x, before, after), mode)
     if value is None or 0 in value.shape:
         value = node.builder.constant(node.float("value", 0), x.dtype)
     value = arrays.reshape(value, [])
     sizes = list(zip(before, x.shape, after, strict=True))
     if all(node.host.lowest(size) > 0 or low == high == 0 for low, size, high in sizes):
         return arrays.pad(x, before, after, value)
-    return arrays.insert(x, arrays.expand(value, [sum(parts) for parts in sizes]), before)
+    # An axis that may be empty has no element to clamp a position to.
+    background = arrays.expand(value, [sum(parts) for parts in sizes])
+    x, before, _ = _crop(x, before, after)
+    return arrays.insert(x, background, list(map(node.host.minimum, before, background.shape)))
 
 
 def _crop(
@@ -121,7 +123,9 @@ def _crop(
     """Applies the negative pads, and gives the others."""
     host = x.builder.host
     front, back = ([host.maximum(-amount, 0) for amount in side] for side in (before, after))
-    sizes = [size - low - high for size, low, high in zip(x.shape, front, back, strict=True)]
+    sizes = [
+        host.maximum(n - low - high, 0) for n, low, high in zip(x.shape, front, back, strict=True)
+    ]
     before, after = ([host.maximum(amount, 0) for amount in side] for side in (before, after))
     return arrays.strided(x, front, sizes, [1] * x.rank), before, after
 
