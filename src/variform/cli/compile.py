@@ -36,6 +36,9 @@ def compile(
     cache: Annotated[bool, typer.Option(help="Reuse kernels from earlier compiles.")] = True,
     tuning: Tuning = None,
     schedule: Schedules = None,
+    precision: Annotated[
+        str, typer.Option(help="With f16, a GPU's matrix units may round a product's operands.")
+    ] = "f32",
 ) -> None:
     """Compile a model into one file for every target."""
     from variform import compiler
@@ -45,7 +48,9 @@ def compile(
     start, shapes = time.perf_counter(), parse_shapes(shape)
     if compile_to not in (None, "serialize"):
         with open_tuning(tuning) as stored, _progress() as progress:
-            options = compiler.Options(target, dump_dir, cache, progress, schedule, stored)
+            options = compiler.Options(
+                target, dump_dir, cache, progress, schedule, stored, precision
+            )
             root = compiler.compile_to(model, compile_to, shapes, options)
         text = print_op(root).encode(errors="surrogateescape")
         if output is None:
@@ -65,6 +70,7 @@ def compile(
             progress=progress,
             schedule=schedule,
             tuning=stored,
+            precision=precision,
         )
         module.save(output)
     seconds = time.perf_counter() - start

@@ -51,6 +51,9 @@ class Variant(VariantDescription, Protocol):
     dataclass suits.
     """
 
+    def narrowed_to(self, kernel: FuncOp) -> "Variant":
+        """A variant that gives the kernel the same code. Those that narrow alike share a build."""
+
     def plan_kernel(self, kernel: FuncOp) -> Plan:
         """Leaves `kernel` as it is."""
 

@@ -57,9 +57,14 @@ class GenerateCode(Pass):
         self.cache.trim()
         for target in self.targets:
             errors = []
-            for variant in target.variants:
+            builds = [[outcomes[job] for job in jobs[v.name].values()] for v in target.variants]
+            for position, variant in enumerate(target.variants):
+                if builds[position] in builds[position + 1 :] and _all_built(builds[position]):
+                    # It had no use for what sets it apart from a plainer variant.
+                    ops[variant.name].erase()
+                    continue
                 try:
-                    results = {kernel: outcomes[job] for kernel, job in jobs[variant.name].items()}
+                    results = dict(zip(jobs[variant.name], builds[position], strict=True))
                     _install(ops[variant.name], variant, results)
                 except CompileError as error:
                     errors.append(error)
@@ -75,6 +80,10 @@ class GenerateCode(Pass):
 
 def kernels_of(variant: executables.VariantOp) -> list[FuncOp]:
     return [op for op in variant.kernels.body if isinstance(op, FuncOp)]
+
+
+def _all_built(outcomes: Sequence[Outcome]) -> bool:
+    return not any(isinstance(outcome, CompileError) for outcome in outcomes)
 
 
 def _install(

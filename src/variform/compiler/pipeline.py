@@ -38,6 +38,7 @@ class Options:
     progress: Progress = lambda phase, done, total: None
     schedule: ScheduleFiles = None
     tuning: Tuning | None = None
+    precision: str = "f32"
 
 
 def compile(
@@ -49,7 +50,7 @@ def compile(
 ) -> Module:
     """Compiles an ONNX file or `ModelProto`. `shapes` fixes the sizes of named inputs.
 
-    The other keywords are `dump_dir`, `cache`, `progress`, `schedule` and `tuning`.
+    The other keywords are `dump_dir`, `cache`, `progress`, `schedule`, `tuning` and `precision`.
     """
     settings = Options(targets, **options)
     return _finish(compile_to(model, PHASES[-1], shapes, settings), settings)
@@ -59,7 +60,9 @@ def compile_to(model: Any, last: str, shapes: Shapes | None, options: Options) -
     """The IR after a phase."""
     if last not in PHASES:
         raise CompileError(f"unknown phase {last!r}; choose from {', '.join(PHASES)}")
-    resolve_targets(options.targets)  # A misspelt target fails before any work is done.
+    resolve_targets(
+        options.targets, options.precision
+    )  # A misspelt target fails before any work is done.
     options.progress("import", 0, 0)
     root = import_model(model, shapes)
     _dump(root, "import", options)
@@ -85,7 +88,7 @@ def run_phases(root: ModuleOp, phases: Sequence[str], options: Options) -> None:
 
 
 def _passes(options: Options) -> Mapping[str, Sequence[Pass]]:
-    targets = resolve_targets(options.targets)
+    targets = resolve_targets(options.targets, options.precision)
     variants = [variant for target in targets for variant in target.variants]
     families = list(dict.fromkeys(variant.family for variant in variants))
     generate = GenerateCode(

@@ -107,7 +107,7 @@ class Schedules:
         return blueprint.filled(self._tuning.choices(blueprint) if self._tuning else {})
 
     def job(self, variant: Variant, kernel: FuncOp) -> Job:
-        job = Job.of(variant, kernel)
+        job = Job.of(variant.narrowed_to(kernel), kernel)
         if not self._scripts and self._tuning is None:
             return job
         script = self.filled(self.blueprint(variant, kernel))

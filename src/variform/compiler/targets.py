@@ -1,11 +1,14 @@
 """What each `--target` name builds."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from variform.codegen.backend import Variant
 from variform.codegen.llvm.targets import CPU_TARGETS, CpuTarget
 from variform.codegen.llvm.variant import CpuVariant
+from variform.codegen.spirv.targets import PRECISIONS, VULKAN_TARGETS
+from variform.codegen.spirv.variant import VulkanVariant
 from variform.errors import CompileError
 from variform.runtime.cpu.features import architecture, cpu_features
 
@@ -20,9 +23,13 @@ class Target(NamedTuple):
     optional: bool = False
 
 
-def default_targets() -> list[Target]:
+def default_targets(precision: str = "f32") -> list[Target]:
     """Best first within each family."""
-    return [Target(name, [CpuVariant(target)]) for name, target in CPU_TARGETS.items()]
+    if precision not in PRECISIONS:
+        raise CompileError(f"unknown precision {precision!r}; choose from {', '.join(PRECISIONS)}")
+    cpus = [Target(name, [CpuVariant(target)]) for name, target in CPU_TARGETS.items()]
+    gpus = [VulkanVariant(replace(row, precision=precision)) for row in VULKAN_TARGETS.values()]
+    return [*cpus, Target("vulkan", gpus, optional=True)]
 
 
 def host_target() -> CpuTarget:
@@ -33,10 +40,10 @@ def host_target() -> CpuTarget:
     raise CompileError("this machine's CPU runs none of the targets, so 'host' names nothing")
 
 
-def resolve_targets(choice: TargetChoice) -> list[Target]:
+def resolve_targets(choice: TargetChoice, precision: str = "f32") -> list[Target]:
     """Takes names, comma lists of them, or rows that aren't in the table. Those come first."""
     if choice is None:
-        return default_targets()
+        return default_targets(precision)[:-1]
     items = [choice] if isinstance(choice, str | CpuTarget) else list(choice)
     custom = [
         Target(item.name, [CpuVariant(item)]) for item in items if isinstance(item, CpuTarget)
@@ -45,7 +52,7 @@ def resolve_targets(choice: TargetChoice) -> list[Target]:
     names = {name.strip() for item in items if isinstance(item, str) for name in item.split(",")}
     if "host" in names:
         names = names - {"host"} | {host_target().name}
-    known = {target.name: target._replace(optional=False) for target in default_targets()}
+    known = {target.name: target._replace(optional=False) for target in default_targets(precision)}
     if not items or names - set(known):
         problem = f"unknown target {min(names - set(known))!r}" if items else "no target is given"
         raise CompileError(f"{problem}; choose from host, {', '.join(known)}")

@@ -30,6 +30,9 @@ class CpuVariant:
     def requirements(self) -> tuple[Requirement, ...]:
         return tuple(Requirement(FEATURE_CATEGORY, feature) for feature in self.target.features)
 
+    def narrowed_to(self, kernel: FuncOp) -> "CpuVariant":
+        return self
+
     def plan_kernel(self, kernel: FuncOp) -> Plan:
         return plan_kernel(kernel, self.target)
 

@@ -11,6 +11,7 @@ and in the addressed form a low and a high word for each binding.
 
 from typing import NamedTuple
 
+# SPIR-V up to 1.3, which Vulkan 1.1 takes.
 FORMAT = "vulkan-spirv"
 ENTRY_POINT = "main"
 
@@ -35,10 +36,6 @@ class Export(NamedTuple):
     capacities: list[int]
     has_parameter_block: bool
     needs_full_subgroups: bool
-
-
-def version_key(major: int, minor: int) -> str:
-    return f"spirv_{major}.{minor}"
 
 
 def matrix_key(rows: int, columns: int, depth: int, subgroup_size: int) -> str:

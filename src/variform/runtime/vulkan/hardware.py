@@ -28,7 +28,7 @@ _FEATURE_GROUPS = (
         vk.PhysicalDevice16BitStorageFeatures,
         (1, 1),
         None,
-        "SPV_KHR_16bit_storage",
+        None,
         {"storageBuffer16BitAccess": "StorageBuffer16BitAccess"},
     ),
     _FeatureGroup(
@@ -81,8 +81,6 @@ _SUBGROUP_CAPABILITIES = {
     vk.SUBGROUP_FEATURE_BASIC_BIT: "GroupNonUniform",
     vk.SUBGROUP_FEATURE_ARITHMETIC_BIT: "GroupNonUniformArithmetic",
 }
-# The newest minor version of SPIR-V 1 that each version of Vulkan takes.
-_SPIRV_VERSIONS = {(1, 0): 0, (1, 1): 3, (1, 2): 5, (1, 3): 6}
 _GPU_TYPES = (
     vk.PHYSICAL_DEVICE_TYPE_DISCRETE_GPU,
     vk.PHYSICAL_DEVICE_TYPE_INTEGRATED_GPU,
@@ -152,9 +150,6 @@ class Hardware:
             allocation_size=maintenance.maxMemoryAllocationSize,
         )
         properties_by_key = {
-            abi.version_key(1, minor): minor <= _SPIRV_VERSIONS[self.version]
-            for minor in range(max(_SPIRV_VERSIONS.values()) + 1)
-        } | {
             "workgroup_size": min(
                 limits.maxComputeWorkGroupInvocations, limits.maxComputeWorkGroupSize[0]
             ),
@@ -177,7 +172,6 @@ class Hardware:
         supported = vk.PhysicalDeviceFeatures2()
         self.instance.vkGetPhysicalDeviceFeatures2(self.handle, supported)
         self._enable(_CORE_FEATURES, supported.features, self.features.features)
-        self.answers[abi.CAPABILITY, "Shader"] = self.answers[abi.CAPABILITY, "Matrix"] = True
         enabled = []
         for group in _FEATURE_GROUPS:
             is_core = group.version is not None and self.version >= group.version

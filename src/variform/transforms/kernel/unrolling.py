@@ -17,7 +17,7 @@ from variform.ir.core import Block, Operation, Region, Value
 from variform.ir.expressions import Size, minimum
 from variform.ir.interning import Type
 from variform.ir.traits import ConstantLike, Pure, ReadOnly
-from variform.ir.types import I1, INDEX, FloatType, VectorType, element_type
+from variform.ir.types import I1, INDEX, VectorType, element_type
 from variform.transforms.kernel.pieces import LANE, Lanes, Piece, Scope, as_piece, varies_by_lane
 from variform.transforms.kernel.structure import erase_dead_ops
 from variform.transforms.kernel.tile_sizes import possible_sizes
@@ -246,7 +246,7 @@ class _Unroller:
         source = op.source.type
         assert isinstance(source, VectorType)
         width = self._width(source)
-        combiner = _combiner(op.kind, source.element)
+        combiner = vector.combiner_of(op.kind, source.element)
         parts = [
             scope.value(self._piece(op.source, (*row, at)), width)
             for at in range(source.shape[-1] // width)
@@ -264,8 +264,3 @@ class _Unroller:
         scope.insert(tile.FailOp(failed, op.code))
         select = arith.SelectOp.create(result_types=[element_type(op.result.type)])
         return scope.apply(select, operands, self._width(op.result.type))
-
-
-def _combiner(kind: str, element: Type) -> type[Operation]:
-    family = arith.FloatBinaryOp if isinstance(element, FloatType) else arith.IntegerBinaryOp
-    return next(op for op, its in vector.KIND_OF.items() if its == kind and issubclass(op, family))

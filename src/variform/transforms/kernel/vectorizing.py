@@ -13,7 +13,7 @@ from variform.ir.core import Block, Operation, Value
 from variform.ir.expressions import Expr, Size
 from variform.ir.interning import Type
 from variform.ir.traits import ConstantLike
-from variform.ir.types import I1, INDEX, FloatType, TensorType, VectorType, bit_width, dtype_of
+from variform.ir.types import I1, INDEX, TensorType, VectorType
 from variform.transforms.kernel.structure import Inapplicable, accumulation_of
 from variform.transforms.kernel.tile_sizes import possible_sizes
 
@@ -274,18 +274,7 @@ def _copy_scalar(op: Operation, space: _Space, values: dict[Value, Value]) -> No
 
 def _neutral_constant(combiner: Operation) -> arith.ConstantOp:
     type = combiner.results[0].type
-    sign = 1 << (bit_width(type) - 1)
-    special: dict[str, float] = {
-        "mul": 1,
-        "maximumf": -np.inf,
-        "minimumf": np.inf,
-        "maxsi": -sign,
-        "minsi": sign - 1,
-        "minui": -1,
-        "and": -1,
-    }
-    zero = dtype_of(type).type(-0.0) if isinstance(type, FloatType) else 0
-    return arith.constant(special.get(vector.KIND_OF[combiner.__class__], zero), type)
+    return arith.constant(vector.neutral_value(combiner.__class__, type), type)
 
 
 def _with(positions: Sequence[Size], loop: int, position: Size) -> list[Size]:

@@ -1,0 +1,56 @@
+"""The form of a kernel that finds its buffers by address.
+
+A descriptor reaches only so far, and a kernel may have only so many. Addresses have neither limit.
+"""
+
+from variform.codegen.spirv.conversion.interface import PARAMETER_BLOCK, Interface
+from variform.codegen.spirv.conversion.terms import Code
+from variform.codegen.spirv.conversion.types import size_in_bytes
+from variform.dialects.spirv import arithmetic, ops
+from variform.dialects.spirv.types import PointerType
+from variform.ir.builder import Builder
+from variform.ir.core import Value
+from variform.runtime.vulkan import abi
+
+_PHYSICAL = "PhysicalStorageBuffer"
+
+
+def use_addresses(interface: Interface, size_count: int) -> None:
+    """Changes a converted kernel to read each binding's address from its parameter block."""
+    module = interface.module
+    module.addressing_model = "PhysicalStorageBuffer64"
+    first_address = 1 + max(size_count - abi.PUSHED_SIZES, 0)
+    buffers = {
+        name: variable
+        for name, variable in interface.variables.items()
+        if variable.binding is not None and name != PARAMETER_BLOCK
+    }
+    entry = module.find_all(ops.FuncOp)[0].entry
+    start = next(op for op in entry if not isinstance(op, ops.ConstantOp))
+    code = Code(Builder.before(start), interface.constants)
+    uses = [op for op in module.find_all(ops.AddressOfOp) if op.variable in buffers]
+    pointers: dict[str, Value] = {}
+    for name, variable in buffers.items():
+        assert variable.binding is not None
+        at = first_address + 2 * variable.binding
+        words = [code.emit(ops.LoadOp, interface.parameter_pointer(code, at + i)) for i in (0, 1)]
+        type = PointerType(variable.pointer_type.pointee, _PHYSICAL)
+        pointers[name] = code.emit(arithmetic.BitcastOp, code.vector(words), type=type).value
+        variable.erase()
+        del interface.variables[name]
+    for use in uses:
+        for chain in use.result.users:
+            _make_physical(chain.results[0])
+        use.result.replace_uses(pointers[use.variable])
+        use.erase()
+    if PARAMETER_BLOCK in interface.variables:
+        interface.variables[PARAMETER_BLOCK].binding = 0
+
+
+def _make_physical(pointer: Value) -> None:
+    assert isinstance(pointer.type, PointerType)
+    element = pointer.type.pointee
+    pointer.type = PointerType(element, _PHYSICAL)
+    for access in pointer.users:
+        if isinstance(access, ops.LoadOp | ops.StoreOp):
+            access.memory_access, access.alignment = "Aligned", size_in_bytes(element)

@@ -1,0 +1,181 @@
+"""From a kernel on tensors to SPIR-V, by way of its schedule."""
+
+import math
+from dataclasses import dataclass
+
+from variform.codegen.backend import Plan, Requirement
+from variform.codegen.schedules import default_schedule
+from variform.codegen.spirv import cost_model
+from variform.codegen.spirv.addressing import use_addresses
+from variform.codegen.spirv.conversion.interface import PARAMETER_BLOCK
+from variform.codegen.spirv.conversion.kernel import bindings_of, convert_kernel
+from variform.codegen.spirv.conversion.types import SpirvTypeConverter, size_in_bytes
+from variform.codegen.spirv.features import narrowed
+from variform.codegen.spirv.requirements import deduce_requirements
+from variform.codegen.spirv.serializer import serialize
+from variform.codegen.spirv.steps import finish_mapping, steps_for
+from variform.codegen.spirv.targets import WIDE_SUBGROUP, VulkanTarget
+from variform.dialects import func, gpu, memref
+from variform.dialects.func import FuncOp
+from variform.dialects.interfaces import shaped_type
+from variform.dialects.sizes import SizeEmitter, size_of
+from variform.dialects.spirv import ops
+from variform.dialects.spirv.attributes import TargetEnvAttr, VceAttr
+from variform.errors import CompileError
+from variform.ir.builder import Builder
+from variform.ir.builtin import ModuleOp
+from variform.ir.core import Block, Value
+from variform.ir.expressions import Expr, Size, substitute
+from variform.ir.types import INDEX, MemRefType, ShapedType, byte_width
+from variform.runtime.vulkan import abi
+from variform.transforms.gpu.emitter import SHARED
+from variform.transforms.gpu.mapping import workgroup_loop
+from variform.transforms.kernel.families import classify
+from variform.transforms.kernel.preparing import prepare_kernel
+from variform.transforms.kernel.structure import erase_dead_ops
+from variform.transforms.math import expand_math
+from variform.transforms.schedule.choices import Choices, fill_choices
+from variform.transforms.schedule.interpreter import apply_script
+
+# What every device has, or nearly: a kernel that may need more also gets an addressed form.
+_LEAST_BUFFER_RANGE = 1 << 27
+_USUAL_DESCRIPTORS = 8
+# These go without saying on a device that takes the format at all.
+_GIVEN = ("Shader", "Matrix", "SPV_KHR_storage_buffer_storage_class", "SPV_KHR_16bit_storage")
+_PRIVATE_BYTES = 1 << 16
+
+
+@dataclass(frozen=True)
+class GeneratedKernel:
+    """`export` is what the driver is told about the kernel, but for where its code lies."""
+
+    binary: bytes
+    addressed_binary: bytes | None
+    launch: FuncOp
+    requirements: tuple[Requirement, ...]
+    export: abi.Export
+    family: str
+    choices: Choices
+
+
+def plan_kernel(kernel: FuncOp, target: VulkanTarget) -> Plan:
+    return _plan(_prepared(kernel), narrowed(target, kernel))
+
+
+def generate_kernel(
+    kernel: FuncOp,
+    target: VulkanTarget,
+    script: ModuleOp | None = None,
+    choices: Choices | None = None,
+) -> GeneratedKernel:
+    """What `script` already selects wins over `choices`, and they over the cost model."""
+    target, kernel = narrowed(target, kernel), _prepared(kernel)
+    plan = _plan(kernel, target)
+    script = plan.script if script is None else script.clone()
+    selected = fill_choices(script, {**plan.choices, **(choices or {})})
+    apply_script(script, kernel, steps_for(target))
+    finish_mapping(kernel, target)
+    launch = _take_workgroup_loop(kernel)
+    erase_dead_ops(kernel)
+
+    bindings = bindings_of(kernel)
+    types = [shaped_type(buffer) for buffer in bindings]
+    size_count = len(kernel.entry.arguments) - len(bindings)
+    converter = SpirvTypeConverter(target.environment(), target.emulate, target.index_bits)
+    limits = _limits(kernel, target)
+    interface = convert_kernel(kernel, converter)
+    module = interface.module
+    binary, needs = _binary(module, converter.target)
+    export = abi.Export(
+        code=(0, len(binary)),
+        addressed_code=None,
+        writes=[binding.is_written for binding in bindings.values()],
+        capacities=[byte_width(type.element) << target.index_bits - 1 for type in types],
+        has_parameter_block=PARAMETER_BLOCK in interface.variables,
+        needs_full_subgroups="CooperativeMatrixKHR" in needs.capabilities,
+    )
+    descriptors = len(bindings) + export.has_parameter_block
+    addressed = None
+    if descriptors > _USUAL_DESCRIPTORS or not all(map(_fits_any_descriptor, types)):
+        use_addresses(interface, size_count)
+        addressed, _ = _binary(module, target.environment("PhysicalStorageBufferAddresses"))
+    limits.append(
+        Requirement(abi.PROPERTY, "buffers_per_kernel", min(descriptors, _USUAL_DESCRIPTORS))
+    )
+    requirements = (*_features(needs), *limits)
+    return GeneratedKernel(binary, addressed, launch, requirements, export, plan.family, selected)
+
+
+def _prepared(kernel: FuncOp) -> FuncOp:
+    kernel = kernel.clone()
+    prepare_kernel(kernel)
+    expand_math(kernel)
+    return kernel
+
+
+def _plan(kernel: FuncOp, target: VulkanTarget) -> Plan:
+    family, choices = cost_model.choose(classify(kernel), target)
+    return Plan(family, default_schedule("vulkan", family), choices)
+
+
+def _take_workgroup_loop(kernel: FuncOp) -> FuncOp:
+    """Leaves the code of one workgroup, and gives the function that counts them."""
+    loop = workgroup_loop(kernel)
+    sizes = [argument for argument in kernel.entry.arguments if argument.type is INDEX]
+    block = Block(INDEX for _ in sizes)
+    renamed: dict[Value, Size] = dict(zip(sizes, map(Expr.of, block.arguments), strict=True))
+    emitter = SizeEmitter(Builder(block, kernel.location))
+    count = substitute(size_of(loop.upper_bounds[0]), renamed.get)
+    emitter.builder.insert(func.ReturnOp([emitter.value(size) for size in (count, 1, 1, 0)]))
+
+    loop.induction_variables[0].replace_uses(Builder.before(loop).emit(gpu.BlockIdOp()))
+    for op in loop.body.without_terminator():
+        op.move_before(loop)
+    loop.erase()
+    return FuncOp.from_block(f"{kernel.sym_name}_launch", block)
+
+
+def _fits_any_descriptor(type: ShapedType) -> bool:
+    return type.is_static and type.element_count * byte_width(type.element) <= _LEAST_BUFFER_RANGE
+
+
+def _limits(kernel: FuncOp, target: VulkanTarget) -> list[Requirement]:
+    """The limits that the code relies on, which must be within the target's."""
+    shared = private = 0
+    for op in kernel.find_all(memref.AllocaOp):
+        type = op.result.type
+        assert isinstance(type, MemRefType)
+        size = type.element_count * size_in_bytes(type.element) if type.is_static else 0
+        if type.memory_space is SHARED:
+            shared += -(-size // 16) * 16
+        else:
+            private += size
+    threads = math.prod(gpu.block_size(kernel))
+    for used, most, what in (
+        (threads, target.limits.max_compute_workgroup_invocations, "threads in a workgroup"),
+        (shared, target.limits.max_compute_shared_memory_size, "bytes of shared memory"),
+        (private, _PRIVATE_BYTES, "bytes of scratch memory in a thread"),
+    ):
+        if used > most:
+            raise CompileError(f"it needs {used:,} {what}, and the target has {most:,}")
+    limits = [
+        Requirement(abi.PROPERTY, "workgroup_size", threads),
+        Requirement(abi.PROPERTY, "shared_memory_bytes", shared),
+    ]
+    if target.is_wide:
+        limits.append(Requirement(abi.PROPERTY, "subgroup_size", WIDE_SUBGROUP))
+    if target.matrix_unit and kernel.find_all(gpu.MatrixProductOp):
+        limits.append(Requirement(abi.PROPERTY, abi.matrix_key(*target.matrix_unit)))
+    return [limit for limit in limits if limit.minimum != 0]
+
+
+def _binary(module: ops.ModuleOp, environment: TargetEnvAttr) -> tuple[bytes, VceAttr]:
+    module.vce_triple = needs = deduce_requirements(module, environment)
+    return serialize(module), needs
+
+
+def _features(needs: VceAttr) -> list[Requirement]:
+    return [
+        *(Requirement(abi.CAPABILITY, name) for name in needs.capabilities if name not in _GIVEN),
+        *(Requirement(abi.EXTENSION, name) for name in needs.extensions if name not in _GIVEN),
+    ]

@@ -1,0 +1,1 @@
+"""From a kernel of loops and vectors to the spirv dialect."""

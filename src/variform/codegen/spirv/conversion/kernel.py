@@ -1,0 +1,150 @@
+"""Converting a whole kernel."""
+
+import math
+
+from variform.codegen.spirv.alignment import is_aligned
+from variform.codegen.spirv.conversion.arithmetic import ARITHMETIC_RULES
+from variform.codegen.spirv.conversion.control_flow import CONTROL_FLOW_RULES
+from variform.codegen.spirv.conversion.groups import GROUP_RULES
+from variform.codegen.spirv.conversion.interface import Interface
+from variform.codegen.spirv.conversion.lowering import Binding, Kernel, patterns_of
+from variform.codegen.spirv.conversion.memory import MEMORY_RULES
+from variform.codegen.spirv.conversion.numbers import Numbers
+from variform.codegen.spirv.conversion.terms import Code
+from variform.codegen.spirv.conversion.types import SpirvTypeConverter
+from variform.codegen.spirv.conversion.vectors import VECTOR_RULES
+from variform.dialects import gpu, memref, scf, vector
+from variform.dialects.func import FuncOp
+from variform.dialects.sizes import size_of
+from variform.dialects.spirv import arithmetic as alu
+from variform.dialects.spirv import ops
+from variform.dialects.spirv.attributes import TARGET_ENV, StorageClassAttr
+from variform.ir.builder import Builder
+from variform.ir.conversion import (
+    ConversionPattern,
+    ConversionRewriter,
+    ConversionTarget,
+    apply_conversion,
+)
+from variform.ir.core import Block, Operation, Value
+from variform.ir.types import DYNAMIC, INDEX, FunctionType, MemRefType
+from variform.runtime.vulkan import abi
+from variform.transforms.gpu.dependence import written_buffers
+from variform.transforms.kernel.tile_sizes import upper_bound
+
+_RULES = {**ARITHMETIC_RULES, **VECTOR_RULES, **MEMORY_RULES, **CONTROL_FLOW_RULES, **GROUP_RULES}
+# Old versions of Mesa's lavapipe silently end a thread's loops after 65,535 iterations in all.
+_SAFE_ITERATIONS = 50_000
+
+
+def bindings_of(function: FuncOp) -> dict[Value, Binding]:
+    buffers = [value for value in function.entry.arguments if isinstance(value.type, MemRefType)]
+    written = written_buffers(function)
+    return {buffer: Binding(number, buffer in written) for number, buffer in enumerate(buffers)}
+
+
+def convert_kernel(function: FuncOp, converter: SpirvTypeConverter) -> Interface:
+    """Moves a kernel's body into a new SPIR-V module, which the result holds.
+
+    The function takes sizes and then buffers, and states its `gpu.known_block_size`.
+    """
+    bindings = bindings_of(function)
+    _assign_storage_classes(function)
+    uses_matrices = bool(function.find_all(gpu.MatrixProductOp))
+    module = ops.ModuleOp("Logical", "Vulkan" if uses_matrices else "GLSL450", Block())
+    module.location = function.location
+    module.attributes[TARGET_ENV] = converter.target
+    accesses = {user: binding for buffer, binding in bindings.items() for user in buffer.users}
+    kernel = Kernel(
+        converter,
+        Numbers(converter),
+        Interface(module, function.entry, len(bindings)),
+        gpu.block_size(function),
+        accesses,
+        {
+            op
+            for op in accesses
+            if isinstance(op, vector.LoadOp | vector.StoreOp) and is_aligned(op)
+        },
+    )
+
+    def convert_function(op: FuncOp, adaptor: FuncOp, rewriter: ConversionRewriter) -> bool:
+        _convert_function(op, rewriter, kernel, bindings)
+        return True
+
+    patterns = [ConversionPattern(FuncOp, convert_function), *patterns_of(_RULES.items(), kernel)]
+    function.detach()
+    module.body.insert(function)
+    apply_conversion(module, ConversionTarget(legal=["spirv"]), patterns, converter)
+
+    end = Builder(module.body, module.location)
+    built_ins = [name for name, variable in kernel.interface.variables.items() if variable.built_in]
+    end.insert(ops.EntryPointOp("GLCompute", abi.ENTRY_POINT, built_ins))
+    threads = [math.prod(kernel.block_size), 1, 1]
+    end.insert(ops.ExecutionModeOp(abi.ENTRY_POINT, "LocalSize", threads))
+    return kernel.interface
+
+
+def _assign_storage_classes(function: FuncOp) -> None:
+    """Arguments are storage buffers, whose lengths their descriptors give. Scratch is private."""
+    for argument in function.entry.arguments:
+        if isinstance(type := argument.type, MemRefType):
+            argument.type = MemRefType(
+                (DYNAMIC,), type.element, None, StorageClassAttr("StorageBuffer")
+            )
+    for op in function.find_all(memref.AllocaOp):
+        type = op.result.type
+        assert isinstance(type, MemRefType)
+        if not type.is_static:
+            op.fail("needs scratch memory whose size is only known at run time")
+        space = type.memory_space or StorageClassAttr("Function")
+        op.result.type = MemRefType((max(type.element_count, 1),), type.element, None, space)
+
+
+def _convert_function(
+    op: FuncOp, rewriter: ConversionRewriter, kernel: Kernel, bindings: dict[Value, Binding]
+) -> None:
+    entry, interface = op.entry, kernel.interface
+    may_loop_long = _iterations(op) > _SAFE_ITERATIONS
+    code = Code(Builder(entry, op.location, entry.first), interface.constants)
+    sizes = [argument for argument in entry.arguments if argument.type is INDEX]
+    for argument in entry.arguments:
+        if argument in bindings:
+            assert isinstance(argument.type, MemRefType)
+            number, is_written = bindings[argument].number, bindings[argument].is_written
+            element = kernel.converter.stored_type(argument.type)
+            new = interface.binding(code, number, element, is_written)
+        else:
+            size = interface.size(code, sizes.index(argument))
+            new = size.convert(alu.SConvertOp, kernel.converter.index)
+        rewriter.replace_value(argument, new.value)
+    for index in reversed(range(len(entry.arguments))):
+        entry.erase_argument(index)
+    if may_loop_long:
+        _detect_cut_loops(Code(Builder.before(entry.terminator), interface.constants), interface)
+    signature = FunctionType((), ())
+    Builder.before(op).insert(
+        ops.FuncOp(abi.ENTRY_POINT, signature, entry, function_control="None")
+    )
+    rewriter.erase(op)
+
+
+def _iterations(op: Operation) -> float:
+    """The most loop iterations that one thread can make inside an op."""
+    inside = sum(_iterations(inner) for r in op.regions for block in r.blocks for inner in block)
+    if isinstance(op, scf.ForOp):
+        # A loop that threads share starts at the thread's number, which isn't negative.
+        lower, upper, step = (size_of(bound) for bound in op.operands[:3])
+        upper = upper_bound(upper)
+        if not isinstance(upper, int) or not isinstance(step, int):
+            return math.inf
+        span = upper - lower if isinstance(lower, int) else upper
+        return (max(span, 0) // step + 2) * (inside + 1)
+    return math.inf if isinstance(op, scf.WhileOp) else inside
+
+
+def _detect_cut_loops(code: Code, interface: Interface) -> None:
+    """Runs one more loop, whose length the driver can't foresee, and checks that it finishes."""
+    two = interface.built_in(code, "NumWorkgroups").lane(1) + 1
+    (marks,) = code.repeat(two, [code.constant(0)], lambda state: [state[0] * 2 + 1])
+    interface.report(code, ~marks.equals(0b11), abi.LOOP_CUT_SHORT)

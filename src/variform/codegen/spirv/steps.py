@@ -1,0 +1,118 @@
+"""What the GPU's Transform ops do, for one target."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+
+from variform.codegen.spirv.alignment import LANES, merge_neighbouring_loads
+from variform.codegen.spirv.conversion.groups import SUBGROUP_REDUCTIONS
+from variform.codegen.spirv.features import scalar_types
+from variform.codegen.spirv.targets import SUBGROUP_ARITHMETIC, VulkanTarget
+from variform.dialects import gpu, scf, transform_gpu
+from variform.dialects.func import FuncOp
+from variform.ir.attributes import UNIT
+from variform.ir.core import Operation
+from variform.ir.types import I64
+from variform.transforms.gpu.mapping import map_to_threads, map_to_workgroups, workgroup_loop
+from variform.transforms.gpu.matrices import multiply_on_units
+from variform.transforms.gpu.recomputing import recompute_producers
+from variform.transforms.gpu.reducing import (
+    Accumulation,
+    WorkgroupReducer,
+    reduce_along_z,
+    share_iterations,
+)
+from variform.transforms.gpu.staging import stage_operands
+from variform.transforms.kernel.lowering import lower_kernel
+from variform.transforms.kernel.structure import Inapplicable
+from variform.transforms.schedule.state import Payload, State
+from variform.transforms.schedule.steps import STEPS, Step, payload_of
+
+_LOWERED = "gpu.kernel"
+
+# Takes a kernel, the target, and the numbers that the op gives.
+_KernelStep = Callable[[FuncOp, VulkanTarget, Sequence[int]], None]
+
+
+def steps_for(target: VulkanTarget) -> Mapping[type[Operation], Step]:
+    def run(apply: _KernelStep, op: transform_gpu.KernelStepOp, state: State) -> Sequence[Payload]:
+        given = op.threads if isinstance(op, transform_gpu.MappingOp) else op.operands[1:]
+        numbers = [state.integer(number, op) for number in given]
+        for kernel in payload_of(state, op.kernel, FuncOp):
+            apply(kernel, target, numbers)
+        return []
+
+    return {**STEPS, **{kind: partial(run, apply) for kind, apply in _KERNEL_STEPS.items()}}
+
+
+def finish_mapping(kernel: FuncOp, target: VulkanTarget) -> None:
+    """Does the steps that a schedule left out."""
+    if gpu.BLOCK_SIZE not in kernel.attributes:
+        _map_to_threads(kernel, target, [64])
+
+
+def _lower(kernel: FuncOp, target: VulkanTarget, numbers: Sequence[int] = ()) -> None:
+    if _LOWERED in kernel.attributes:
+        return
+    # An emulated 64-bit integer is itself a vector.
+    has_word_pairs = I64 in scalar_types(kernel) and "Int64" not in target.capabilities
+    lowered = lower_kernel(kernel, 1 if has_word_pairs else LANES)
+    merge_neighbouring_loads(lowered)
+    # The script holds a handle to this op, so it takes the new body.
+    kernel.body.blocks.clear()
+    kernel.body.add_block(lowered.entry)
+    kernel.function_type = lowered.function_type
+    kernel.attributes[_LOWERED] = UNIT
+
+
+def _check_threads(threads: Sequence[int], most_axes: int) -> None:
+    if not 1 <= len(threads) <= most_axes or 0 in threads:
+        raise Inapplicable(f"it takes 1 to {most_axes} thread counts, none of them 0")
+
+
+def _map_to_threads(kernel: FuncOp, target: VulkanTarget, threads: Sequence[int]) -> None:
+    _check_threads(threads, len(gpu.AXES))
+    _lower(kernel, target)
+    map_to_threads(kernel, *threads)
+
+
+def _map_to_workgroups(kernel: FuncOp, target: VulkanTarget, threads: Sequence[int]) -> None:
+    _check_threads(threads, 1)
+    _lower(kernel, target)
+    kinds = SUBGROUP_REDUCTIONS if SUBGROUP_ARITHMETIC in target.capabilities else ()
+    map_to_workgroups(kernel, threads[0], WorkgroupReducer(kinds))
+
+
+def _main_accumulation(kernel: FuncOp) -> Accumulation | None:
+    """The first reduction that every thread of a workgroup reaches."""
+    loop = next((op for op in workgroup_loop(kernel).body if isinstance(op, scf.ForOp)), None)
+    return None if loop is None else Accumulation.of(loop)
+
+
+def _share_reduction(kernel: FuncOp, target: VulkanTarget, steps: Sequence[int]) -> None:
+    if (accumulation := _main_accumulation(kernel)) is None:
+        return
+    is_split = gpu.block_size(kernel)[2] > 1
+    if is_split:
+        accumulation.make_partial("z", reduce_along_z)
+    innermost = accumulation.loops[-1]
+    if steps[0]:
+        innermost = stage_operands(innermost, steps[0])
+    if is_split:
+        share_iterations(innermost, "z")
+
+
+def _use_matrix_units(kernel: FuncOp, target: VulkanTarget, steps: Sequence[int]) -> None:
+    if target.matrix_unit is None:
+        raise Inapplicable("the target has no matrix units, or may not round these operands to f16")
+    if steps[0] and (accumulation := _main_accumulation(kernel)) is not None:
+        multiply_on_units(accumulation.loops, target.matrix_unit, steps[0])
+
+
+_KERNEL_STEPS: Mapping[type[Operation], _KernelStep] = {
+    transform_gpu.RecomputeProducersOp: lambda kernel, *_: recompute_producers(kernel),
+    transform_gpu.LowerToLoopsOp: _lower,
+    transform_gpu.MapToThreadsOp: _map_to_threads,
+    transform_gpu.MapToWorkgroupsOp: _map_to_workgroups,
+    transform_gpu.ShareReductionOp: _share_reduction,
+    transform_gpu.UseMatrixUnitsOp: _use_matrix_units,
+}

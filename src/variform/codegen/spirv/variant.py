@@ -1,0 +1,49 @@
+"""A Vulkan target as a variant of an executable."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from variform.codegen.backend import CompiledKernel, LinkedCode, Plan, Requirement
+from variform.codegen.spirv.backend import generate_kernel, plan_kernel
+from variform.codegen.spirv.features import narrowed
+from variform.codegen.spirv.targets import VulkanTarget
+from variform.dialects.func import FuncOp
+from variform.ir.builtin import ModuleOp
+from variform.runtime.vulkan import abi
+
+
+@dataclass(frozen=True)
+class VulkanVariant:
+    target: VulkanTarget
+    family: str = "vulkan"
+    format: str = abi.FORMAT
+    # All that a variant needs follows from its kernels.
+    requirements: tuple[Requirement, ...] = ()
+
+    @property
+    def name(self) -> str:
+        return self.target.name
+
+    def narrowed_to(self, kernel: FuncOp) -> "VulkanVariant":
+        return VulkanVariant(narrowed(self.target, kernel))
+
+    def plan_kernel(self, kernel: FuncOp) -> Plan:
+        return plan_kernel(kernel, self.target)
+
+    def compile_kernel(self, kernel: FuncOp, script: ModuleOp | None = None) -> CompiledKernel:
+        generated = generate_kernel(kernel, self.target, script)
+        code = generated.binary + (generated.addressed_binary or b"")
+        details = generated.export._asdict()
+        return CompiledKernel(code, generated.launch, generated.requirements, details)
+
+    def link(self, kernels: Mapping[str, CompiledKernel]) -> LinkedCode:
+        data, exports = b"", []
+        for kernel in kernels.values():
+            start, export = len(data), abi.Export(**kernel.details)
+            middle, stop = start + export.code[1], start + len(kernel.code)
+            addressed = (middle, stop) if stop > middle else None
+            exports.append(
+                export._replace(code=(start, middle), addressed_code=addressed)._asdict()
+            )
+            data += kernel.code
+        return LinkedCode(data, {}, exports)

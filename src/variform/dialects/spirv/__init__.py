@@ -1,0 +1,6 @@
+"""SPIR-V, as far as compute kernels need it. Names and attributes follow MLIR's dialect."""
+
+from variform.dialects.spirv import arithmetic, attributes, ops, types
+from variform.ir.context import Dialect
+
+SPIRV = Dialect.of_module("spirv", vars(attributes) | vars(types) | vars(ops) | vars(arithmetic))

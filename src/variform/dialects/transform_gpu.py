@@ -1,0 +1,77 @@
+"""The steps of a schedule that only GPUs have. Each takes a whole kernel."""
+
+from variform.dialects.mixed import Mixed, join_mixed
+from variform.dialects.transform import AnyOpType, ParamType, TransformOp
+from variform.ir.context import Dialect
+from variform.ir.fields import INT64S, Attr, Operand, Operands
+
+_TYPES = " attr-dict `:` functional-type(operands, results)"
+
+
+class KernelStepOp(TransformOp):
+    changes_payload = True
+    kernel = Operand(AnyOpType)
+    syntax = "$kernel" + _TYPES
+
+
+class RecomputeProducersOp(KernelStepOp):
+    """Copies elementwise ops into the ops that read them, so that no row is kept in memory."""
+
+    name = "transform.variform.recompute_producers"
+
+
+class LowerToLoopsOp(KernelStepOp):
+    """Bufferizes the kernel and unrolls its register tiles. The steps below come after this."""
+
+    name = "transform.variform.lower_to_loops"
+
+
+class MappingOp(KernelStepOp):
+    dynamic_threads = Operands(ParamType)
+    static_threads = Attr(INT64S)
+    syntax = "$kernel `threads` ` ` mixed($dynamic_threads, $static_threads)" + _TYPES
+
+    @property
+    def threads(self) -> list[Mixed]:
+        return join_mixed(self.dynamic_threads, self.static_threads)
+
+
+class MapToThreadsOp(MappingOp):
+    """Gives each iteration of the parallel loop to a thread.
+
+    `threads` are those of a workgroup: along a product's columns, its rows, and its reduction.
+    """
+
+    name = "transform.variform.map_to_threads"
+
+
+class MapToWorkgroupsOp(MappingOp):
+    """Gives each iteration of the parallel loop to a workgroup, which shares the loops in it."""
+
+    name = "transform.variform.map_to_workgroups"
+
+
+class ReductionStepOp(KernelStepOp):
+    steps = Operand(ParamType)
+    syntax = "$kernel `staged_steps` $steps" + _TYPES
+
+
+class ShareReductionOp(ReductionStepOp):
+    """Splits a product's reduction among the threads that were mapped to it.
+
+    Unless `steps` is 0, the operands of so many iterations at a time go through shared memory.
+    """
+
+    name = "transform.variform.share_reduction"
+
+
+class UseMatrixUnitsOp(ReductionStepOp):
+    """Stages a product's operands as f16, and multiplies them as cooperative matrices.
+
+    A kernel stays as it is unless its loop is unrolled four times and the units divide its tile.
+    """
+
+    name = "transform.variform.use_matrix_units"
+
+
+GPU_TRANSFORM = Dialect.of_module("transform", globals())

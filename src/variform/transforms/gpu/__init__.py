@@ -1,0 +1,1 @@
+"""Sharing a kernel out among the threads of a GPU."""
