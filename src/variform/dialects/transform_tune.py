@@ -1,11 +1,12 @@
 """Choices in a Transform script. An open one verifies, and fails only when it is reached."""
 
-from typing import Any
+from collections.abc import Sequence
 
-from variform.dialects.transform import ParamType, TransformOp, YieldOp
+from variform.dialects.transform import HANDLE, PARAM, TransformOp, YieldOp, check_yield
 from variform.ir.attributes import ArrayAttr
 from variform.ir.context import Dialect
-from variform.ir.core import Value
+from variform.ir.control_flow import RegionBranch
+from variform.ir.core import Region, Value
 from variform.ir.fields import (
     ANY,
     INDEX_INT,
@@ -17,6 +18,9 @@ from variform.ir.fields import (
     Result,
     Results,
 )
+from variform.ir.interning import Attribute
+from variform.ir.parser import Parser
+from variform.ir.printer import Printer
 
 
 class KnobOp(TransformOp):
@@ -26,15 +30,13 @@ class KnobOp(TransformOp):
     label = Attr(STRING, "name")
     options = Attr(ANY)
     selected = OptionalAttr(ANY)
-    result = Result()
+    result = Result(PARAM)
     syntax = (
         "`<` $label `>` (`=` $selected^ `from`)? `options` `=` $options attr-dict"
         " `->` type($result)"
     )
 
     def check(self) -> None:
-        if not isinstance(self.result.type, ParamType):
-            self.fail("result #0 must be TransformParamTypeInterface instance")
         listed = isinstance(self.options, ArrayAttr) and self.options.elements
         if listed is not False and self.selected is not None and self.selected not in listed:
             self.fail(
@@ -42,35 +44,38 @@ class KnobOp(TransformOp):
             )
 
 
-class AlternativesOp(TransformOp):
+class AlternativesOp(TransformOp, RegionBranch):
     """Runs the selected region alone, and passes on what it yields."""
 
     name = "transform.tune.alternatives"
-    changes_payload = True
     implicit_terminator = YieldOp
     label = Attr(STRING, "name")
     selected = OptionalAttr(INDEX_INT, "selected_region_attr")
-    selector = OptionalOperand(ParamType)
+    selector = OptionalOperand(PARAM)
     alternatives = Bodies()
-    outputs = Results()
+    outputs = Results((HANDLE, PARAM))
     syntax = (
         "`<` $label `>` custom<selection>($selected, $selector) attr-dict-with-keyword"
-        " (`->` type($outputs)^)? $alternatives"
+        " (`:` type($selector)^)? (`->` type($outputs)^)? $alternatives"
     )
 
-    def print_selection(self, printer: Any) -> str:
+    def entry_successors(self, constants: Sequence[Attribute | None]) -> list[Region | None]:
+        is_literal = self.selector is None and self.selected is not None
+        return [self.regions[self.selected or 0]] if is_literal else list(self.regions)
+
+    def print_selection(self, printer: Printer) -> str:
         if self.selector is not None:
-            return f"selected_region = {printer.typed([self.selector])}"
+            return f"selected_region = {printer.value(self.selector)}"
         return "" if self.selected is None else f"selected_region = {self.selected}"
 
     @classmethod
-    def parse_selection(cls, parser: Any) -> tuple[int | None, Value | None]:
+    def parse_selection(cls, parser: Parser) -> tuple[int | None, Value | None]:
         if not parser.accept("selected_region"):
             return None, None
         parser.expect("=")
         if parser.at_operand:
-            return None, parser.typed()[0]
-        if not parser.at_number:
+            return None, parser.operand()
+        if not parser.at_number or "." in parser.token:
             parser.fail("expected either an integer attribute or a transform.param operand")
         return parser.int64(), None
 
@@ -78,19 +83,7 @@ class AlternativesOp(TransformOp):
         for block in self.alternatives:
             if block.arguments:
                 self.fail("region should have no arguments")
-            end = block.last
-            if not isinstance(end, YieldOp):
-                self.fail("expects 'transform.yield' as terminator")
-            if len(end.operands) != len(self.results):
-                end.fail(
-                    "expected terminator to have as many operands as the parent op has results"
-                )
-            for operand, result in zip(end.operands, self.results, strict=True):
-                if operand.type is not result.type:
-                    end.fail(
-                        f"the type of the terminator operand #{result.index} must match the type"
-                        " of the corresponding parent op result"
-                    )
+            check_yield(self, block, [result.type for result in self.results])
         if self.selected is not None and not 0 <= self.selected < len(self.regions):
             self.fail(
                 f"'selected_region' attribute specifies region at index {self.selected}"

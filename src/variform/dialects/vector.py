@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from typing import Literal
 
 from variform.dialects import arith
-from variform.dialects.interfaces import shaped_type
-from variform.dialects.mixed import DYNAMIC_ENTRY, Mixed, join_mixed, split_mixed
 from variform.dialects.arith_flags import FASTMATH, fastmath_flags
+from variform.dialects.interfaces import shaped_type
 from variform.dialects.memref import Access
-from variform.ir.inlining import INLINE_ANYWHERE
+from variform.dialects.mixed import DYNAMIC_ENTRY, Mixed, join_mixed, split_mixed
 from variform.ir.context import Dialect
 from variform.ir.core import Operation, Value
 from variform.ir.fields import INT64S, Attr, Codec, Operand, Operands, Result
+from variform.ir.inlining import INLINE_ANYWHERE
 from variform.ir.interning import Attribute, Type
 from variform.ir.traits import Pure, ReadOnly
 from variform.ir.types import I1, INDEX, FloatType, MemRefType, VectorType, bit_width
@@ -57,7 +57,9 @@ def neutral_value(combiner: type[Operation], element: Type) -> float:
 
 class CombiningKindAttr(Attribute):
     name = "vector.kind"
-    kind: Literal["add", "mul", "maximumf", "minimumf", "maxsi", "minsi", "maxui", "minui", "and", "or", "xor"]
+    kind: Literal[
+        "add", "mul", "maximumf", "minimumf", "maxsi", "minsi", "maxui", "minui", "and", "or", "xor"
+    ]
 
 
 KIND: Codec[str] = Codec(
@@ -78,7 +80,9 @@ def _check_lanes(op: Operation, vector: Value, *lanes: Value) -> None:
 
 def _check_position(op: "ExtractOp | InsertOp", vector: Value) -> None:
     static, shape = op.static_position, shaped_type(vector).shape
-    if not len(static) == len(shape) == 1 or static.count(DYNAMIC_ENTRY) != len(op.dynamic_position):
+    if not len(static) == len(shape) == 1 or static.count(DYNAMIC_ENTRY) != len(
+        op.dynamic_position
+    ):
         op.fail("needs a vector of one dimension, and one position in it")
     if static[0] != DYNAMIC_ENTRY and not 0 <= static[0] < shape[0]:
         op.fail("expected a position that is within the vector")

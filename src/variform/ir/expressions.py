@@ -45,11 +45,12 @@ class Call:
 class Expr:
     """A polynomial that isn't constant. `terms` maps monomials to coefficients, in order."""
 
-    __slots__ = ("_hash", "terms")
+    __slots__ = ("_hash", "_key", "terms")
 
     def __init__(self, terms: dict[Monomial, int]) -> None:
         self.terms = terms
-        self._hash = hash(tuple(terms.items()))
+        self._hash: int | None = None
+        self._key: tuple[Any, ...] | None = None
 
     @staticmethod
     def of(atom: Atom) -> "Expr":
@@ -65,19 +66,34 @@ class Expr:
         return None
 
     def __hash__(self) -> int:
+        if self._hash is None:
+            self._hash = hash(tuple(self.terms.items()))
         return self._hash
+
+    @property
+    def sort_key(self) -> tuple[Any, ...]:
+        if self._key is None:
+            self._key = tuple((tuple(a.sort_key for a in m), c) for m, c in self.terms.items())
+        return self._key
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Expr) and self.terms == other.terms
 
     def __add__(self, other: Size) -> Size:
         terms = dict(self.terms)
+        if isinstance(other, int):
+            # The constant comes last, so nothing needs sorting.
+            if constant := terms.pop((), 0) + other:
+                terms[()] = constant
+            return Expr(terms)
         for monomial, coefficient in terms_of(other).items():
             terms[monomial] = terms.get(monomial, 0) + coefficient
         return from_terms(terms)
 
     def __mul__(self, other: Size) -> Size:
         if isinstance(other, int):
+            if other == 1:
+                return self
             return Expr({m: c * other for m, c in self.terms.items()}) if other else 0
         terms: dict[Monomial, int] = {}
         for left, left_coefficient in self.terms.items():
@@ -210,20 +226,27 @@ FUNCTIONS: Mapping[Function, Callable[[Size, Size], Size]] = {
 def substitute(size: Size, replacement: "Callable[[Any], Size | None]") -> Size:
     """Replaces each atom for which `replacement` gives an expression."""
 
-    def replace(atom: Atom) -> Size:
+    def replace(atom: Atom) -> "Size | None":
         found = replacement(atom)
         if found is not None:
             return found
         if isinstance(atom, Call):
             lhs, rhs = substitute(atom.lhs, replacement), substitute(atom.rhs, replacement)
-            return FUNCTIONS[atom.function](lhs, rhs)
-        return Expr.of(atom)
+            if lhs is not atom.lhs or rhs is not atom.rhs:
+                return FUNCTIONS[atom.function](lhs, rhs)
+        return None
 
     if isinstance(size, int):
         return size
     if (atom := size.atom) is not None:
-        return replace(atom)
-    return total(product(map(replace, monomial)) * c for monomial, c in size.terms.items())
+        return size if (new := replace(atom)) is None else new
+    changed = {a: new for m in size.terms for a in m if (new := replace(a)) is not None}
+    if not changed:
+        return size
+    return total(
+        product(changed[a] if a in changed else Expr.of(a) for a in monomial) * coefficient
+        for monomial, coefficient in size.terms.items()
+    )
 
 
 def unknowns(size: Size) -> Iterator[Atom]:
@@ -280,7 +303,9 @@ def _mod(dividend: Size, divisor: Size) -> Size:
 
 
 def _sort_key(size: Size) -> tuple[Any, ...]:
-    return tuple((tuple(a.sort_key for a in m), c) for m, c in terms_of(size).items())
+    if isinstance(size, Expr):
+        return size.sort_key
+    return (((), size),) if size else ()
 
 
 def _degree_order(monomial: Monomial) -> tuple[Any, ...]:

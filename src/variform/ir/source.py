@@ -16,7 +16,8 @@ from variform.ir.locations import (
 )
 
 _EXPECTATION = re.compile(
-    r"expected-(error|warning|remark|note)(-re)? *(?:@ *([+-]\d{1,9}|above|below|unknown))? *\{\{(.*)\}\}"
+    r"expected-(error|warning|remark|note)(-re)? *(?:@ *([+-]\d{1,9}|above|below|unknown))?"
+    r" *\{\{(.*)\}\}"
 )
 # How much of a long line is shown, on each side of the caret.
 _MARGIN = 100

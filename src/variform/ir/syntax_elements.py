@@ -194,6 +194,7 @@ class AttributeValue(_FieldElement):
     def __init__(self, field: Field) -> None:
         super().__init__(field)
         self.key = field.key
+        self.is_required = field.arity == "one"
         self.codec = field.codec
         self.keywords = VISIBILITIES if self.key == "sym_visibility" else self.codec.keywords
         self.form = "symbol" if self.key == "sym_name" else self.codec.form
@@ -212,7 +213,7 @@ class AttributeValue(_FieldElement):
         return str(list(value) if self.form == "integers" else value)
 
     def parse(self, parser: Parser, parsed: Parsed) -> None:
-        if self.field.arity == "one" or self.comes_next(parser):
+        if self.is_required or self.comes_next(parser):
             position, attribute = parser.start, self.read(parser)
             if not self.codec.accepts(attribute):
                 parser.fail(f"expected {self.codec.description} for '{self.key}'", position)
@@ -379,6 +380,8 @@ class Group(Element):
     def __init__(self, members: list[Element], anchor: Element) -> None:
         self.members = members
         self.anchor = anchor
+        if isinstance(anchor, AttributeValue):
+            anchor.is_required = True
         self.first = next(m for m in members if not (isinstance(m, Literal) and m.is_spacing))
 
     def print(self, op: Operation, printer: Printer, before: str) -> str:

@@ -3,12 +3,18 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from variform.dialects.transform import ENTRY_POINT, IncludeOp, NamedSequenceOp, TransformOp
+from variform.dialects.transform import (
+    ENTRY_POINT,
+    IncludeOp,
+    NamedSequenceOp,
+    SequenceOp,
+    TransformOp,
+)
 from variform.dialects.transform_tune import AlternativesOp
-from variform.ir.attribute_printer import AttributePrinter
 from variform.ir.attributes import IntegerAttr
 from variform.ir.core import Block, Operation
 from variform.ir.diagnostics import IRError
+from variform.ir.lexer import NESTING_LIMIT
 from variform.ir.passes import Pass
 from variform.ir.symbols import lookup_symbol
 from variform.ir.types import I1
@@ -26,7 +32,7 @@ def apply_script(
     if main is None:
         message = f"could not find a nested named sequence with name: {ENTRY_POINT}"
         raise IRError(script.location, message)
-    _Interpreter(State(payload), steps).call(main, [[payload]], main)
+    _Interpreter(State(payload), steps).call(main, [[payload]], main, False)
 
 
 class _Interpreter:
@@ -36,26 +42,40 @@ class _Interpreter:
         self.running: list[NamedSequenceOp] = []
 
     def call(
-        self, sequence: NamedSequenceOp, arguments: Sequence[Payload], caller: Operation
+        self,
+        sequence: NamedSequenceOp,
+        arguments: Sequence[Payload],
+        caller: Operation,
+        suppress: bool,
     ) -> Sequence[Payload]:
+        if len(self.running) > NESTING_LIMIT:
+            caller.fail(f"includes sequences more than {NESTING_LIMIT} deep")
         if sequence in self.running:
             caller.fail("recursion not allowed in named sequences")
         if sequence.is_declaration or len(sequence.entry.arguments) != len(arguments):
             caller.fail(f"needs a sequence with a body and {len(arguments)} argument(s)")
-        for argument, payload in zip(sequence.entry.arguments, arguments, strict=True):
-            self.state.bind(argument, payload, caller)
         self.running.append(sequence)
         try:
-            return self._run_block(sequence.entry)
+            return self._run_block(sequence.entry, arguments, caller, suppress)
         finally:
             self.running.pop()
 
-    def _run_block(self, block: Block) -> Sequence[Payload]:
+    def _run_block(
+        self, block: Block, arguments: Sequence[Payload], owner: Operation, suppress: bool = False
+    ) -> Sequence[Payload]:
+        for argument, payload in zip(block.arguments, arguments, strict=True):
+            self.state.bind(argument, payload, owner)
         for op in block.without_terminator():
+            if not isinstance(op, TransformOp):
+                op.fail("is not a transform op")
             self.state.check_operands(op)
-            results = self._run(op)
-            if isinstance(op, TransformOp):
-                self.state.invalidate_after(op)
+            try:
+                with self.state.applying(op):
+                    results = self._run(op)
+            except SilenceableFailure:
+                if not suppress:
+                    raise
+                results = [[] for _ in op.results]
             if len(results) != len(op.results):
                 op.fail(f"gives {len(results)} results, not {len(op.results)}")
             for result, payload in zip(op.results, results, strict=True):
@@ -65,9 +85,15 @@ class _Interpreter:
 
     def _run(self, op: Operation) -> Sequence[Payload]:
         if isinstance(op, AlternativesOp):
-            return self._run_block(op.alternatives[self._selected_region(op)])
+            return self._run_block(op.alternatives[self._selected_region(op)], (), op)
+        operands = [self.state[value] for value in op.operands]
+        if isinstance(op, SequenceOp):
+            arguments = operands or [[self.state.root]]
+            return self._run_block(op.body, arguments, op, op.suppresses_failures)
         if isinstance(op, IncludeOp):
-            return self._include(op)
+            sequence = lookup_symbol(op, op.target)
+            assert isinstance(sequence, NamedSequenceOp)
+            return self.call(sequence, operands, op, op.suppresses_failures)
         step = self.steps.get(type(op))
         if step is None:
             op.fail("can't be used in this schedule")
@@ -76,23 +102,12 @@ class _Interpreter:
         except Inapplicable as reason:
             raise SilenceableFailure(op.location, f"'{op.name}' can't apply: {reason}") from None
 
-    def _include(self, op: IncludeOp) -> Sequence[Payload]:
-        sequence = lookup_symbol(op, op.target)
-        if not isinstance(sequence, NamedSequenceOp):
-            op.fail("does not reference a named transform sequence")
-        try:
-            return self.call(sequence, [self.state[value] for value in op.arguments], op)
-        except SilenceableFailure:
-            if not op.suppresses_failures:
-                raise
-            return [[] for _ in op.results]
-
     def _selected_region(self, op: AlternativesOp) -> int:
         selected = op.selected
         if op.selector is not None:
             entries = self.state[op.selector]
             if len(entries) != 1 or not isinstance(entries[0], IntegerAttr):
-                got = AttributePrinter().attribute(entries[0]) if entries else "nothing"
+                got = entries[0] if entries else "nothing"
                 message = f"param should hold exactly one integer attribute, got: {got}"
                 raise IRError(op.location, message)
             selected = -entries[0].value if entries[0].type is I1 else entries[0].value

@@ -1,16 +1,19 @@
 """What a running script's handles and params stand for."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from variform.dialects.mixed import Mixed
-from variform.dialects.transform import IntegerParamType, TransformOp
+from variform.dialects.transform import IntegerParamType, OpType, TransformOp
 from variform.ir.attributes import IntegerAttr
 from variform.ir.core import Operation, Value
 from variform.ir.diagnostics import IRError
 from variform.ir.interning import Attribute
 
 Payload = Sequence[Operation] | Sequence[Attribute]
+# Takes a Transform op, and gives the payload of each of its results.
+Step = Callable[[Any, "State"], Sequence[Payload]]
 
 
 class SilenceableFailure(IRError):
@@ -21,7 +24,7 @@ class State:
     def __init__(self, root: Operation) -> None:
         self.root = root
         self._payloads: dict[Value, Sequence[Any]] = {}
-        self._invalidated_by: dict[Value, Operation] = {}
+        self._invalidated_by: dict[Value, TransformOp] = {}
 
     def bind(self, value: Value, payload: Payload, binder: Operation) -> None:
         if isinstance(value.type, IntegerParamType):
@@ -34,6 +37,11 @@ class State:
                         f"expected the type of the parameter attribute ('{entry.type}')"
                         f" to match the parameter type ('{value.type.type}')",
                     )
+        if isinstance(value.type, OpType):
+            for op in payload:
+                if op.name != value.type.op_name:
+                    names = f"expected {value.type.op_name} vs {op.name}"
+                    raise IRError(binder.location, f"incompatible payload operation name {names}")
         self._payloads[value] = payload
         self._invalidated_by.pop(value, None)
 
@@ -57,18 +65,40 @@ class State:
                 raise IRError(
                     op.location,
                     "op uses a handle invalidated by a previously executed transform op",
-                    [(culprit.location, f"invalidated by this transform op, '{culprit.name}'")],
+                    [(culprit.location, f"invalidated by this transform op{_reason(culprit)}")],
                 )
 
-    def invalidate_after(self, op: TransformOp) -> None:
-        """Marks the handles that an op consumed, and those whose ops it erased."""
-        stale = op.consumed_handles()
-        if op.changes_payload:
-            stale += [
-                handle
-                for handle, payload in self._payloads.items()
-                if any(isinstance(x, Operation) and not self.root.contains(x) for x in payload)
-            ]
-        for handle in stale:
-            self._invalidated_by.setdefault(handle, op)
-            self._payloads[handle] = ()
+    @contextmanager
+    def applying(self, op: TransformOp) -> Iterator[None]:
+        """Afterwards, invalidates the handles to the ops that `op` consumed, to the ops inside
+        those, and to any that it erased."""
+        effects = op.effects()
+        consumed = {target for handle in effects.consumes for target in self[handle]}
+        stale = list(effects.consumes)
+        if consumed:
+            stale += self._handles(lambda target: not consumed.isdisjoint(target.ancestors()))
+        try:
+            yield
+        finally:
+            if effects.changes_payload:
+                stale += self._handles(lambda target: not self.root.contains(target))
+            for handle in stale:
+                self._invalidated_by.setdefault(handle, op)
+                self._payloads[handle] = ()
+
+    def _handles(self, holding: Callable[[Operation], bool]) -> list[Value]:
+        return [
+            handle
+            for handle, payload in self._payloads.items()
+            if any(isinstance(entry, Operation) and holding(entry) for entry in payload)
+        ]
+
+
+def _reason(op: TransformOp) -> str:
+    consumed = op.consumed_handles()
+    if not consumed:
+        return ", which erased the handle's ops"
+    return (
+        f" that consumes its operand #{op.operands.index(consumed[0])} and invalidates all handles"
+        " to payload IR entities associated with this operand and entities nested in them"
+    )

@@ -1,24 +1,22 @@
-"""What each Transform op does. These are thin wrappers around the functions in `kernel`."""
+"""What our own Transform ops do. These are thin wrappers around the functions in `kernel`."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import TypeVar
 
-from variform.dialects import scf, transform, transform_tune, transform_variform
+from variform.dialects import scf, transform, transform_variform
 from variform.dialects.func import FuncOp
 from variform.dialects.linalg import GenericOp
-from variform.ir.attribute_printer import AttributePrinter
 from variform.ir.attributes import IntegerAttr
 from variform.ir.core import Operation, Value
-from variform.ir.diagnostics import Diagnostic, IRError, report
 from variform.transforms.kernel.prefetching import prefetch_panels
+from variform.transforms.kernel.preparing import is_product
 from variform.transforms.kernel.specializing import specialize
 from variform.transforms.kernel.structure import Inapplicable, root_of
 from variform.transforms.kernel.tiling import Tiling, fusable_loops, tile
 from variform.transforms.kernel.vectorizing import vectorize
 from variform.transforms.schedule.state import Payload, State
-
-# Takes a Transform op, and gives the payload of each of its results.
-Step = Callable[[Any, State], Sequence[Payload]]
+from variform.transforms.schedule.state import Step as Step
+from variform.transforms.schedule.upstream_steps import UPSTREAM_STEPS
 
 _Op = TypeVar("_Op", bound=Operation)
 
@@ -37,31 +35,6 @@ def trailing_sizes(op: GenericOp, loops: Sequence[int], sizes: Sequence[int]) ->
     return [chosen.get(loop, 0) for loop in range(op.loop_count)]
 
 
-def _constant(op: transform.ParamConstantOp, state: State) -> Sequence[Payload]:
-    return [[op.value]]
-
-
-def _knob(op: transform_tune.KnobOp, state: State) -> Sequence[Payload]:
-    if op.selected is None:
-        message = f'non-deterministic choice "{op.label}" is only resolved through providing'
-        raise IRError(op.location, f"{message} a `selected` attr")
-    return [[op.selected]]
-
-
-def _remark(op: transform.EmitParamAsRemarkOp, state: State) -> Sequence[Payload]:
-    report(
-        Diagnostic(
-            "remark", op.location, ", ".join(map(AttributePrinter().attribute, state[op.param]))
-        )
-    )
-    return []
-
-
-def _match(op: transform.MatchOp, state: State) -> Sequence[Payload]:
-    inside = [nested for target in state[op.target] for nested in target.walk()]
-    return [[found for found in inside if op.ops is None or found.name in op.ops]]
-
-
 def _match_root(op: transform_variform.MatchRootOp, state: State) -> Sequence[Payload]:
     roots = map(root_of, payload_of(state, op.kernel, FuncOp))
     return [[root for root in roots if root is not None]]
@@ -77,6 +50,12 @@ def _split(op: transform_variform.SplitByReductionOp, state: State) -> Sequence[
 
 def _product(op: transform_variform.ProductOp, state: State) -> Sequence[Payload]:
     return [[IntegerAttr(state.integer(op.lhs, op) * state.integer(op.rhs, op))]]
+
+
+def _split_by_reuse(op: transform_variform.SplitByReuseOp, state: State) -> Sequence[Payload]:
+    targets = payload_of(state, op.target, GenericOp)
+    products = [target for target in targets if is_product(target)]
+    return [products, [target for target in targets if target not in products]]
 
 
 def _tile_each(
@@ -103,24 +82,6 @@ def _tile_and_fuse(op: transform.TilingOp, state: State) -> Sequence[Payload]:
     return _tile_each(op, state, apply)
 
 
-def _leading_sizes(target: GenericOp, sizes: list[int]) -> list[int]:
-    if len(sizes) > target.loop_count:
-        raise Inapplicable(f"it has {len(sizes)} sizes for {target.loop_count} loops")
-    return sizes + [0] * (target.loop_count - len(sizes))
-
-
-def _tile_using_forall(op: transform.TileUsingForallOp, state: State) -> Sequence[Payload]:
-    return _tile_each(op, state, lambda t, sizes: tile(t, _leading_sizes(t, sizes), parallel=True))
-
-
-def _tile_using_for(op: transform.TileUsingForOp, state: State) -> Sequence[Payload]:
-    sizes = [state.integer(size, op) for size in op.sizes]
-    tilings = [tile(t, _leading_sizes(t, sizes)) for t in payload_of(state, op.target, GenericOp)]
-    depths = range(len(op.loops))
-    loops = [[each.loops[depth] for each in tilings if depth < len(each.loops)] for depth in depths]
-    return [[each.tiled for each in tilings], *loops]
-
-
 def _specialize(op: transform_variform.SpecializeOp, state: State) -> Sequence[Payload]:
     # Inner loops first: specializing a loop copies what is in it.
     loops = payload_of(state, op.loops, scf.ForOp)
@@ -143,15 +104,11 @@ def _prefetch(op: transform_variform.PrefetchOp, state: State) -> Sequence[Paylo
 
 
 STEPS: Mapping[type[Operation], Step] = {
-    transform.ParamConstantOp: _constant,
-    transform.EmitParamAsRemarkOp: _remark,
-    transform.MatchOp: _match,
-    transform.TileUsingForOp: _tile_using_for,
-    transform.TileUsingForallOp: _tile_using_forall,
-    transform_tune.KnobOp: _knob,
+    **UPSTREAM_STEPS,
     transform_variform.MatchRootOp: _match_root,
     transform_variform.SplitByReductionOp: _split,
     transform_variform.ProductOp: _product,
+    transform_variform.SplitByReuseOp: _split_by_reuse,
     transform_variform.TileOp: _tile,
     transform_variform.TileAndFuseOp: _tile_and_fuse,
     transform_variform.DistributeOp: _tile_and_fuse,

@@ -1,0 +1,164 @@
+"""What the Transform ops that we share with MLIR do."""
+
+from collections.abc import Callable, Mapping, Sequence
+
+from variform.dialects import transform, transform_tune
+from variform.dialects.linalg import GenericOp, StructuredOp
+from variform.dialects.sizes import loop_sizes
+from variform.ir.attribute_printer import AttributePrinter
+from variform.ir.builder import Builder
+from variform.ir.core import Operation, Value
+from variform.ir.diagnostics import Diagnostic, IRError, report
+from variform.ir.expressions import Size
+from variform.transforms.kernel.structure import Inapplicable
+from variform.transforms.kernel.tiling import Tiling, tile
+from variform.transforms.schedule.state import Payload, State, Step
+
+
+def _constant(op: transform.ParamConstantOp, state: State) -> Sequence[Payload]:
+    return [[op.value]]
+
+
+def _knob(op: transform_tune.KnobOp, state: State) -> Sequence[Payload]:
+    if op.selected is None:
+        message = f'non-deterministic choice "{op.label}" is only resolved through providing'
+        raise IRError(op.location, f"{message} a `selected` attr")
+    return [[op.selected]]
+
+
+def _merge(op: transform.MergeHandlesOp, state: State) -> Sequence[Payload]:
+    merged = [entry for handle in op.handles for entry in state[handle]]
+    return [list(dict.fromkeys(merged)) if op.deduplicate else merged]
+
+
+def _split(op: transform.SplitHandleOp, state: State) -> Sequence[Payload]:
+    targets, count = state[op.handle], len(op.parts)
+    may_be_short = op.fail_on_payload_too_small is False
+    may_be_short |= not targets and op.pass_through_empty_handle is not False
+    if len(targets) > count or (len(targets) < count and not may_be_short):
+        raise Inapplicable(f"expected to contain {count} payloads but it contains {len(targets)}")
+    return [targets[position : position + 1] for position in range(count)]
+
+
+def _remark_param(op: transform.EmitParamAsRemarkOp, state: State) -> Sequence[Payload]:
+    printer = AttributePrinter()
+    text = ", ".join(map(printer.attribute, state[op.param]))
+    for place in [op] if op.anchor is None else state[op.anchor]:
+        report(Diagnostic("remark", place.location, f"{op.message} {text}" if op.message else text))
+    return []
+
+
+def _remark_at(op: transform.EmitRemarkAtOp, state: State) -> Sequence[Payload]:
+    for target in state[op.target]:
+        report(Diagnostic("remark", target.location, op.message))
+    return []
+
+
+def _match(op: transform.MatchOp, state: State) -> Sequence[Payload]:
+    wanted = dict(op.op_attrs.entries if op.op_attrs else ())
+
+    def matches(found: Operation) -> bool:
+        is_named = op.ops is None or found.name in op.ops
+        is_of_kind = op.interface is None or isinstance(found, StructuredOp)
+        return is_named and is_of_kind and wanted.items() <= found.attributes.items()
+
+    return [[found for target in state[op.target] for found in target.walk() if matches(found)]]
+
+
+def _structured(state: State, handle: Value) -> Sequence[StructuredOp]:
+    for op in state[handle]:
+        if not isinstance(op, StructuredOp):
+            raise Inapplicable(f"it takes linalg's structured ops, not '{op.name}'")
+    if len(set(state[handle])) < len(state[handle]):
+        raise Inapplicable("its handle points to one op more than once")
+    return state[handle]
+
+
+def _replace(old: Operation, new: Operation) -> None:
+    Builder.before(old).insert(new)
+    for result, replacement in zip(old.results, new.results, strict=True):
+        result.replace_uses(replacement)
+    old.erase()
+
+
+def _as_generic(op: StructuredOp) -> GenericOp:
+    if isinstance(op, GenericOp):
+        return op
+    generic = op.generalized()
+    _replace(op, generic)
+    return generic
+
+
+def _generalize(op: transform.GeneralizeOp, state: State) -> Sequence[Payload]:
+    return [[_as_generic(target) for target in _structured(state, op.target)]]
+
+
+def _tile_keeping_name(
+    op: StructuredOp, sizes: list[int], apply: Callable[[GenericOp, list[int]], Tiling]
+) -> tuple[Operation, list[Operation]]:
+    """Tiles an op as a generic, and gives the tile the op's name back where that still fits."""
+    maps, loop_count = tuple(op.maps()), len(op.iterators())
+    if len(sizes) > loop_count:
+        raise Inapplicable(f"it has {len(sizes)} sizes for {loop_count} loops")
+
+    def renamed(generic: GenericOp) -> Operation:
+        if isinstance(op, GenericOp) or generic.indexing_maps != maps:
+            return generic
+        types, regions = [r.type for r in generic.results], generic.regions[: len(op.regions)]
+        named = op.create(generic.operands, types, op.attributes, [r.clone({}) for r in regions])
+        _replace(generic, named)
+        return named
+
+    generic = _as_generic(op)
+    try:
+        tiling = apply(generic, sizes + [0] * (loop_count - len(sizes)))
+    except Inapplicable:
+        renamed(generic)
+        raise
+    return renamed(tiling.tiled), tiling.loops
+
+
+def _tile_using_for(op: transform.TileUsingForOp, state: State) -> Sequence[Payload]:
+    def apply(target: GenericOp, sizes: list[int]) -> Tiling:
+        first = op.interchange or ()
+        if len(first) > len(sizes):
+            raise Inapplicable(f"it interchanges {len(first)} of {len(sizes)} loops")
+        return tile(target, sizes, order=[*first, *range(len(first), len(sizes))])
+
+    sizes = [state.integer(size, op) for size in op.sizes]
+    tilings = [_tile_keeping_name(each, sizes, apply) for each in _structured(state, op.target)]
+    loops = [[nest[at] for _, nest in tilings if at < len(nest)] for at in range(len(op.loops))]
+    return [[tiled for tiled, _ in tilings], *loops]
+
+
+def _tile_using_forall(op: transform.TileUsingForallOp, state: State) -> Sequence[Payload]:
+    def apply(target: GenericOp, sizes: list[int]) -> Tiling:
+        if op.static_num_threads:
+            sizes = list(map(_share, loop_sizes(target), sizes))
+        return tile(target, sizes, parallel=True)
+
+    sizes = [state.integer(size, op) for size in op.sizes]
+    tilings = [_tile_keeping_name(each, sizes, apply) for each in _structured(state, op.target)]
+    return [[tiled for tiled, _ in tilings], [loop for _, nest in tilings for loop in nest]]
+
+
+def _share(extent: Size, threads: int) -> int:
+    if not threads:
+        return 0
+    if not isinstance(extent, int):
+        raise Inapplicable("num_threads needs loops of static sizes")
+    return -(-extent // threads)
+
+
+UPSTREAM_STEPS: Mapping[type[Operation], Step] = {
+    transform.EmitParamAsRemarkOp: _remark_param,
+    transform.EmitRemarkAtOp: _remark_at,
+    transform.GeneralizeOp: _generalize,
+    transform.MatchOp: _match,
+    transform.MergeHandlesOp: _merge,
+    transform.ParamConstantOp: _constant,
+    transform.SplitHandleOp: _split,
+    transform.TileUsingForOp: _tile_using_for,
+    transform.TileUsingForallOp: _tile_using_forall,
+    transform_tune.KnobOp: _knob,
+}
