@@ -40,6 +40,16 @@ class ProductOp(TransformOp):
     syntax = "$lhs `,` $rhs attr-dict `:` type($result)"
 
 
+class SplitByReuseOp(TransformOp):
+    """Sorts structured ops into matrix products, whose rows share vectors, and the others."""
+
+    name = "transform.variform.split_by_reuse"
+    target = Operand(AnyOpType)
+    products = Result(AnyOpType)
+    others = Result(AnyOpType)
+    syntax = "$target" + _TYPES
+
+
 class TileOp(TilingOp):
     """Tiles each op's parallel loops with `scf.for`s. Gives the tiled ops and the loops."""
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from variform.codegen.llvm.targets import CpuTarget
+from variform.dialects import nn
 from variform.dialects.linalg import GenericOp
 from variform.dialects.sizes import loop_sizes
 from variform.ir.expressions import Size, product, substitute
@@ -57,6 +58,7 @@ class _Product(NamedTuple):
     element_bytes: int
     # Whether the lanes of every input differ, so that nothing is broadcast.
     lanewise: bool
+    of_bytes: bool
 
     @staticmethod
     def of(op: GenericOp) -> "_Product":
@@ -74,6 +76,7 @@ class _Product(NamedTuple):
             batch=max(1, _estimate(outer) // _estimate(lines * rows)),
             element_bytes=max(byte_width(a.type) for a in op.body.arguments),
             lanewise=lanewise,
+            of_bytes=bool(op.find_all(nn.DotBytesOp)),
         )
 
 
@@ -87,11 +90,13 @@ def _parts(size: Size, tile: int) -> list[tuple[float, int]]:
 def _register_tile(shape: _Product, target: CpuTarget) -> tuple[int, int]:
     """The rows and columns that take the fewest issue slots over the whole product."""
     lanes = target.vector_bytes // max(shape.element_bytes, 4)
-    spare = target.vector_registers - (1 if target.has_fma else 2)
+    # Without an instruction for it, a product of bytes holds each factor as two halves.
+    parts = 2 if shape.of_bytes and not target.multiplies_bytes else 1
+    spare = target.vector_registers - (4 if parts > 1 else 1 if target.has_fma else 2)
 
     def fits(rows: int, columns: int) -> bool:
         vectors = _ceildiv(min(columns, _estimate(shape.columns)), lanes)
-        return rows * vectors + (vectors if rows > 1 else 0) <= spare
+        return rows * vectors + (parts * vectors if rows > 1 else 0) <= spare
 
     def slots(rows: int, columns: int) -> float:
         vectors = _ceildiv(columns, lanes)
@@ -178,6 +183,22 @@ def _reduction(root: GenericOp, anchor: GenericOp, target: CpuTarget) -> dict[st
     }
 
 
+def _attention(root: GenericOp, anchor: GenericOp, target: CpuTarget) -> dict[str, int]:
+    """One register tile serves both products; the scores are as wide as the last one is deep."""
+    shape = _Product.of(anchor)
+    scores = shape._replace(columns=loop_sizes(anchor)[anchor.reduction_loops[-1]])
+    rows, columns = _register_tile(scores._replace(columns=_TYPICAL_SIZE), target)
+    return {
+        "rows": rows,
+        "columns": columns,
+        "row_tiles": 4,
+        "row_step": 0 if isinstance(shape.rows, int) else 2,
+        "column_step": 0 if isinstance(scores.columns, int) else max(columns // 4, 8),
+        "unroll": 1 if target.vector_registers > 16 else 2,
+        "lanes": native_width(target) * 2,
+    }
+
+
 def _winograd(root: GenericOp, anchor: GenericOp, target: CpuTarget) -> dict[str, int]:
     return {"block_tiles": 4, "channels": 64, "columns": native_width(target)}
 
@@ -191,6 +212,7 @@ _MODELS: Mapping[Family, Callable[[GenericOp, GenericOp, CpuTarget], dict[str, i
     "convolution": _convolution,
     "elementwise": _elementwise,
     "reduction": _reduction,
+    "attention": _attention,
     "winograd": _winograd,
     "plain": _plain,
 }

@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from variform.ir.passes import Pass
 from variform.transforms.canonicalize import Canonicalize
 from variform.transforms.cse import CSE
+from variform.transforms.graph.attention import FuseAttention
 from variform.transforms.graph.collapse import CollapseLoops
 from variform.transforms.graph.constants import FoldConstants
 from variform.transforms.graph.decompose import Decompose
-from variform.transforms.graph.families import SplitFamilies
+from variform.transforms.graph.families import ForFamily, SplitFamilies
 from variform.transforms.graph.fusion import FoldCopies, FuseElementwise, FuseTransposes
 from variform.transforms.graph.grouping import FormKernels
 from variform.transforms.graph.idioms import RecognizeGelu, SimplifyNormalizations
@@ -16,6 +17,8 @@ from variform.transforms.graph.layouts import ChooseLayouts
 from variform.transforms.graph.normalize import DropUnitDims, ResolveSizes
 from variform.transforms.graph.outlining import OutlineKernels
 from variform.transforms.graph.packing import PackWeights
+from variform.transforms.graph.padding import FoldPadding
+from variform.transforms.graph.winograd import UseWinograd
 
 __all__ = ["dispatch_passes", "optimize_passes"]
 
@@ -45,8 +48,10 @@ def dispatch_passes(families: Sequence[str]) -> list[Pass]:
     return [
         SplitFamilies(tuple(families)),
         FormKernels(),
+        ForFamily("cpu", (FuseAttention(),)),
         CollapseLoops(),
         PackWeights(),
+        ForFamily("cpu", (UseWinograd(), FoldPadding())),
         CSE(),
         OutlineKernels(),
     ]

@@ -6,7 +6,7 @@ from variform.dialects import flow
 from variform.ir.attributes import StringAttr
 from variform.ir.builtin import ModuleOp
 from variform.ir.core import Operation
-from variform.ir.passes import Pass
+from variform.ir.passes import Pass, PassManager
 
 
 @dataclass(frozen=True)
@@ -26,3 +26,17 @@ class SplitFamilies(Pass):
                 module.body.insert(op.clone())
         for op in contents:
             op.erase()
+
+
+@dataclass(frozen=True)
+class ForFamily(Pass):
+    """Runs passes on the nested module of one device family, if there is one."""
+
+    name = "for-family"
+    family: str
+    passes: tuple[Pass, ...]
+
+    def run(self, root: Operation) -> None:
+        for module in root.find_all(ModuleOp):
+            if module.attributes.get(flow.FAMILY) is StringAttr(self.family):
+                PassManager(self.passes).run(module)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from variform.dialects import linalg
 from variform.ir.affine import dims
 from variform.ir.attributes import IntegerAttr
-from variform.ir.core import Operation
+from variform.ir.core import Operation, Value
 from variform.ir.expressions import product
 from variform.ir.passes import Pass
 from variform.transforms.graph import roles
@@ -31,6 +31,21 @@ class FormKernels(Pass):
             if GROUP not in op.attributes and (nest := Nest.of(op)):
                 for member in _group_of(nest):
                     member.op.attributes[GROUP] = IntegerAttr(number)
+
+
+class GroupNumbers:
+    """Hands out numbers that no group has yet."""
+
+    def __init__(self, root: Operation) -> None:
+        taken = (op.attributes.get(GROUP) for op in root.find_all(linalg.GenericOp))
+        self.last = max((n.value for n in taken if isinstance(n, IntegerAttr)), default=0)
+
+    def join(self, *results: Value) -> None:
+        """Makes a group of the ops with these results."""
+        self.last += 1
+        for result in results:
+            assert result.producer is not None
+            result.producer.attributes[GROUP] = IntegerAttr(self.last)
 
 
 def groups_in(root: Operation) -> list[list[linalg.GenericOp]]:

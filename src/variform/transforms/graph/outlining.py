@@ -131,6 +131,8 @@ class _Kernels:
 def _kind(group: Sequence[Operation]) -> str:
     nests = [nest for op in group if (nest := Nest.of(op))]
     reducing = [nest for nest in nests if nest.reductions]
+    if not reducing and len(nests) > 1:
+        return "winograd"
     if not reducing:
         return "elementwise" if nests else "update"
     if len(reducing) == 1 and reducing[0].has_window:

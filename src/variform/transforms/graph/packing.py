@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from variform.dialects import arith, linalg
 from variform.dialects.sizes import shape_of
-from variform.ir.affine import dim
+from variform.ir.affine import dim, dims
 from variform.ir.attributes import ElementsAttr
 from variform.ir.builder import Builder
 from variform.ir.core import Operation, Value
@@ -14,6 +14,7 @@ from variform.ir.expressions import Size, ceildiv, minimum
 from variform.ir.interning import Attribute
 from variform.ir.passes import Pass
 from variform.ir.traits import constant_of
+from variform.ir.types import I8
 from variform.transforms.graph import roles
 from variform.transforms.graph.building import BodyBuilder, generate, rewrite
 from variform.transforms.graph.constants import byte_size, fold_to_constants
@@ -45,6 +46,13 @@ class PackWeights(Pass):
                 shared = nest.with_reads(partial(packer.shared, op))
                 if shared.reads != nest.reads:
                     rewrite(shared)
+
+
+class Panels(NamedTuple):
+    """The first `batch` loops stay outermost. A lane holds `group` steps of the last reduction."""
+
+    batch: int
+    group: int
 
 
 class _Home(NamedTuple):
@@ -85,20 +93,21 @@ class Packer:
         ]
         local = Access(read.tensor, tuple(at_loops(index, own) for index in read.indices))
         batch = sum(loop < nest.rank for loop in loops)
-        packed, indices = self._panels(nest.op, local, sizes, batch)
+        panels = Panels(batch, _bytes_in_a_word(nest, *factors))
+        packed, indices = self._panels(nest.op, local, sizes, panels)
         in_nest = [dim(loop) for loop in (*loops, lanes)]
         access = Access(packed, tuple(at_loops(index, in_nest) for index in indices))
         return nest.with_read(factors[0], access)
 
-    def _panels(self, user: Operation, read: Access, sizes: Shape, batch: int) -> Access:
+    def _panels(self, user: Operation, read: Access, sizes: Shape, panels: Panels) -> Access:
         builder, constant = Builder.before(user), constant_of(read.tensor)
-        indices = panel_indices(sizes, batch)
+        indices = panel_indices(sizes, *panels)
         if constant is None:
-            return Access(_emit_panels(builder, read, sizes, batch), indices)
-        key = (constant, read.indices, (*sizes, batch))
+            return Access(_emit_panels(builder, read, sizes, *panels), indices)
+        key = (constant, read.indices, (*sizes, *panels))
         if key in self._packed:
             return Access(builder.emit(arith.ConstantOp(self._packed[key])), indices)
-        packed = _emit_panels(builder, self.shared(user, read), sizes, batch)
+        packed = _emit_panels(builder, self.shared(user, read), sizes, *panels)
         if constant in self.homes:
             return Access(packed, indices)
         assert packed.producer is not None
@@ -115,20 +124,32 @@ class Packer:
         return Access(packed, indices)
 
 
-def panel_indices(sizes: Shape, batch: int) -> tuple[Size, ...]:
+def _bytes_in_a_word(nest: Nest, weights: Value, other: Value) -> int:
+    """4 for a product of bytes, which hardware takes a word at a time; otherwise 1."""
+    depth, inner = nest.sizes[-1], len(nest.sizes) - 1
+    are_bytes = weights.type is I8 and other.type is I8 and isinstance(depth, int)
+    return 4 if are_bytes and depth % 4 == 0 and nest.reads[other].is_contiguous_along(inner) else 1
+
+
+def panel_indices(sizes: Shape, batch: int, group: int = 1) -> tuple[Size, ...]:
     """Where an element goes. The last of `sizes` is the vector axis, the first `batch` stay."""
-    *others, lane = (dim(loop) for loop in range(len(sizes)))
+    *others, lane = dims(len(sizes))
     if not roles.is_at_least(sizes[-1], PANEL // 2):
         return (*others, lane)
-    return (*others[:batch], lane // PANEL, *others[batch:], lane % PANEL)
+    within = (others[-1] % group,) if group > 1 else ()
+    if within:
+        others[-1] //= group
+    return (*others[:batch], lane // PANEL, *others[batch:], lane % PANEL, *within)
 
 
-def _emit_panels(builder: Builder, read: Access, sizes: Shape, batch: int) -> Value:
+def _emit_panels(builder: Builder, read: Access, sizes: Shape, batch: int, group: int) -> Value:
     *others, width = sizes
     if len(panel_indices(sizes, batch)) == len(sizes):
         return generate(builder, sizes, lambda body, at: body.read(*read))
 
     def element(body: BodyBuilder, at: list[Size]) -> Value:
+        if group > 1:
+            at = [*at[:-3], at[-3] * group + at[-1], at[-2]]
         column = at[batch] * PANEL + at[-1]
         inside = minimum(column, width - 1) if width % PANEL else column
         loops = [*at[:batch], *at[batch + 1 : -1], inside]
@@ -139,4 +160,6 @@ def _emit_panels(builder: Builder, read: Access, sizes: Shape, batch: int) -> Va
         return body.emit(arith.SelectOp(is_real, found, body.number(0, found.type)))
 
     shape = (*others[:batch], ceildiv(width, PANEL), *others[batch:], PANEL)
+    if group > 1:
+        shape = (*shape[:-2], shape[-2] // group, PANEL, group)
     return generate(builder, shape, element)

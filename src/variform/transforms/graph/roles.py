@@ -110,3 +110,14 @@ def only_moves_data(nest: Nest) -> bool:
 
     has_loops = any(op.regions for op in nest.op.body)
     return not has_loops and is_picked(nest.op.body.terminator.operands[0])
+
+
+def padding_of(value: Value) -> Nest | None:
+    """The op that makes a tensor, if that just pads or gathers whole vectors of another."""
+    nest = Nest.of(value.producer)
+    if nest is None or not nest.is_elementwise or not nest.rank or not only_moves_data(nest):
+        return None
+    if nest.op.find_all(flow.GuardOp) or len(nest.reads) != 1 or len(consumers(value)) > 1:
+        return None
+    (read,) = nest.reads.values()
+    return nest if read.is_contiguous_along(nest.rank - 1) else None

@@ -7,12 +7,14 @@ from variform.dialects.linalg import GenericOp
 from variform.dialects.sizes import loop_sizes
 from variform.ir.affine import AffineMap, dims_in
 from variform.ir.expressions import terms_of
-from variform.transforms.kernel.preparing import sharing_loops
+from variform.transforms.kernel.preparing import is_product, sharing_loops
 from variform.transforms.kernel.structure import mixing_loop, read_inputs, root_of
 from variform.transforms.kernel.tiling import fusable_loops
 from variform.transforms.kernel.vectorizing import can_reduce_in_lanes, is_vectorizable
 
-Family = Literal["elementwise", "contraction", "convolution", "reduction", "winograd", "plain"]
+Family = Literal[
+    "elementwise", "contraction", "convolution", "reduction", "attention", "winograd", "plain"
+]
 
 
 class Classification(NamedTuple):
@@ -36,6 +38,8 @@ def classify(kernel: FuncOp) -> Classification:
     if not reducing:
         return Classification("elementwise" if one_tile else "reduction", root, root)
     anchor = reducing[0]
+    if len(reducing) > 2 and is_product(reducing[-1]):
+        return Classification("attention", root, reducing[-1])
     if len(reducing) > 1 or not one_tile or len(generics) > 2 or reduces_along_memory(anchor):
         return Classification("reduction", root, anchor)
     if len(anchor.parallel_loops) != len(root.parallel_loops):

@@ -6,17 +6,22 @@ becomes a broadcast or a plain load, and a gather only when nothing is known.
 """
 
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
 
 from variform.dialects import arith, memref, scf, vector
 from variform.dialects.interfaces import shaped_type
 from variform.dialects.sizes import INDEX_ARITHMETIC, SizeEmitter
 from variform.ir.affine import MapArgument
+from variform.ir.attributes import IntegerAttr
 from variform.ir.builder import Builder
 from variform.ir.core import Block, Operation, Value
 from variform.ir.expressions import Call, Expr, Size, from_terms, substitute, terms_of, unknowns
 from variform.ir.interning import Attribute, Type
 from variform.ir.locations import Location
+from variform.ir.traits import constant_of
 from variform.ir.types import I1, INDEX, VectorType, element_type
 
 _LANE_ATOM = MapArgument("lane", 0)
@@ -98,6 +103,11 @@ class Scope(Builder):
                 )
                 if not divides_by_unknown:
                     return arithmetic(lhs, rhs)
+        if isinstance(op, arith.CmpIOp) and all(isinstance(each, int) for each in operands):
+            return self.emit(arith.constant(op.evaluate(*map(np.asarray, operands)), I1))
+        known = constant_of(operands[0]) if isinstance(operands[0], Value) else None
+        if isinstance(op, arith.SelectOp) and isinstance(known, IntegerAttr):
+            return operands[1 if known.value else 2]
         if not any(map(varies_by_lane, operands)):
             width = 1
         values = [self.value(operand, width) for operand in operands]
@@ -195,10 +205,15 @@ def _stride_of(address: Piece, width: int) -> tuple[Size, int | None]:
     if isinstance(address, Value):
         return 0, None
     uniform = _uniform_part(address)
-    varying = address - uniform
+    first, stride = _varying_stride(address - uniform, width)
+    return uniform + first, stride
+
+
+@lru_cache(256)  # The loads of a tile differ mostly in their uniform parts.
+def _varying_stride(varying: Size, width: int) -> tuple[Size, int | None]:
     if varying == LANE:
-        return uniform, 1
+        return 0, 1
     first = _at_lane(varying, 0)
     stride = _at_lane(varying, 1) - first
     steady = all(_at_lane(varying, lane) - first == stride * lane for lane in range(2, width))
-    return uniform + first, stride if steady and isinstance(stride, int) else None
+    return first, stride if steady and isinstance(stride, int) else None

@@ -36,8 +36,8 @@ def prepare_kernel(kernel: FuncOp) -> None:
         interchange(op, [*_in_output_order(op), *op.reduction_loops])
     reducing = [op for op in generics if op.reduction_loops]
     root = root_of(kernel)
-    if len(reducing) == 1 and root is not None:
-        _move_sharing_loops_inwards(reducing[0], root)
+    if root is not None and reducing and (len(reducing) == 1 or is_product(reducing[-1])):
+        _move_sharing_loops_inwards(reducing[-1], root)
 
 
 def _own_fills(op: GenericOp) -> None:
@@ -91,6 +91,17 @@ def sharing_loops(op: GenericOp) -> list[int]:
     *outer, lane = op.parallel_loops or [0]
     by_lane = [map.used_dims for _, map in read_inputs(op) if lane in map.used_dims]
     return [loop for loop in outer if any(loop not in used for used in by_lane)]
+
+
+def is_product(op: GenericOp) -> bool:
+    """Whether an op is a matrix product: a reduction whose rows share the vectors they load."""
+    if not op.reduction_loops or not op.parallel_loops:
+        return False
+    *outer, lane = op.parallel_loops
+    used = [map.used_dims for _, map in read_inputs(op)]
+    return any(lane not in loops and op.reduction_loops[-1] in loops for loops in used) and any(
+        lane in loops and not loops.issuperset(outer) for loops in used
+    )
 
 
 def _move_sharing_loops_inwards(reducer: GenericOp, root: GenericOp) -> None:

@@ -7,13 +7,13 @@ from variform.dialects import arith, linalg
 from variform.dialects.func import FuncOp
 from variform.dialects.interfaces import shaped_type
 from variform.dialects.linalg import FillOp, GenericOp
-from variform.dialects.sizes import SizeEmitter
+from variform.dialects.sizes import SizeEmitter, loop_sizes
 from variform.errors import CompileError
 from variform.ir.affine import AffineMap, dim
 from variform.ir.builder import Builder
 from variform.ir.core import Operation, Value
 from variform.ir.expressions import Expr, Size, substitute
-from variform.ir.traits import is_dead
+from variform.ir.traits import constant_of, is_dead
 
 
 class Inapplicable(CompileError):
@@ -32,7 +32,7 @@ def read_inputs(op: GenericOp) -> list[tuple[Value, AffineMap]]:
 
 
 def mixing_loop(op: GenericOp) -> int | None:
-    """The loop along which an op only picks among sums of the same reads, as a small transform does.
+    """The loop along which an op only picks among sums of the same reads, as Winograd's ops do.
 
     It is the last but one. Unrolled, it costs one sum at each position; tiled, all of them.
     """
@@ -41,8 +41,9 @@ def mixing_loop(op: GenericOp) -> int | None:
         return None
     asked = [index.result for index in op.find_all(linalg.IndexOp) if index.dim == loop]
     users = [user for position in asked for user in position.users]
-    picks = all(isinstance(user, arith.CmpIOp) and user.predicate == "eq" for user in users)
-    return loop if len(users) > 1 and picks else None
+    tests = [user for user in users if isinstance(user, arith.CmpIOp) and user.predicate == "eq"]
+    is_picked = len(tests) == len(users) and all(constant_of(test.rhs) for test in tests)
+    return loop if tests and is_picked and loop_sizes(op)[loop] == len(tests) + 1 else None
 
 
 def destination_root(value: Value) -> tuple[Operation, int] | None:

@@ -1,0 +1,93 @@
+"""Attention as one kernel, so that its scores never leave the cache."""
+
+from dataclasses import dataclass
+
+from variform.dialects import arith, linalg
+from variform.ir.attributes import FloatAttr
+from variform.ir.builder import Builder
+from variform.ir.core import Operation
+from variform.ir.passes import Pass
+from variform.ir.traits import constant_of
+from variform.ir.types import F32
+from variform.transforms.graph import roles
+from variform.transforms.graph.grouping import GroupNumbers, groups_in
+from variform.transforms.graph.nests import Nest
+
+Group = list[Nest]
+
+
+@dataclass(frozen=True)
+class FuseAttention(Pass):
+    """Joins three kernels: a product of activations, work on its rows, and a product of those.
+
+    It goes by the loops that they share, so any scaling, bias, mask or normalization will do.
+    """
+
+    name = "fuse-attention"
+
+    def run(self, root: Operation) -> None:
+        numbers = GroupNumbers(root)
+        by_root = {group[-1]: group for group in groups_in(root)}
+
+        def nests(last: Operation | None) -> Group:
+            ops = by_root.get(last, []) if isinstance(last, linalg.GenericOp) else []
+            return [nest for op in ops if (nest := Nest.of(op))]
+
+        def sources(group: Group) -> list[Group]:
+            """The kernels that only this one reads, a row at a time."""
+            tensors = dict.fromkeys(read.tensor for n in group for read in n.reads.values())
+            before = (nests(tensor.producer) for tensor in tensors)
+            return [source for source in before if source and _feeds_by_rows(source[-1], group)]
+
+        for last, ops in by_root.items():
+            if not ops[0].reduction_loops or not _is_product(second := nests(last)):
+                continue
+            for rows in filter(_is_row_work, sources(second[:1])):
+                if first := next(filter(_is_product, sources(rows)), None):
+                    for scaling in first[1:]:
+                        _multiply_by_reciprocals(scaling.op)
+                    numbers.join(*(nest.result for nest in (*first, *rows, *second)))
+                    by_root[last] = by_root[first[-1].op] = []
+                    break
+
+
+def _is_product(group: Group) -> bool:
+    """Whether a kernel multiplies two matrices that aren't weights, in register tiles."""
+    if not group or group[0].contraction is None or group[0].has_window:
+        return False
+    nest = group[0]
+    if nest.rank < 2 or len(nest.reductions) != 1 or roles.weights_of(nest):
+        return False
+    row, lane = nest.rank - 2, nest.rank - 1
+    return any(r.is_contiguous_along(lane) and row not in r.loops for r in nest.reads.values())
+
+
+def _is_row_work(group: Group) -> bool:
+    reducing = [nest for nest in group if nest.reductions]
+    shared = group[-1].rank - 1
+    return bool(reducing) and all(not nest.is_heavy and nest.rank == shared for nest in reducing)
+
+
+def _feeds_by_rows(producer: Nest, group: Group) -> bool:
+    ops = [nest.op for nest in group]
+    if producer.op.block is not ops[0].block or any(u not in ops for u in producer.result.users):
+        return False
+    shared = list(range(producer.rank - 1))
+    for nest in group:
+        for read in nest.reads.values():
+            is_by_rows = read.positions[:-1] == shared and all(nest.whole_axes(read))
+            if read.tensor is producer.result and not (
+                is_by_rows and len(nest.sizes) > len(shared)
+            ):
+                return False
+    return not group[0].is_heavy or group[0].rank == producer.rank
+
+
+def _multiply_by_reciprocals(op: linalg.GenericOp) -> None:
+    """Scales the scores by a product. That moves them less than the order of their sums does."""
+    for division in op.find_all(arith.DivFOp):
+        divisor, builder = constant_of(division.rhs), Builder.before(division)
+        if isinstance(divisor, FloatAttr) and divisor.type is F32 and 1 <= divisor.value <= 1e6:
+            factor = builder.emit(arith.constant(1 / divisor.value, F32))
+            division.result.replace_uses(builder.emit(arith.MulFOp(division.lhs, factor)))
+            division.erase()
