@@ -8,6 +8,8 @@ import numpy as np
 import pytest
 
 import variform
+from benchmarks.cases import CASES
+from benchmarks.models import model_path
 from tests.support.modules import (
     CPU_TARGET_NAMES,
     run_bare_python,
@@ -107,10 +109,8 @@ def test_forcing_a_variant_that_cannot_run_is_refused(tmp_path):
 
 @pytest.fixture(scope="module")
 def minilm():
-    from benchmarks.cases import CASES
-
     case = CASES["minilm-1x16"]
-    path, inputs = case.model_path(), case.inputs()
+    path, inputs = model_path(case.model), case.inputs()
     return variform.compile(path), inputs, run_onnxruntime(path, inputs)
 
 

@@ -24,7 +24,9 @@ def sample_model():
     return parse_model(
         """
         sample (int64[batch, length] ids, float[batch, 3, 9, 9] image)
-            => (float[batch, length, 40] text, float[batch, 20, 9, 9] map, float16[batch, 3, 9, 9] half) {
+            => (float[batch, length, 40] text,
+                float[batch, 20, 9, 9] map,
+                float16[batch, 3, 9, 9] half) {
             embedded = Gather(table, ids)
             product = MatMul(embedded, first)
             hidden = Tanh(product)

@@ -1,4 +1,4 @@
-"""Module state that is set up once at load."""
+"""Module state that is set up once at load, and other small needs of host programs."""
 
 from variform.ir.context import Dialect
 from variform.ir.core import Operation
@@ -17,8 +17,14 @@ from variform.ir.interning import Attribute, Type
 from variform.ir.parser import Parser
 from variform.ir.printer import Printer
 from variform.ir.symbols import Symbol, SymbolCache, SymbolUser
-from variform.ir.traits import IsolatedFromAbove, Pure, Terminator
-from variform.ir.types import I32
+from variform.ir.traits import (
+    IsolatedFromAbove,
+    Pure,
+    ReadOnly,
+    SameOperandsAndResultType,
+    Terminator,
+)
+from variform.ir.types import I32, TensorType
 
 
 class GlobalOp(Symbol):
@@ -95,6 +101,15 @@ class NullOp(Pure):
     name = "util.null"
     result = Result()
     syntax = "attr-dict `:` type($result)"
+
+
+class CloneOp(ReadOnly, SameOperandsAndResultType):
+    """A tensor with the same contents, in memory of its own."""
+
+    name = "util.clone"
+    source = Operand(TensorType)
+    result = Result(TensorType)
+    syntax = "$source attr-dict `:` type($result)"
 
 
 class CheckOkOp(Operation):

@@ -13,10 +13,21 @@ class CpuTarget:
     vector_bytes: int
     vector_registers: int
     has_fma: bool
+    # An optional feature that multiplies bytes. Models that can use it get a variant for it.
+    byte_dot_feature: str | None = None
 
     @property
     def architecture(self) -> str:
         return self.triple.partition("-")[0]
+
+    @property
+    def multiplies_bytes(self) -> bool:
+        return self.byte_dot_feature in self.features
+
+    def with_byte_dot(self) -> "CpuTarget":
+        assert self.byte_dot_feature is not None
+        name = f"{self.name}+{self.byte_dot_feature}"
+        return replace(self, name=name, features=(*self.features, self.byte_dot_feature))
 
     def with_instructions_of(self, other: "CpuTarget") -> "CpuTarget":
         """This target's schedules in another's instructions, to test them without the hardware."""
@@ -33,9 +44,9 @@ _V4 = (*_V3, "avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl")
 CPU_TARGETS = {
     target.name: target
     for target in (
-        CpuTarget("x86-64-v4", _X86, _V4, vector_bytes=64, vector_registers=32, has_fma=True),
-        CpuTarget("x86-64-v3", _X86, _V3, vector_bytes=32, vector_registers=16, has_fma=True),
-        CpuTarget("x86-64-v2", _X86, _V2, vector_bytes=16, vector_registers=16, has_fma=False),
-        CpuTarget("aarch64", _ARM, ("neon",), vector_bytes=16, vector_registers=32, has_fma=True),
+        CpuTarget("x86-64-v4", _X86, _V4, 64, 32, has_fma=True, byte_dot_feature="avx512vnni"),
+        CpuTarget("x86-64-v3", _X86, _V3, 32, 16, has_fma=True),
+        CpuTarget("x86-64-v2", _X86, _V2, 16, 16, has_fma=False),
+        CpuTarget("aarch64", _ARM, ("neon",), 16, 32, has_fma=True, byte_dot_feature="dotprod"),
     )
 }

@@ -183,8 +183,8 @@ def find_export(user: Operation, path: tuple[str, ...], symbols: SymbolCache) ->
     return export
 
 
-class LookupOp(Pure, SymbolUser):
-    """The executable, with whichever variant suits the device."""
+class LookupOp(SymbolUser):
+    """The executable, with whichever variant suits the device. If none does, loading fails."""
 
     name = "hal.executable.lookup"
     device = Operand(DeviceType)

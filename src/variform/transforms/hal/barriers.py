@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from variform.dialects.hal import commands
+from variform.dialects.hal import buffers, commands
 from variform.dialects.hal.commands import Access
 from variform.dialects.hal.flags import Stage
 from variform.dialects.sizes import size_of
@@ -15,7 +15,7 @@ from variform.ir.passes import Pass
 class PlaceBarriers(Pass):
     """Put a barrier before each command that conflicts with one since the last barrier.
 
-    Buffers that are different values are taken not to overlap.
+    Buffers of different origins are taken not to overlap.
     """
 
     name = "hal-place-barriers"
@@ -30,21 +30,31 @@ def place_barriers(create: commands.CreateOp) -> None:
     stages = Stage(0)
     for command in create.commands():
         accesses = command.accesses()
-        hazard = any(_conflict(a, b) for a in accesses for b in pending.get(a.buffer, ()))
+        hazard = any(_conflict(a, b) for a in accesses for b in pending.get(_origin(a.buffer), ()))
         if hazard:
             barrier = commands.BarrierOp(create.result, stages, Stage.Dispatch | Stage.Transfer)
             Builder.before(command).insert(barrier)
         if hazard or isinstance(command, commands.BarrierOp):
             pending, stages = {}, Stage(0)
         for access in accesses:
-            pending.setdefault(access.buffer, []).append(access)
+            pending.setdefault(_origin(access.buffer), []).append(access)
             is_dispatch = isinstance(command, commands.DispatchOp)
             stages |= Stage.Dispatch if is_dispatch else Stage.Transfer
+
+
+def _origin(buffer: Value) -> Value:
+    while isinstance(
+        buffer.producer, buffers.SubspanOp | buffers.ViewBufferOp | buffers.ViewCreateOp
+    ):
+        buffer = buffer.producer.operands[0]
+    return buffer
 
 
 def _conflict(first: Access, second: Access) -> bool:
     if not (first.writes or second.writes):
         return False
+    if first.buffer is not second.buffer:
+        return True
     return not (_ends_before(first, second) or _ends_before(second, first))
 
 

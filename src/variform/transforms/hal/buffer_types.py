@@ -33,8 +33,12 @@ def _infer(op: Operation, buffer: Value) -> tuple[MemoryType, Usage, MemoryAcces
     for user in buffer.users:
         if isinstance(user, commands.CommandOp):
             usage |= Usage.Dispatch if isinstance(user, commands.DispatchOp) else Usage.Transfer
+            if any(item.writes and item.buffer is buffer for item in user.accesses()):
+                access |= MemoryAccess.Write
         elif isinstance(user, buffers.HostAccessOp):
             usage |= Usage.Mapping
+            if isinstance(user, buffers.StoreOp):
+                access |= MemoryAccess.Write
         elif not isinstance(user, buffers.DeallocateOp):
             # It reaches the caller, or code that isn't in sight.
             usage |= Usage.Transfer | Usage.Mapping | Usage.Dispatch
@@ -42,7 +46,7 @@ def _infer(op: Operation, buffer: Value) -> tuple[MemoryType, Usage, MemoryAcces
         memory |= MemoryType.HostVisible
     if isinstance(op, buffers.ConstantOp):
         usage |= Usage.Constant
-    # Only the function that allocates a buffer writes to it.
+        access = MemoryAccess.Read
     if isinstance(op, buffers.AllocateOp):
         access |= MemoryAccess.Write
         if any(isinstance(user, buffers.DeallocateOp) for user in buffer.users):

@@ -37,12 +37,11 @@ from variform.transforms.hal.executables import (
     VariantDescription,
     declare_executable,
 )
-from variform.transforms.hal.ownership import may_overwrite, storage_of
+from variform.transforms.hal.ownership import insert_copies, storage_of
 from variform.transforms.hal.segments import (
     Handles,
     Segment,
     fill_pattern,
-    is_large_splat,
     open_segments,
 )
 
@@ -76,6 +75,7 @@ def convert_module(module: ModuleOp, variants: Sequence[VariantDescription]) -> 
     for op in module.body:
         if isinstance(op, FuncOp) and flow.KERNEL in op.attributes:
             op.erase()
+    insert_copies(module)
     conversion = _Conversion(module)
     host = ("arith", "math", "cf", "scf", "func", "util")
     target = ConversionTarget(
@@ -105,14 +105,8 @@ class _Tensor:
 
 class _Conversion:
     def __init__(self, module: ModuleOp) -> None:
-        # These questions are about the tensors, so they are asked before anything changes.
-        dispatches = module.find_all(flow.DispatchOp)
-        tied = [(op, op.tensors[at]) for op in dispatches for at in op.tied if at >= 0]
-        self._in_place = {pair for pair in tied if may_overwrite(*pair)}
-        self._origins = {(op, value): storage_of(value).producer for op, value in tied}
-        self._tied = {
-            op: [op.tensors[at] if at >= 0 else None for at in op.tied] for op in dispatches
-        }
+        # Asked before the tensors are gone.
+        self._origins = {op: storage_of(op.source).producer for op in module.find_all(util.CloneOp)}
         self._handles: dict[Operation, Handles] = {}
         self._segments: dict[Operation, Segment] = {}
         for function in module.body:
@@ -135,6 +129,7 @@ class _Conversion:
             ConversionPattern(tensor.ExtractOp, _extract),
             ConversionPattern(flow.ViewOp, _view),
             ConversionPattern(flow.DispatchOp, self._dispatch),
+            ConversionPattern(util.CloneOp, self._clone),
             ConversionPattern(util.GlobalOp, _global),
             SIGNATURE_CONVERSION,
             ConversionPattern(Operation, _keep),
@@ -160,7 +155,7 @@ class _Conversion:
         if not isinstance(op.value, ElementsAttr):
             return False
         shape, element = op.value.type.shape, op.value.type.element
-        if is_large_splat(op):
+        if op in self._segments:
             result = self._allocate(op, shape, element, at)
             self._fill(op, result, fill_pattern(op) or 0, at)
         else:
@@ -179,12 +174,10 @@ class _Conversion:
     ) -> bool:
         bound = [_open_view(at, *pair) for pair in zip(adaptor.tensors, op.tensors, strict=True)]
         results = []
-        for result, position, tied in zip(op.results, op.tied, self._tied[op], strict=True):
+        for result, position in zip(op.results, op.tied, strict=True):
             shape, element = op.result_shape(result.index), shaped_type(result).element
-            if tied is None:
+            if position < 0:
                 bound.append(self._allocate(op, shape, element, at))
-            elif (op, tied) not in self._in_place:
-                bound[position] = self._duplicate(op, bound[position], self._origins[op, tied], at)
             results.append(_Tensor(bound[position].buffer, shape, element, bound[position].length))
 
         handles, segment, export = (
@@ -208,10 +201,8 @@ class _Conversion:
         at.replace(op, [_make_view(at, result) for result in results])
         return True
 
-    def _duplicate(
-        self, op: Operation, source: _Tensor, origin: Operation | None, at: Builder
-    ) -> _Tensor:
-        """A tensor with the same contents that a dispatch may overwrite."""
+    def _clone(self, op: util.CloneOp, adaptor: util.CloneOp, at: ConversionRewriter) -> bool:
+        source, origin = _open_view(at, adaptor.source, op.source), self._origins[op]
         copy = self._allocate(op, source.shape, source.element, at)
         if (pattern := fill_pattern(origin)) is not None:
             self._fill(op, copy, pattern, at)
@@ -220,7 +211,8 @@ class _Conversion:
             at.insert(
                 commands.CopyOp(recorded, source.buffer, zero, copy.buffer, zero, copy.length)
             )
-        return copy
+        at.replace(op, [_make_view(at, copy)])
+        return True
 
 
 def _index(at: Builder, value: Mixed) -> Value:

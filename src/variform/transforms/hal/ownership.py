@@ -1,9 +1,12 @@
-"""When a dispatch may overwrite its tied operand, and when it needs a copy."""
+"""Copies, wherever a dispatch would overwrite a tensor that something else still needs."""
 
 from collections.abc import Iterator
 
-from variform.dialects import flow, tensor
+from variform.dialects import flow, scf, tensor, util
+from variform.ir.builder import Builder
 from variform.ir.core import Operation, Value
+
+_READERS = (flow.DispatchOp, tensor.ExtractOp, util.CloneOp)
 
 
 def storage_of(value: Value) -> Value:
@@ -22,17 +25,44 @@ def content_users(value: Value) -> Iterator[Operation]:
             yield from [user] * count
 
 
-def may_overwrite(dispatch: flow.DispatchOp, operand: Value) -> bool:
+def insert_copies(root: Operation) -> None:
+    """Afterwards, every dispatch may overwrite its tied operands."""
+    for dispatch in root.find_all(flow.DispatchOp):
+        for position in dispatch.tied:
+            if position >= 0:
+                _hand_over(dispatch, len(dispatch.workload) + position)
+
+
+def _hand_over(consumer: Operation, position: int) -> None:
+    """Makes an operand the consumer's alone."""
+    operand = consumer.operands[position]
     storage = storage_of(operand)
-    if not isinstance(storage.producer, flow.DispatchOp) or storage.block is not dispatch.block:
+    if _is_last_use(storage, consumer):
+        if _is_fresh(storage):
+            return
+        # A loop that keeps updating one tensor needs a copy at most once, before it starts.
+        loop = consumer.parent
+        if isinstance(loop, scf.ForOp) and storage in loop.carried:
+            number = loop.carried.index(storage)
+            following = storage_of(loop.body.terminator.operands[number])
+            if _is_fresh(following) and _is_last_use(following, loop.body.terminator):
+                _hand_over(loop, len(loop.operands) - len(loop.inits) + number)
+                return
+    consumer.set_operand(position, Builder.before(consumer).emit(util.CloneOp(operand)))
+
+
+def _is_fresh(storage: Value) -> bool:
+    return isinstance(storage.producer, flow.DispatchOp | util.CloneOp)
+
+
+def _is_last_use(storage: Value, consumer: Operation) -> bool:
+    if storage.block is not consumer.block:
         return False
     others = list(content_users(storage))
-    others.remove(dispatch)
-    return all(_has_finished(user, dispatch) for user in others)
+    others.remove(consumer)
+    # Any user but a reader, such as a yield, may pass the tensor on under another name.
+    return all(isinstance(user, _READERS) and _is_before(user, consumer) for user in others)
 
 
-def _has_finished(user: Operation, later: Operation) -> bool:
-    # Any other user, such as a yield, may pass the tensor on under another name.
-    if not isinstance(user, flow.DispatchOp | tensor.ExtractOp):
-        return False
+def _is_before(user: Operation, later: Operation) -> bool:
     return next(op for op in user.ancestors() if op.block is later.block).is_before(later)

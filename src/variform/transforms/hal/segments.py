@@ -12,6 +12,7 @@ from variform.ir.core import Block, Operation, Value
 from variform.ir.traits import Terminator
 from variform.ir.types import I32, I64, byte_width
 from variform.transforms.hal.executables import DEVICE_NAME, EXECUTABLE_NAME
+from variform.transforms.hal.ownership import content_users
 
 # A splat of this many bytes is filled in by the device, and not stored.
 _LARGE_SPLAT = 1 << 20
@@ -54,8 +55,11 @@ def fill_pattern(op: Operation | None) -> int | None:
     return int.from_bytes(data[:4], "little") if data[:4] == data[4:8] else None
 
 
-def is_large_splat(op: Operation) -> bool:
+def _needs_commands(op: Operation) -> bool:
     if fill_pattern(op) is None or not isinstance(op, arith.ConstantOp):
+        return isinstance(op, flow.DispatchOp | util.CloneOp)
+    # A clone of a splat is a fill of its own.
+    if all(isinstance(user, util.CloneOp) for user in content_users(op.result)):
         return False
     assert isinstance(op.value, ElementsAttr)
     return op.value.type.element_count * byte_width(op.value.type.element) >= _LARGE_SPLAT
@@ -74,7 +78,7 @@ def open_segments(
         if not (op.regions or isinstance(op, tensor.ExtractOp | Terminator)):
             run.append(op)
             continue
-        if work := [op for op in run if isinstance(op, flow.DispatchOp) or is_large_splat(op)]:
+        if work := [op for op in run if _needs_commands(op)]:
             segments.update(dict.fromkeys(work, _wrap(run[0], op, handles)))
         run = []
         for nested in (nested for region in op.regions for nested in region.blocks):

@@ -1,0 +1,124 @@
+import json
+import subprocess
+import sys
+
+import numpy as np
+import onnx
+import pytest
+from onnx import numpy_helper
+
+from tests.support.modules import CPU_TARGET_NAMES, sample_inputs, sample_model, sample_module
+from tests.support.onnx_models import assert_same_outputs, run_onnxruntime
+from variform.cli import main
+from variform.compiler import PHASES
+from variform.compiler.targets import host_target
+from variform.runtime.cpu import device
+
+
+@pytest.fixture
+def variform(tmp_path, monkeypatch, capsys):
+    """Runs a command line among the sample's files, and gives its output or its error."""
+    monkeypatch.chdir(tmp_path)
+    onnx.save(sample_model(), "model.onnx")
+    sample_module(CPU_TARGET_NAMES).save("all.vfm")
+    np.savez("inputs.npz", **sample_inputs())
+    for name, array in sample_inputs().items():
+        np.save(f"{name}.npy", array)
+
+    def run(line, fails=False):
+        monkeypatch.setattr(sys, "argv", ["variform", *line.split()])
+        with pytest.raises(SystemExit) as exit:
+            main()
+        assert bool(exit.value.code) == fails, exit.value.code
+        return capsys.readouterr().out + (exit.value.code or "")
+
+    return run
+
+
+@pytest.mark.parametrize("inputs", ["--input inputs.npz", "--input ids=ids.npy -i image=image.npy"])
+def test_compile_then_run(variform, inputs):
+    variform("compile model.onnx --target host")
+    assert "text: float32[2, 37, 40]" in variform(f"run model.vfm {inputs} --output out.npz")
+    outputs = dict(np.load("out.npz"))
+    assert list(outputs) == ["text", "map", "half"]
+    assert_same_outputs(list(outputs.values()), run_onnxruntime(sample_model(), sample_inputs()))
+
+
+def test_stopping_at_a_phase_and_dumping_each(variform, tmp_path):
+    text = variform(
+        "compile model.onnx --target host --compile-to hal --shape ids=5x7 --dump-dir d"
+    )
+    assert "hal.command_buffer.dispatch<" in text and "flow.dims = [5, 7]" in text
+    names = sorted(path.stem for path in (tmp_path / "d").glob("*.mlir"))
+    assert [name.split("-")[1] for name in names] == list(PHASES[:4])
+
+
+@pytest.mark.skipif(host_target().architecture != "x86_64", reason="pretends to lack x86 features")
+def test_inspect_explains_the_choice(variform, monkeypatch):
+    features = {name: "512" not in name for name in device.cpu_features()}
+    monkeypatch.setattr(device, "cpu_features", lambda: features)
+    report = json.loads(variform("inspect all.vfm --json"))
+    assert [(row["name"], row["picked"], row["devices"]["cpu"]) for row in report["variants"]] == [
+        ("x86-64-v4", False, "needs avx512f, avx512bw, avx512cd, avx512dq, avx512vl"),
+        ("x86-64-v3", True, "picked"),
+        ("x86-64-v2", False, "can run"),
+        ("aarch64", False, "needs a device that runs flat-aarch64 code"),
+    ]
+    assert report["variants"][3]["condition"] == ["neon"]
+    text = variform("inspect all.vfm")
+    assert "\n*  x86-64-v3 " in text and "ids: int64[batch, length]" in text
+
+
+def test_devices(variform):
+    cpu = json.loads(variform("devices --json"))["devices"][0]
+    assert cpu["name"] == "cpu"
+    assert all(cpu["queries"]["hal.cpu"][name] is True for name in host_target().features)
+    assert host_target().features[0] in variform("devices")
+
+
+def test_verify_passes_the_right_model_and_fails_another(variform):
+    text = variform("verify all.vfm --against model.onnx")
+    assert f"{host_target().name} on cpu: ok" in text and "skipped, needs a device" in text
+    other = sample_model()
+    weights = other.graph.initializer[-1]
+    weights.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(weights) * 1.001, weights.name))
+    onnx.save(other, "other.onnx")
+    text = variform("verify all.vfm --against other.onnx --input inputs.npz", fails=True)
+    assert "MISMATCH, map has a relative error of 1.0e-03" in text
+
+
+def test_bench_with_a_profile(variform):
+    report = json.loads(variform("bench all.vfm --seconds 0 --profile --shape ids=3x5 --json"))
+    assert report["shapes"] == {"ids": [3, 5], "image": [3, 3, 9, 9]}
+    assert 0 < report["least_seconds"] <= report["median_seconds"]
+    assert any("Conv" in row["sources"][0] and row["seconds"] > 0 for row in report["kernels"])
+    assert "GB/s" in variform("bench all.vfm --seconds 0 --profile")
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("compile model.onnx --shape ids=2,3", "--shape takes NAME=SIZES"),
+        ("compile model.onnx --compile-to link", "unknown phase 'link'"),
+        ("compile model.onnx -o nowhere/x.vfm", "the folder nowhere doesn't exist"),
+        ("compile model.onnx -o model.onnx", "is the model itself"),
+        ("run model.onnx", "model.onnx is not a Variform module"),
+        ("run all.vfm --input ids=ids.npy", "input 'image' is missing"),
+        ("run all.vfm --input ids=absent.npy", "absent.npy: can't read the file"),
+        ("run all.vfm --input ids=model.onnx", "is not a whole .npy or .npz file"),
+        ("run all.vfm --input ids.npy", "say which input ids.npy is"),
+        ("run all.vfm --input inputs.npz -o out.npy", "they need a .npz file"),
+        ("run all.vfm --entry other", "no entry point 'other'; there are main"),
+        ("bench all.vfm --shape mask=1x2", "there is no input 'mask'"),
+        ("bench all.vfm --threads 0", "threads must be a whole number"),
+    ],
+)
+def test_mistakes_get_a_message(variform, line, message):
+    assert message in variform(line, fails=True)
+
+
+def test_an_error_ends_the_process_without_a_traceback(tmp_path):
+    command = [sys.executable, "-m", "variform", "inspect", "absent.vfm"]
+    result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert result.returncode == 1
+    assert result.stderr == "error: absent.vfm: can't read the file: No such file or directory\n"
