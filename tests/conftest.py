@@ -1,5 +1,7 @@
 import pytest
 
+from tests.support import vulkan
+
 
 @pytest.fixture(scope="session", autouse=True)
 def private_kernel_cache(tmp_path_factory):
@@ -7,3 +9,17 @@ def private_kernel_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("VARIFORM_CACHE", str(tmp_path_factory.mktemp("cache")))
         yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def vulkan_drivers():
+    with pytest.MonkeyPatch.context() as patch:
+        for name, value in vulkan.environment().items():
+            patch.setenv(name, value)
+        yield
+
+
+@pytest.fixture
+def validated(monkeypatch, capfd):
+    """Fails a test that emits invalid SPIR-V, or makes Vulkan's validation layer speak."""
+    yield from vulkan.watch(monkeypatch, capfd)

@@ -22,3 +22,9 @@ if [ ! -e "$vulkan_tools/conda/bin/spirv-val" ]; then
     micromamba create -q -y -p "$vulkan_tools/conda" --override-channels -c conda-forge \
         mesa-lavapipe spirv-headers spirv-tools vulkan-validation-layers
 fi
+
+# The layer's own manifest names its library without a folder.
+mkdir -p "$vulkan_tools/layers"
+sed "s|\"libVkLayer|\"$vulkan_tools/conda/lib/libVkLayer|" \
+    "$vulkan_tools/conda/share/vulkan/explicit_layer.d/VkLayer_khronos_validation.json" \
+    > "$vulkan_tools/layers/validation.json"

@@ -4,12 +4,17 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from variform.codegen.backend import CompiledKernel, LinkedCode, Plan, Requirement
-from variform.codegen.spirv.backend import generate_kernel, plan_kernel
+from variform.codegen.spirv.backend import GeneratedKernel, generate_kernel, plan_kernel
 from variform.codegen.spirv.features import narrowed
 from variform.codegen.spirv.targets import VulkanTarget
 from variform.dialects.func import FuncOp
 from variform.ir.builtin import ModuleOp
 from variform.runtime.vulkan import abi
+
+
+def compiled(kernel: GeneratedKernel) -> CompiledKernel:
+    code = kernel.binary + (kernel.addressed_binary or b"")
+    return CompiledKernel(code, kernel.launch, kernel.requirements, kernel.export._asdict())
 
 
 @dataclass(frozen=True)
@@ -31,10 +36,7 @@ class VulkanVariant:
         return plan_kernel(kernel, self.target)
 
     def compile_kernel(self, kernel: FuncOp, script: ModuleOp | None = None) -> CompiledKernel:
-        generated = generate_kernel(kernel, self.target, script)
-        code = generated.binary + (generated.addressed_binary or b"")
-        details = generated.export._asdict()
-        return CompiledKernel(code, generated.launch, generated.requirements, details)
+        return compiled(generate_kernel(kernel, self.target, script))
 
     def link(self, kernels: Mapping[str, CompiledKernel]) -> LinkedCode:
         data, exports = b"", []

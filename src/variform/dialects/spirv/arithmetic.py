@@ -192,10 +192,6 @@ class RoundEvenOp(UnaryOp):
     name = "spirv.GL.RoundEven"
 
 
-class PackHalf2x16Op(UnaryOp):
-    name = "spirv.GL.PackHalf2x16"
-
-
 class UnpackHalf2x16Op(UnaryOp):
     name = "spirv.GL.UnpackHalf2x16"
 

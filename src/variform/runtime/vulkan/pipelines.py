@@ -73,10 +73,11 @@ class PipelineCache:
     def get(self, spirv: bytes, descriptors: int, full_subgroups: bool) -> Pipeline:
         key = (spirv, descriptors, full_subgroups)
         with self._lock:
-            pipeline = self._pipelines.get(key)
-            if pipeline is None:
-                pipeline = self._pipelines[key] = Pipeline(self._connection, *key)
-            return pipeline
+            found = self._pipelines.get(key)
+        # Drivers compile here, which other threads needn't wait for.
+        pipeline = found or Pipeline(self._connection, *key)
+        with self._lock:
+            return self._pipelines.setdefault(key, pipeline)
 
 
 class VulkanExecutable:

@@ -47,6 +47,12 @@ def to_bits(single: Term, half: Type) -> Term:
     """To the low half of each word, whose high half is zero. The value must need no rounding."""
     if half is BF16:
         return single.bitcast(I32).shift_right_unsigned(16)
-    code = single.code
-    pairs = (code.vector([lane, lane.like(0)]) for lane in single.lanes())
-    return code.vector([pair.apply(alu.PackHalf2x16Op, type=I32) for pair in pairs])
+    # SwiftShader's PackHalf2x16 makes an infinity of a NaN.
+    bits = single.bitcast(I32)
+    magnitude = bits & 2**31 - 1
+    kept = _FRACTION_WIDTH - _F16_FRACTION_WIDTH
+    normal = magnitude - _power_of_two(-15) >> kept
+    subnormal = (magnitude.bitcast(F32) * 2.0**24).convert(alu.ConvertFToSOp, I32)
+    finite = magnitude.less(_power_of_two(-14)).choose(subnormal, normal)
+    unsigned = magnitude.less(_EXPONENT_BITS).choose(finite, magnitude >> kept & 0x7FFF)
+    return unsigned | bits >> 16 & 0x8000
