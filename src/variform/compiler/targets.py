@@ -27,7 +27,7 @@ def default_targets(precision: str = "f32") -> list[Target]:
     """Best first within each family."""
     if precision not in PRECISIONS:
         raise CompileError(f"unknown precision {precision!r}; choose from {', '.join(PRECISIONS)}")
-    cpus = [Target(name, [CpuVariant(target)]) for name, target in CPU_TARGETS.items()]
+    cpus = [Target(name, CpuVariant.all_of(target)) for name, target in CPU_TARGETS.items()]
     gpus = [VulkanVariant(replace(row, precision=precision)) for row in VULKAN_TARGETS.values()]
     return [*cpus, Target("vulkan", gpus, optional=True)]
 

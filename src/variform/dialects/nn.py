@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from variform.dialects.arith import Array, UnaryOp
+from variform.dialects.arith import Array, Elementwise, UnaryOp
 from variform.dialects.interfaces import KnowsShape, shaped_type
 from variform.dialects.mixed import Mixed
 from variform.ir.attributes import FloatAttr
@@ -15,7 +15,7 @@ from variform.ir.core import Value
 from variform.ir.fields import INT64, Attr, Codec, Flag, Operand, Result, instance_of
 from variform.ir.inlining import INLINE_ANYWHERE
 from variform.ir.interning import Type
-from variform.ir.traits import Pure
+from variform.ir.traits import Pure, SameOperandsAndResultType
 from variform.ir.types import F64, FloatType, TensorType
 
 GELU_TANH_SCALE = math.sqrt(2 / math.pi)
@@ -41,6 +41,21 @@ class GeluOp(UnaryOp):
             tails = map(math.erfc, (x * -math.sqrt(0.5)).ravel().tolist())
             below = 0.5 * np.fromiter(tails, np.float64, x.size).reshape(x.shape)
         return np.asarray(x * below).astype(operands[0].dtype)
+
+
+class DotBytesOp(Elementwise, SameOperandsAndResultType):
+    """Adds to an `i32` the four products of one word's unsigned bytes and another's signed ones."""
+
+    name = "nn.dot_bytes"
+    unsigned = Operand()
+    signed = Operand()
+    total = Operand()
+
+    def evaluate(self, *operands: Array) -> Any:
+        unsigned, signed, total = operands
+        for shift in range(0, 32, 8):
+            total = total + (unsigned >> shift & 0xFF) * (signed << (24 - shift) >> 24)
+        return total
 
 
 class LayerNormOp(Pure, KnowsShape):

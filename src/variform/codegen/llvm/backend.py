@@ -10,6 +10,7 @@ from variform.codegen.llvm.workgroups import assign_workgroups
 from variform.codegen.schedules import default_schedule
 from variform.dialects.func import FuncOp
 from variform.ir.builtin import ModuleOp
+from variform.transforms.kernel.byte_products import group_byte_products
 from variform.transforms.kernel.families import classify
 from variform.transforms.kernel.lowering import lower_kernel
 from variform.transforms.kernel.preparing import prepare_kernel
@@ -47,12 +48,15 @@ def generate_kernel(
     apply_script(script, kernel)
     lowered = lower_kernel(kernel, cost_model.native_width(target))
     launch = assign_workgroups(lowered)
-    return GeneratedKernel(emit_llvm(lowered), lowered, launch, plan.family, selected)
+    return GeneratedKernel(
+        emit_llvm(lowered, target.features), lowered, launch, plan.family, selected
+    )
 
 
 def _prepared(kernel: FuncOp) -> FuncOp:
     kernel = kernel.clone()
     prepare_kernel(kernel)
+    group_byte_products(kernel)
     expand_math(kernel)
     return kernel
 

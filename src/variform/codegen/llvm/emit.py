@@ -4,7 +4,7 @@ The function is `i32 (ptr bindings, ptr sizes, i64 begin, i64 end, ptr scratch)`
 workgroups from `begin` to `end`, and returns 0 or the code of a guard that failed.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from variform.codegen.llvm.emit_arithmetic import Arithmetic
 from variform.codegen.llvm.workgroups import SCRATCH_ALIGNMENT
@@ -39,9 +39,9 @@ _FLOAT_REDUCTIONS = {"add": "fadd", "mul": "fmul", "maximumf": "fmaximum", "mini
 _REDUCTION_STARTS = {"fadd": -0.0, "fmul": 1.0}
 
 
-def emit_llvm(function: FuncOp) -> str:
+def emit_llvm(function: FuncOp, features: Collection[str]) -> str:
     """`function` takes sizes and buffers in any order, then `begin` and `end`."""
-    return _Emitter().run(function)
+    return _Emitter(features).run(function)
 
 
 def _stored(type: Type) -> Type:
@@ -49,9 +49,9 @@ def _stored(type: Type) -> Type:
 
 
 class _Emitter:
-    def __init__(self) -> None:
+    def __init__(self, features: Collection[str]) -> None:
         self.writer = FunctionWriter()
-        self.arithmetic = Arithmetic(self.writer)
+        self.arithmetic = Arithmetic(self.writer, features)
         self.values: dict[Value, Operand] = {}
         self.buffers: dict[Value, str] = {}
         self.scratch = "%scratch"

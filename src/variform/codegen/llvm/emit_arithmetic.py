@@ -1,9 +1,10 @@
 """Elementwise ops as LLVM instructions. None of them can trap or give poison."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
+from variform.codegen.llvm.emit_dot import emit_dot_bytes
 from variform.codegen.llvm.writer import FunctionWriter, Operand, literal, type_text
-from variform.dialects import arith, math, vector
+from variform.dialects import arith, math, nn, vector
 from variform.ir.attributes import FloatAttr, IntegerAttr
 from variform.ir.core import Operation, Value
 from variform.ir.interning import Attribute, Type
@@ -58,8 +59,9 @@ _CASTS: dict[type[Operation], str] = {
 
 
 class Arithmetic:
-    def __init__(self, writer: FunctionWriter) -> None:
+    def __init__(self, writer: FunctionWriter, features: Collection[str]) -> None:
         self.writer = writer
+        self.features = features
 
     def emit(self, op: arith.Elementwise, operands: Sequence[Operand]) -> Operand:
         kind, writer = type(op), self.writer
@@ -86,6 +88,8 @@ class Arithmetic:
                 return writer.compare(f"fcmp {op.predicate}", *operands)
             case arith.SelectOp():
                 return writer.select(*operands)
+            case nn.DotBytesOp():
+                return emit_dot_bytes(writer, self.features, *operands)
             case arith.NegFOp():
                 return writer.compute(first.type, f"fneg {first}")
             case math.AbsIOp():

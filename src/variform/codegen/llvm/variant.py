@@ -5,18 +5,29 @@ from dataclasses import dataclass
 
 from variform.codegen.backend import CompiledKernel, LinkedCode, Plan, Requirement
 from variform.codegen.llvm.backend import generate_kernel, plan_kernel
-from variform.codegen.llvm.executor import executor_image, link_for
+from variform.codegen.llvm.executor import link_variant
 from variform.codegen.llvm.machine import compile_object
 from variform.codegen.llvm.targets import CpuTarget
 from variform.dialects.func import FuncOp
 from variform.ir.builtin import ModuleOp
 from variform.runtime.cpu.device import FEATURE_CATEGORY, executable_format
+from variform.transforms.kernel.byte_products import has_byte_product
 
 
 @dataclass(frozen=True)
 class CpuVariant:
     target: CpuTarget
     family: str = "cpu"
+    # The variant whose code will do for a kernel that multiplies no bytes.
+    plain: "CpuVariant | None" = None
+
+    @staticmethod
+    def all_of(target: CpuTarget) -> list["CpuVariant"]:
+        """A target's variants, best first."""
+        plain = CpuVariant(target)
+        if target.byte_dot_feature is None:
+            return [plain]
+        return [CpuVariant(target.with_byte_dot(), plain=plain), plain]
 
     @property
     def name(self) -> str:
@@ -31,7 +42,7 @@ class CpuVariant:
         return tuple(Requirement(FEATURE_CATEGORY, feature) for feature in self.target.features)
 
     def narrowed_to(self, kernel: FuncOp) -> "CpuVariant":
-        return self
+        return self if self.plain is None or has_byte_product(kernel) else self.plain
 
     def plan_kernel(self, kernel: FuncOp) -> Plan:
         return plan_kernel(kernel, self.target)
@@ -41,11 +52,4 @@ class CpuVariant:
         return CompiledKernel(compile_object(generated.llvm_ir, self.target), generated.launch)
 
     def link(self, kernels: Mapping[str, CompiledKernel]) -> LinkedCode:
-        image = link_for(self.target, [kernel.code for kernel in kernels.values()])
-        executor = executor_image(self.target)
-        where = {"start": len(image.data), "imports": executor.imports, "symbols": executor.symbols}
-        return LinkedCode(
-            image.data + executor.data,
-            {"imports": image.imports, "executor": where},
-            [{"entry": image.symbols[name]} for name in kernels],
-        )
+        return link_variant(self.target, [kernel.code for kernel in kernels.values()], kernels)

@@ -4,12 +4,14 @@ from collections.abc import Callable, Mapping, Sequence
 
 from variform.dialects import transform, transform_tune
 from variform.dialects.linalg import GenericOp, StructuredOp
-from variform.dialects.sizes import loop_sizes
+from variform.dialects.sizes import SizeEmitter, loop_sizes, shape_of
+from variform.dialects.tensor import ExtractSliceOp
 from variform.ir.attribute_printer import AttributePrinter
 from variform.ir.builder import Builder
 from variform.ir.core import Operation, Value
 from variform.ir.diagnostics import Diagnostic, IRError, report
 from variform.ir.expressions import Size
+from variform.ir.types import DYNAMIC, TensorType
 from variform.transforms.kernel.structure import Inapplicable
 from variform.transforms.kernel.tiling import Tiling, tile
 from variform.transforms.schedule.state import Payload, State, Step
@@ -115,7 +117,23 @@ def _tile_keeping_name(
     except Inapplicable:
         renamed(generic)
         raise
+    if tiling.loops:
+        _slice_whole_inputs(tiling.tiled, tiling.loops[0])
     return renamed(tiling.tiled), tiling.loops
+
+
+def _slice_whole_inputs(tiled: GenericOp, outermost: Operation) -> None:
+    """In MLIR a tile reads a slice of each tensor, even of one that it needs all of."""
+    emitter = SizeEmitter(Builder.before(tiled))
+    for position, value in enumerate(tiled.inputs):
+        if isinstance(value.type, TensorType) and not outermost.defines(value):
+            shape = value.type.shape
+            sizes = [
+                emitter.value(s) if n == DYNAMIC else n
+                for n, s in zip(shape, shape_of(value), strict=True)
+            ]
+            whole = ExtractSliceOp.build(value, [0] * len(shape), sizes)
+            tiled.set_operand(position, emitter.builder.emit(whole))
 
 
 def _tile_using_for(op: transform.TileUsingForOp, state: State) -> Sequence[Payload]:

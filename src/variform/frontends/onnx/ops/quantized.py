@@ -2,8 +2,8 @@
 
 from variform.errors import CompileError
 from variform.frontends.onnx.builder import Scalar, Tensor, arrays, dtypes, reducing
-from variform.frontends.onnx.builder.dtypes import FLOAT32, INT32, UINT8, DType
-from variform.frontends.onnx.builder.reducing import MAXIMUM, MINIMUM
+from variform.frontends.onnx.builder.dtypes import FLOAT32, INT8, INT32, UINT8, DType
+from variform.frontends.onnx.builder.reducing import MAXIMUM, MINIMUM, SUM
 from variform.frontends.onnx.node import Node
 from variform.frontends.onnx.ops.casts import convert, decoded
 from variform.frontends.onnx.ops.convolution import add_bias, convolve
@@ -105,10 +105,32 @@ def _per_column(parameter: Tensor) -> Tensor:
 def matmul_integer(
     node: Node, a: Tensor, b: Tensor, a_zero: Tensor | None = None, b_zero: Tensor | None = None
 ) -> Tensor:
-    return reducing.matmul(
-        centered(a, None if a_zero is None else _per_row(a_zero)),
-        centered(b, None if b_zero is None else _per_column(b_zero)),
-    )
+    a_zero = None if a_zero is None else _per_row(a_zero)
+    b_zero = None if b_zero is None else _per_column(b_zero)
+    if {a.dtype, b.dtype} <= {INT8, UINT8} and min(a.rank, b.rank) >= 2:
+        return _byte_product(*_recoded(a, a_zero, UINT8), *_recoded(b, b_zero, INT8))
+    return reducing.matmul(centered(a, a_zero), centered(b, b_zero))
+
+
+def _recoded(x: Tensor, zero: Tensor | None, dtype: DType) -> tuple[Tensor, Tensor | None]:
+    """The same distances from a zero point, as bytes of the given signedness."""
+    zero = None if zero is None else zero.astype(INT32)
+    if x.dtype != dtype:
+        shift = 128 if dtype == UINT8 else -128
+        x = (x.astype(INT32) + shift).astype(dtype)
+        zero = x.builder.full([], shift, INT32) if zero is None else zero + shift
+    is_zero = zero is not None and zero.constant is not None and not zero.constant.any()
+    return x, None if is_zero else zero
+
+
+def _byte_product(a: Tensor, a_zero: Tensor | None, b: Tensor, b_zero: Tensor | None) -> Tensor:
+    """Multiplies the bytes as they are, which hardware is quick at, then allows for the zeros."""
+    sums = reducing.matmul(a, b, INT32)
+    if a_zero is not None:
+        sums = sums - a_zero * reducing.reduce(SUM, centered(b, b_zero), [b.rank - 2])
+    if b_zero is not None:
+        sums = sums - b_zero * reducing.reduce(SUM, a.astype(INT32), [a.rank - 1])
+    return sums
 
 
 @OPERATORS.define("ConvInteger")
