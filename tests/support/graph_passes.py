@@ -3,7 +3,7 @@
 import numpy as np
 import onnx
 
-from tests.support.onnx_models import assert_same_outputs
+from tests.support.onnx_models import assert_same_outputs, parse_model
 from variform.dialects import arith, cf, flow, func, linalg, scf, tensor
 from variform.dialects.registry import STANDARD_DIALECTS
 from variform.frontends.onnx import import_onnx
@@ -35,6 +35,12 @@ _HOST_OPS = (
 
 def floats(*shape, seed=0):
     return np.random.default_rng([seed, *shape]).standard_normal(shape).astype(np.float32)
+
+
+def graph(inputs, body, outputs="y", **constants):
+    """A model from the text of its inputs and its nodes."""
+    results = ", ".join(f"float[] {name}" for name in outputs.split())
+    return parse_model(f"g ({inputs}) => ({results}) {{ {body} }}", **constants)
 
 
 class Dispatched:

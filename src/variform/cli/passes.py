@@ -18,7 +18,9 @@ _HOMES = {
     "expand-math": "transforms.math.expand:ExpandMath",
     "fold-constants": "transforms.graph.constants:FoldConstants",
     "fold-copies": "transforms.graph.fusion:FoldCopies",
+    "fold-padding": "transforms.graph.padding:FoldPadding",
     "form-kernels": "transforms.graph.grouping:FormKernels",
+    "fuse-attention": "transforms.graph.attention:FuseAttention",
     "fuse-elementwise": "transforms.graph.fusion:FuseElementwise",
     "fuse-transposes": "transforms.graph.fusion:FuseTransposes",
     "hal-guard-assumptions": "transforms.hal.selection:GuardAssumptions",
@@ -31,6 +33,7 @@ _HOMES = {
     "hal-plan-arenas": "transforms.hal.arena:PlanArenas",
     "hal-prune-variants": "transforms.hal.selection:PruneVariants",
     "inline": "transforms.inline:Inline",
+    "keep-weights-narrow": "transforms.graph.widening:KeepWeightsNarrow",
     "outline-kernels": "transforms.graph.outlining:OutlineKernels",
     "pack-weights": "transforms.graph.packing:PackWeights",
     "recognize-gelu": "transforms.graph.idioms:RecognizeGelu",
@@ -41,6 +44,7 @@ _HOMES = {
     "symbol-dce": "transforms.call_graph:SymbolDCE",
     "transform-interpreter": "transforms.schedule.interpreter:TransformInterpreter",
     "use-winograd": "transforms.graph.winograd:UseWinograd",
+    "widen-weights": "transforms.graph.widening:WidenWeights",
 }
 
 

@@ -18,6 +18,7 @@ from variform.transforms.graph.normalize import DropUnitDims, ResolveSizes
 from variform.transforms.graph.outlining import OutlineKernels
 from variform.transforms.graph.packing import PackWeights
 from variform.transforms.graph.padding import FoldPadding
+from variform.transforms.graph.widening import KeepWeightsNarrow, WidenWeights
 from variform.transforms.graph.winograd import UseWinograd
 
 __all__ = ["dispatch_passes", "optimize_passes"]
@@ -31,6 +32,7 @@ def optimize_passes() -> list[Pass]:
         Decompose(),
         DropUnitDims(),
         FoldCopies(),
+        KeepWeightsNarrow(),
         FoldConstants(),
         CSE(),
         SimplifyNormalizations(),
@@ -51,7 +53,7 @@ def dispatch_passes(families: Sequence[str]) -> list[Pass]:
         ForFamily("cpu", (FuseAttention(),)),
         CollapseLoops(),
         PackWeights(),
-        ForFamily("cpu", (UseWinograd(), FoldPadding())),
+        ForFamily("cpu", (WidenWeights(), UseWinograd(), FoldPadding())),
         CSE(),
         OutlineKernels(),
     ]
