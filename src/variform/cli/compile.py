@@ -9,13 +9,14 @@ from typing import Annotated
 
 import typer
 
-from variform.cli.options import Schedules, Shapes, Tuning, byte_text, parse_shapes
+from variform.cli import extensions
+from variform.cli.options import Precision, Schedules, Shapes, Tuning, byte_text, parse_shapes
 from variform.errors import Error
 from variform.format import atomic_file
 
 
 def compile(
-    model: Annotated[Path, typer.Argument(help="An ONNX file.")],
+    model: Annotated[Path, typer.Argument(help="An ONNX file, or MLIR text in a .mlir file.")],
     output: Annotated[
         Path | None, typer.Option("--output", "-o", help="By default, MODEL's name with .vfm.")
     ] = None,
@@ -32,32 +33,36 @@ def compile(
             metavar="PHASE", help="Write the IR after import, optimize, dispatch, hal or codegen."
         ),
     ] = None,
+    compile_from: Annotated[
+        str | None, typer.Option(metavar="PHASE", help="MODEL is the IR that this phase left.")
+    ] = None,
     dump_dir: Annotated[Path | None, typer.Option(help="Write each phase's IR here.")] = None,
     cache: Annotated[bool, typer.Option(help="Reuse kernels from earlier compiles.")] = True,
     tuning: Tuning = None,
     schedule: Schedules = None,
-    precision: Annotated[
-        str, typer.Option(help="With f16, a GPU's matrix units may round a product's operands.")
-    ] = "f32",
+    precision: Precision = "f32",
+    extension: Annotated[
+        list[str] | None, typer.Option(metavar="MODULE:NAME", help=extensions.HELP)
+    ] = None,
 ) -> None:
     """Compile a model into one file for every target."""
     from variform import compiler
+    from variform.frontends.mlir.side_files import write_ir
     from variform.ir.printer import print_op
     from variform.tuning.applying import open_tuning
 
     start, shapes = time.perf_counter(), parse_shapes(shape)
+    added = extensions.load_extensions(extension)
     if compile_to not in (None, "serialize"):
         with open_tuning(tuning) as stored, _progress() as progress:
             options = compiler.Options(
-                target, dump_dir, cache, progress, schedule, stored, precision
+                target, dump_dir, cache, progress, schedule, stored, precision, added, compile_from
             )
             root = compiler.compile_to(model, compile_to, shapes, options)
-        text = print_op(root).encode(errors="surrogateescape")
         if output is None:
-            sys.stdout.buffer.write(text)
+            sys.stdout.buffer.write(print_op(root).encode(errors="surrogateescape"))
         else:
-            with atomic_file(_checked(output, model)) as file:
-                file.write(text)
+            write_ir(root, _checked(output, model))
         return
     output = _checked(output or Path(f"{model.stem}.vfm"), model)
     with open_tuning(tuning) as stored, _progress() as progress:
@@ -71,6 +76,8 @@ def compile(
             schedule=schedule,
             tuning=stored,
             precision=precision,
+            extensions=added,
+            compile_from=compile_from,
         )
         module.save(output)
     seconds = time.perf_counter() - start

@@ -28,6 +28,9 @@ Schedules = Annotated[
     typer.Option("--schedule", help="A file of Transform scripts to use first. Repeats."),
 ]
 Tuning = Annotated[Path | None, typer.Option("--tuning", help="A database from `variform tune`.")]
+Precision = Annotated[
+    str, typer.Option(help="With f16, a GPU's matrix units may round a product's operands.")
+]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
@@ -58,3 +61,7 @@ def print_table(
 
 def byte_text(size: int) -> str:
     return f"{size / 1e6:.1f} MB" if size >= 1e6 else f"{size / 1e3:.1f} kB"
+
+
+def time_text(seconds: float) -> str:
+    return f"{seconds * 1e3:.2f} ms" if seconds >= 1e-3 else f"{seconds * 1e6:.1f} µs"

@@ -44,6 +44,7 @@ def tune(
     ] = False,
     input: options.Inputs = None,
     schedule: options.Schedules = None,
+    precision: options.Precision = "f32",
     threads: options.Threads = None,
     device: Annotated[str | None, typer.Option(help="Which GPU to time: vulkan:1.")] = None,
     scheduler: Annotated[
@@ -67,6 +68,7 @@ def tune(
                 inputs=read_inputs(input, ()),
                 static=static,
                 schedule=schedule,
+                precision=precision,
                 threads=threads,
                 device=device,
                 scheduler=scheduler,
@@ -87,6 +89,7 @@ def schedule(
     shape: options.Shapes = None,
     tuning: options.Tuning = None,
     schedule: options.Schedules = None,
+    precision: options.Precision = "f32",
 ) -> None:
     """Print each kernel's Transform script, with every choice filled in."""
     from variform.compiler import Options
@@ -94,7 +97,7 @@ def schedule(
     from variform.tuning.listing import list_schedules
 
     with open_tuning(tuning) as stored:
-        settings = Options(target or "host", schedule=schedule, tuning=stored)
+        settings = Options(target or "host", schedule=schedule, tuning=stored, precision=precision)
         print(list_schedules(model, options.parse_shapes(shape), settings), end="")
 
 

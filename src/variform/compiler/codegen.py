@@ -41,13 +41,13 @@ class GenerateCode(Pass):
 
     def run(self, root: Operation) -> None:
         ops = {op.sym_name: op for op in root.find_all(executables.VariantOp)}
-        variants = [variant for target in self.targets for variant in target.variants]
         jobs = {
             variant.name: {
-                kernel: self.schedules.job(variant, kernel)
+                kernel: self.schedules.job(target, variant, kernel)
                 for kernel in kernels_of(ops[variant.name])
             }
-            for variant in variants
+            for target in self.targets
+            for variant in target.variants
         }
         self.schedules.report()
         # The longest go first, so that no core is left waiting for one at the end.

@@ -9,6 +9,7 @@ from typing import Protocol
 
 from variform.codegen.backend import Variant
 from variform.compiler.jobs import Job
+from variform.compiler.targets import Target
 from variform.dialects.func import FuncOp
 from variform.dialects.registry import STANDARD_DIALECTS
 from variform.dialects.transform import ENTRY_POINT
@@ -38,9 +39,11 @@ class Blueprint:
     """A kernel, and the script for it with its choices open.
 
     `text` is the kernel without its name, so that it is the same in every model that has it.
+    `target` names the plainest of the variants that share this kernel's code.
     """
 
     variant: Variant
+    target: str
     text: str
     family: str
     script: ModuleOp
@@ -91,26 +94,29 @@ class Schedules:
         self._unused = dict.fromkeys(self._scripts)
         self._targets: set[str] = set()
 
-    def blueprint(self, variant: Variant, kernel: FuncOp) -> Blueprint:
+    def blueprint(self, target: Target, variant: Variant, kernel: FuncOp) -> Blueprint:
+        narrowed = variant.narrowed_to(kernel)
+        plainest = next(v for v in target.variants[::-1] if v.narrowed_to(kernel) == narrowed)
         nameless = kernel.clone()
         nameless.sym_name = "kernel"
-        text, plan = Job.of(variant, nameless).kernel, variant.plan_kernel(kernel)
-        self._targets |= {variant.name, variant.family}
-        names = [digest(text)], [plan.family], [variant.name, variant.family]
+        text, plan = Job.of(narrowed, nameless).kernel, narrowed.plan_kernel(kernel)
+        targets = [variant.name, plainest.name, variant.family]
+        self._targets.update(targets)
+        names = [digest(text)], [plan.family], targets
         fitting = [script for script in self._scripts if _fits(script, names)]
         for script in fitting:
             self._unused.pop(script, None)
         script = max(reversed(fitting), key=_narrowness, default=plan.script)
-        return Blueprint(variant, text, plan.family, script, plan.choices)
+        return Blueprint(narrowed, plainest.name, text, plan.family, script, plan.choices)
 
     def filled(self, blueprint: Blueprint) -> ModuleOp:
         return blueprint.filled(self._tuning.choices(blueprint) if self._tuning else {})
 
-    def job(self, variant: Variant, kernel: FuncOp) -> Job:
+    def job(self, target: Target, variant: Variant, kernel: FuncOp) -> Job:
         job = Job.of(variant.narrowed_to(kernel), kernel)
         if not self._scripts and self._tuning is None:
             return job
-        script = self.filled(self.blueprint(variant, kernel))
+        script = self.filled(self.blueprint(target, variant, kernel))
         return job._replace(script=print_op(script, locations=True))
 
     def report(self) -> None:

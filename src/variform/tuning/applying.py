@@ -38,11 +38,18 @@ class StoredTuning:
 
     def __init__(self, database: Database) -> None:
         self._database = database
+        self._answers: dict[tuple[str, str], Choices] = {}
         self._found = 0
         self._stale: list[str] = []
 
     def choices(self, blueprint: Blueprint) -> Choices:
-        verdicts = self._database.verdicts(blueprint.kernel_digest, blueprint.variant.name)
+        key = blueprint.kernel_digest, blueprint.target
+        if key not in self._answers:
+            self._answers[key] = self._look_up(blueprint)
+        return self._answers[key]
+
+    def _look_up(self, blueprint: Blueprint) -> Choices:
+        verdicts = self._database.verdicts(blueprint.kernel_digest, blueprint.target)
         if not verdicts:
             return {}
         self._found += 1

@@ -36,7 +36,7 @@ class _Winners:
     by_kernel: Mapping[tuple[str, str], Choices]
 
     def choices(self, blueprint: Blueprint) -> Choices:
-        return self.by_kernel.get((blueprint.variant.name, blueprint.kernel_digest), {})
+        return self.by_kernel.get((blueprint.target, blueprint.kernel_digest), {})
 
     def report(self) -> None:
         """They were measured a moment ago, so none is stale."""
@@ -81,7 +81,7 @@ class Campaign:
             name = kernel.sym_name
             shares = {sizes: part for (n, sizes), part in profile.shares.items() if n == name}
             if share := sum(shares.values()):
-                blueprint = schedules.blueprint(variant, kernel)
+                blueprint = schedules.blueprint(target, variant, kernel)
                 subject = Subject(
                     variant, blueprint.text, *roles[name], weight_bytes, _workloads(shares)
                 )
@@ -105,7 +105,7 @@ class Campaign:
     def conclude(self, end: float, most_seconds: float) -> None:
         """Races the studies' winners against the defaults, and stores what a compile should use."""
         winners = {
-            (self.variant, study.setting.key.kernel): study.winner.choices
+            (study.blueprint.target, study.setting.key.kernel): study.winner.choices
             for study in self.studies
             if study.winner
         }

@@ -34,9 +34,7 @@ class Study:
     ) -> None:
         self.name, self.share, self.blueprint, self.device = name, share, blueprint, device
         self._subject, self._database = subject, database
-        key = Key(
-            blueprint.kernel_digest, blueprint.variant.name, blueprint.script_digest, device.model
-        )
+        key = Key(blueprint.kernel_digest, blueprint.target, blueprint.script_digest, device.model)
         sizes = sorted(workload.sizes for workload in subject.workloads if workload.share)
         self.setting = Setting(key, compiler_fingerprint(), json.dumps(sizes))
         space = Space(blueprint.script)

@@ -75,6 +75,7 @@ def tune(
     inputs: Mapping[str, Array] | None = None,
     static: bool = False,
     schedule: ScheduleFiles = None,
+    precision: str = "f32",
     threads: int | None = None,
     device: str | None = None,
     scheduler: str | None = None,
@@ -92,9 +93,11 @@ def tune(
     samples = _samples(shapes, inputs or {})
     if static and len(samples) > 1:
         raise Error("a static model has one set of shapes; tune each set in a run of its own")
-    wanted = resolve_targets("host" if targets is None and scheduler is None else targets)
+    wanted = resolve_targets(
+        "host" if targets is None and scheduler is None else targets, precision
+    )
     Schedules(schedule)  # A bad file fails before any work is done.
-    options = Options(wanted, schedule=schedule)
+    options = Options(wanted, schedule=schedule, precision=precision)
 
     def report(is_final: bool = False) -> Report:
         return _report(session.campaigns, time.monotonic() - start, is_final)

@@ -1,5 +1,6 @@
 """Profiling and racing whole models. Runs in a worker."""
 
+import math
 import statistics
 import time
 from collections import defaultdict
@@ -17,7 +18,7 @@ from variform.tuning.harness import Place
 _USUAL_SIZES = 1, 128
 _ODD_SIZES = 2, 13
 _PROFILES = 3
-_FEWEST_TURNS = 9
+_FEWEST_TURNS, _MOST_TURNS = 9, 1000
 
 
 class Sample(NamedTuple):
@@ -65,7 +66,7 @@ def race(
     models = [load(m, place.device, threads=place.threads, verify=False) for m in (tuned, untuned)]
     calls = _inputs(models[0], samples)
     ratios: list[list[float]] = [[] for _ in calls]
-    while len(ratios[0]) < _FEWEST_TURNS or time.monotonic() < end:
+    while len(ratios[0]) < _FEWEST_TURNS or (time.monotonic() < end and not _is_settled(ratios)):
         order = -1 if len(ratios[0]) % 2 else 1
         for inputs, found in zip(calls, ratios, strict=True):
             ours, theirs = [_time(model, inputs) for model in models[::order]][::order]
@@ -80,10 +81,17 @@ def race_seconds(call_seconds: float) -> float:
 
 def is_win(ratios: Sequence[Sequence[float]]) -> bool:
     """Clearly more turns are won than lost, and no sample is slower beyond the noise."""
-    turns = [ratio for found in ratios for ratio in found]
-    lead = sum(1 if ratio < 1 else -1 for ratio in turns)
-    # Two standard deviations of a fair coin's lead.
-    return lead >= 2 * len(turns) ** 0.5 and max(map(statistics.median, ratios)) < 1.005
+    return _lead(ratios) >= 2 and max(map(statistics.median, ratios)) < 1.005
+
+
+def _lead(ratios: Sequence[Sequence[float]]) -> float:
+    """The turns won less those lost, in standard deviations of a fair coin's."""
+    turns = [1 if ratio < 1 else -1 for found in ratios for ratio in found]
+    return sum(turns) / math.sqrt(len(turns))
+
+
+def _is_settled(ratios: Sequence[Sequence[float]]) -> bool:
+    return len(ratios[0]) >= _MOST_TURNS or all(abs(_lead([found])) >= 5 for found in ratios)
 
 
 def _inputs(model: Model, samples: Sequence[Sample]) -> list[dict[str, Array]]:

@@ -1,5 +1,6 @@
 """Calling functions in another process, so that a crash or a hang costs that call alone."""
 
+import gc
 import os
 import pickle
 import resource
@@ -100,6 +101,8 @@ def serve() -> None:
     signal.signal(signal.SIGALRM, signal.SIG_DFL)
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # Stray output must not end up among the replies.
+    # IR is full of cycles and short-lived, and the usual pace of collection is a waste on it.
+    gc.set_threshold(200_000)
     while True:
         seconds, function, arguments = pickle.load(sys.stdin.buffer)
         # The alarm kills even a process that spins in native code after its tuner was killed.
