@@ -12,7 +12,6 @@ import typer
 from variform.cli import extensions
 from variform.cli.options import Precision, Schedules, Shapes, Tuning, byte_text, parse_shapes
 from variform.errors import Error
-from variform.format import atomic_file
 
 
 def compile(

@@ -10,13 +10,14 @@ from variform.compiler.cache import KernelCache
 from variform.compiler.codegen import GenerateCode
 from variform.compiler.schedules import ScheduleFiles, Schedules, Tuning
 from variform.compiler.serialize import serialize
-from variform.compiler.sources import Shapes, import_model
+from variform.compiler.sources import Shapes, import_model, read_dump, showing_lines
 from variform.compiler.targets import TargetChoice, resolve_targets
 from variform.errors import CompileError
-from variform.format import Module, PathLike, atomic_file
+from variform.format import Module, PathLike
+from variform.frontends.extension import Extension
+from variform.frontends.mlir.side_files import write_ir
 from variform.ir.builtin import ModuleOp
 from variform.ir.passes import Pass, PassManager
-from variform.ir.printer import print_op
 from variform.ir.verifier import verify
 from variform.transforms.graph import dispatch_passes, optimize_passes
 from variform.transforms.hal.pipeline import hal_passes, selection_passes
@@ -39,6 +40,9 @@ class Options:
     schedule: ScheduleFiles = None
     tuning: Tuning | None = None
     precision: str = "f32"
+    extensions: Sequence[Extension] = ()
+    # The model is the IR that this phase left.
+    compile_from: str | None = None
 
 
 def compile(
@@ -48,9 +52,10 @@ def compile(
     shapes: Shapes | None = None,
     **options: Any,
 ) -> Module:
-    """Compiles an ONNX file or `ModelProto`. `shapes` fixes the sizes of named inputs.
+    """Compiles an ONNX or MLIR file, or a `ModelProto`. `shapes` fixes the sizes of named inputs.
 
-    The other keywords are `dump_dir`, `cache`, `progress`, `schedule`, `tuning` and `precision`.
+    The other keywords are `dump_dir`, `cache`, `progress`, `schedule`, `tuning`, `precision`,
+    `extensions` and `compile_from`.
     """
     settings = Options(targets, **options)
     return _finish(compile_to(model, PHASES[-1], shapes, settings), settings)
@@ -58,16 +63,28 @@ def compile(
 
 def compile_to(model: Any, last: str, shapes: Shapes | None, options: Options) -> ModuleOp:
     """The IR after a phase."""
-    if last not in PHASES:
-        raise CompileError(f"unknown phase {last!r}; choose from {', '.join(PHASES)}")
-    resolve_targets(
-        options.targets, options.precision
-    )  # A misspelt target fails before any work is done.
-    options.progress("import", 0, 0)
-    root = import_model(model, shapes)
-    _dump(root, "import", options)
-    run_phases(root, PHASES[1 : PHASES.index(last) + 1], options)
+    done, end = _position(options.compile_from or "import"), _position(last)
+    if end < done:
+        raise CompileError(f"the phase {last!r} comes before {options.compile_from!r}")
+    if options.compile_from and shapes:
+        raise CompileError("shapes are fixed at import, so not when resuming from a phase")
+    # A misspelt target fails before any work is done.
+    resolve_targets(options.targets, options.precision)
+    with showing_lines(model):
+        if options.compile_from:
+            root = read_dump(model, done >= PHASES.index("dispatch"), options.extensions)
+        else:
+            options.progress("import", 0, 0)
+            root = import_model(model, shapes, options.extensions)
+            _dump(root, "import", options)
+        run_phases(root, PHASES[done + 1 : end + 1], options)
     return root
+
+
+def _position(phase: str) -> int:
+    if phase not in PHASES:
+        raise CompileError(f"unknown phase {phase!r}; choose from {', '.join(PHASES)}")
+    return PHASES.index(phase)
 
 
 def compile_ir(
@@ -114,10 +131,4 @@ def _finish(root: ModuleOp, options: Options) -> Module:
 def _dump(root: ModuleOp, phase: str, options: Options) -> None:
     if options.dump_dir is None:
         return
-    folder = Path(options.dump_dir)
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise CompileError(f"{folder}: can't make the folder: {error.strerror}") from None
-    with atomic_file(folder / f"{PHASES.index(phase) + 1}-{phase}.mlir", durable=False) as file:
-        file.write(print_op(root, locations=True).encode(errors="surrogateescape"))
+    write_ir(root, Path(options.dump_dir) / f"{PHASES.index(phase) + 1}-{phase}.mlir")

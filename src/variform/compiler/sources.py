@@ -1,15 +1,64 @@
 """The import phase: which front end reads a model."""
 
-from collections.abc import Mapping, Sequence
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import reduce
+from operator import or_
+from pathlib import Path
 from typing import Any
 
+from variform.dialects.func import CallOp
+from variform.errors import CompileError
+from variform.frontends.extension import Extension, context_with
+from variform.frontends.mlir.importer import import_mlir, read_ir
 from variform.ir.builtin import ModuleOp
+from variform.ir.diagnostics import IRError
+from variform.ir.passes import PassManager
+from variform.ir.source import Source
+from variform.transforms.hal.conversion import family_modules
+from variform.transforms.inline import inline_calls
 
 Shapes = Mapping[str, Sequence[int]]
 
 
-def import_model(model: Any, shapes: Shapes | None) -> ModuleOp:
-    # Imported here, so that the processes that compile kernels start without ONNX.
-    from variform.frontends.onnx import import_onnx
+def is_mlir(model: Any) -> bool:
+    return isinstance(model, str | os.PathLike) and Path(model).suffix == ".mlir"
 
-    return import_onnx(model, shapes)
+
+def import_model(
+    model: Any, shapes: Shapes | None, extensions: Sequence[Extension] = ()
+) -> ModuleOp:
+    lowering = [step for extension in extensions for step in extension.lowering]
+    if is_mlir(model):
+        return import_mlir(Source.read(Path(model)), context_with(extensions), shapes, lowering)
+    # Imported here, so that the processes that compile kernels start without ONNX.
+    from variform.frontends.onnx import OperatorTable, import_onnx
+
+    tables = filter(None, (extension.onnx_operators for extension in extensions))
+    module = import_onnx(model, shapes, reduce(or_, tables, OperatorTable()))
+    PassManager(lowering, verify_each=True).run(module)
+    return module
+
+
+def read_dump(path: Any, has_families: bool, extensions: Sequence[Extension] = ()) -> ModuleOp:
+    """The IR after some phase. Calls that were added to it by hand are inlined."""
+    context = context_with(extensions)
+    module = read_ir(Source.read(Path(path)), context)
+    if bool(family_modules(module)) != has_families:
+        when = "before" if has_families else "at or after"
+        raise CompileError(f"{path}: was written {when} the dispatch phase; name its own phase")
+    if module.find_all(CallOp):
+        inline_calls(module, context, simplify=False)
+    return module
+
+
+@contextmanager
+def showing_lines(model: Any) -> Iterator[None]:
+    """Gives an error in an MLIR file the line that it points at."""
+    try:
+        yield
+    except IRError as error:
+        if not is_mlir(model):
+            raise
+        raise Source.read(Path(model)).explain(error) from None

@@ -28,6 +28,7 @@ from variform.dialects.elementwise import UnaryOp as UnaryOp
 from variform.dialects.elementwise import constant as constant
 from variform.ir.attributes import FALSE, TRUE, IntegerAttr
 from variform.ir.context import Dialect
+from variform.ir.core import Operation
 from variform.ir.fields import Attr, Flag, Operand, OptionalAttr, Result, numbered_enum
 from variform.ir.inlining import INLINE_ANYWHERE
 from variform.ir.interning import Attribute, Type
@@ -36,6 +37,12 @@ from variform.ir.printer import Printer
 from variform.ir.rewriter import Rewriter
 from variform.ir.traits import Commutative, constant_of
 from variform.ir.types import I1, I32, INDEX, bit_width, dtype_of, element_type, with_element
+
+
+def _adjacent_producer(op: Operation) -> Operation | None:
+    """Casts cancel only in one block: a pair may be how a host value gets into a kernel."""
+    producer = op.operands[0].producer
+    return producer if producer is not None and producer.block is op.block else None
 
 
 class AssociativeOp(IntegerBinaryOp, Commutative):
@@ -218,7 +225,7 @@ class NegFOp(FloatUnaryOp):
     name, function = "arith.negf", np.negative
 
     def simplify(self, constants: Sequence[Attribute | None]) -> Folded:
-        inner = self.operand.producer
+        inner = _adjacent_producer(self)
         return inner.operands if isinstance(inner, NegFOp) else None
 
 
@@ -340,7 +347,7 @@ class TruncIOp(CastOp):
     syntax = f"$operand {OVERFLOW} attr-dict `:` type($operand) `to` type($result)"
 
     def simplify(self, constants: Sequence[Attribute | None]) -> Folded:
-        inner = self.operand.producer
+        inner = _adjacent_producer(self)
         undoes = isinstance(inner, ExtSIOp | ExtUIOp) and inner.operand.type is self.result.type
         return inner.operands if inner and undoes else None
 
@@ -352,7 +359,7 @@ class IndexCastingOp(CastOp):
         return (source is INDEX) != (result is INDEX)
 
     def simplify(self, constants: Sequence[Attribute | None]) -> Folded:
-        inner = self.operand.producer
+        inner = _adjacent_producer(self)
         if not isinstance(inner, IndexCastingOp) or inner.operand.type is not self.result.type:
             return None
         middle, final = (bit_width(element_type(v.type)) for v in (self.operand, self.result))

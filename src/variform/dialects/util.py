@@ -13,6 +13,7 @@ from variform.ir.fields import (
     Result,
     instance_of,
 )
+from variform.ir.inlining import INLINE_ANYWHERE
 from variform.ir.interning import Attribute, Type
 from variform.ir.parser import Parser
 from variform.ir.printer import Printer
@@ -121,4 +122,4 @@ class CheckOkOp(Operation):
     syntax = "$status (`,` $message^)? attr-dict"
 
 
-UTIL = Dialect.of_module("util", globals())
+UTIL = Dialect.of_module("util", globals(), INLINE_ANYWHERE)

@@ -8,7 +8,7 @@ import math
 import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, Literal, Protocol, TypeAlias
+from typing import Any, Literal, Protocol, TypeAlias, Union
 
 
 class Atom(Protocol):
@@ -19,7 +19,7 @@ class Atom(Protocol):
 
 
 Monomial: TypeAlias = tuple[Atom, ...]
-Size: TypeAlias = "int | Expr"
+Size: TypeAlias = Union[int, "Expr"]
 Function: TypeAlias = Literal["floordiv", "mod", "min", "max"]
 
 

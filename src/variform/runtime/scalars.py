@@ -146,12 +146,14 @@ _FLOAT: dict[str, Function] = {
         )
         for name, test in _COMPARISONS.items()
     },
+    "arith.cmpf false": lambda lhs, rhs: False,
+    "arith.cmpf true": lambda lhs, rhs: True,
     "arith.cmpf ord": lambda lhs, rhs: not (np.isnan(lhs) or np.isnan(rhs)),
     "arith.cmpf uno": lambda lhs, rhs: np.isnan(lhs) or np.isnan(rhs),
 }
 
 # A comparison's name is followed by its predicate.
-OPERATIONS = frozenset({*_SIGNED, *_UNSIGNED, *_EXACT, *_FLOAT})
+OPERATIONS = frozenset({*_SIGNED, *_UNSIGNED, *_EXACT, *_FLOAT, "arith.bitcast"})
 
 
 @cache
@@ -162,6 +164,9 @@ def function(name: str, operand_type: str, result_type: str) -> Function:
     if name in _SIGNED and operand_type == "index" and result_type in ("index", "i1"):
         return _SIGNED[name] if name != "arith.index_cast" else lambda value: value & 1
     finish = _finisher(result_type)
+    if name == "arith.bitcast":
+        source, result = dtype_of(operand_type), dtype_of(result_type)
+        return lambda value: finish(np.array(value, source).view(result)[()])
     if name in _FLOAT:
         return np.errstate(all="ignore")(lambda *values: finish(_FLOAT[name](*values)))
     width = _width(operand_type)

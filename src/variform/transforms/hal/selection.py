@@ -12,10 +12,13 @@ from variform.dialects.hal.types import (
     DeviceTargetAttr,
     DeviceType,
 )
+from variform.dialects.registry import STANDARD_DIALECTS
 from variform.ir.attributes import IntegerAttr
 from variform.ir.builder import Builder
 from variform.ir.builtin import ModuleOp
+from variform.ir.context import Context
 from variform.ir.core import Block, Operation, Value
+from variform.ir.inlining import inline_region
 from variform.ir.interning import Attribute, Type
 from variform.ir.passes import Pass
 from variform.ir.symbols import lookup_symbol
@@ -87,6 +90,15 @@ def _add_selection(device: util.GlobalOp, lookup: executables.LookupOp) -> str:
     return name
 
 
+def _emit_condition(builder: Builder, condition: Operation, device: Value) -> Value:
+    body = Block()
+    end = body.insert(scf.YieldOp())
+    holds = builder.emit(scf.ExecuteRegionOp(body, type=I1))
+    values = inline_region(Context(STANDARD_DIALECTS), condition.regions[0], end, [device], [I1])
+    end.set_operands(values or condition.fail("holds ops that can't be inlined"))
+    return holds
+
+
 def _emit_switch(
     builder: Builder, device: Value, executable: executables.ExecutableOp, device_name: str
 ) -> Value:
@@ -95,7 +107,7 @@ def _emit_switch(
     for variant in variants:
         test = emit_test(builder, device, [Requirement(FORMAT_CATEGORY, variant.target.format)])
         if variant.condition is not None:
-            (holds,) = builder.inline(variant.condition.body, [device])
+            holds = _emit_condition(builder, variant.condition, device)
             test = builder.emit(arith.AndIOp(test, holds))
         qualifies.append(test)
     position = builder.emit(arith.constant(-1, INDEX))

@@ -1,0 +1,234 @@
+"""Scalar code: the ops that back ends lack, and values that pass between the host and kernels."""
+
+import math as constants
+from collections.abc import Callable
+
+from variform.dialects import arith, cf, flow, linalg, math, scf, tensor
+from variform.dialects.sizes import SizeEmitter
+from variform.frontends.mlir.tensors import generate
+from variform.ir.builder import Builder
+from variform.ir.core import BlockArgument, Operation, Value
+from variform.ir.interning import Type
+from variform.ir.traits import constant_of
+from variform.ir.types import F64, I32, I64, INDEX, FloatType, IntegerType, TensorType, bit_width
+from variform.runtime.hal import RULES as HOST_OPS
+
+_PROMISES = ("fastmath", "overflowFlags", "isExact")
+
+
+def _number(at: Builder, value: float, like: Value) -> Value:
+    return at.emit(arith.constant(value, like.type))
+
+
+def _ceil_divide_signed(at: Builder, lhs: Value, rhs: Value) -> Value:
+    inexact = at.emit(arith.CmpIOp("ne", at.emit(arith.RemSIOp(lhs, rhs)), _number(at, 0, lhs)))
+    return _rounded_up(at, at.emit(arith.FloorDivSIOp(lhs, rhs)), inexact)
+
+
+def _ceil_divide_unsigned(at: Builder, lhs: Value, rhs: Value) -> Value:
+    inexact = at.emit(arith.CmpIOp("ne", at.emit(arith.RemUIOp(lhs, rhs)), _number(at, 0, lhs)))
+    return _rounded_up(at, at.emit(arith.DivUIOp(lhs, rhs)), inexact)
+
+
+def _rounded_up(at: Builder, quotient: Value, inexact: Value) -> Value:
+    following = at.emit(arith.AddIOp(quotient, _number(at, 1, quotient)))
+    return at.emit(arith.SelectOp(inexact, following, quotient))
+
+
+def _is_nan(at: Builder, x: Value) -> Value:
+    return at.emit(arith.CmpFOp("uno", x, x))
+
+
+def _skipping_nan(extremum: type[arith.BinaryOp]) -> Callable[..., Value]:
+    def expand(at: Builder, lhs: Value, rhs: Value) -> Value:
+        first = at.emit(arith.SelectOp(_is_nan(at, lhs), rhs, lhs))
+        return at.emit(extremum(first, at.emit(arith.SelectOp(_is_nan(at, rhs), lhs, rhs))))
+
+    return expand
+
+
+def _against_infinity(predicate: str) -> Callable[..., Value]:
+    return lambda at, x: at.emit(
+        arith.CmpFOp(predicate, at.emit(math.AbsFOp(x)), _number(at, constants.inf, x))
+    )
+
+
+def _round(at: Builder, x: Value) -> Value:
+    whole = at.emit(math.TruncOp(x))
+    fraction = at.emit(math.AbsFOp(at.emit(arith.SubFOp(x, whole))))
+    away = at.emit(arith.AddFOp(whole, at.emit(math.CopySignOp(_number(at, 1, x), x))))
+    is_far = at.emit(arith.CmpFOp("oge", fraction, _number(at, 0.5, x)))
+    return at.emit(arith.SelectOp(is_far, away, whole))
+
+
+def _in_f64(at: Builder, x: Value, compute: Callable[[Value], Value]) -> Value:
+    if x.type is F64:
+        return compute(x)
+    return at.emit(arith.TruncFOp(compute(at.emit(arith.ExtFOp(x, type=F64))), type=x.type))
+
+
+def _logarithm(base: int) -> Callable[..., Value]:
+    """In f64, so that a narrower power of the base gives its exponent exactly."""
+
+    def scaled(at: Builder, wide: Value) -> Value:
+        divisor = _number(at, constants.log(base), wide)
+        return at.emit(arith.DivFOp(at.emit(math.LogOp(wide)), divisor))
+
+    return lambda at, x: _in_f64(at, x, lambda wide: scaled(at, wide))
+
+
+def _integer_power(at: Builder, base: Value, exponent: Value) -> Value:
+    count = _resize(at, exponent, I64) if exponent.type is INDEX else exponent
+    known = getattr(constant_of(exponent), "value", None)
+    if known is not None and abs(known) <= 256:
+        return at.emit(math.PowFOp(base, _number(at, known, base)))
+    # Only f64 holds the parity of every exponent that could matter.
+    power = at.emit(arith.SIToFPOp(count, type=F64))
+    return _in_f64(at, base, lambda wide: at.emit(math.PowFOp(wide, power)))
+
+
+_EXPANSIONS: dict[type[Operation], Callable[..., Value]] = {
+    arith.CeilDivSIOp: _ceil_divide_signed,
+    arith.CeilDivUIOp: _ceil_divide_unsigned,
+    arith.MaxNumFOp: _skipping_nan(arith.MaximumFOp),
+    arith.MinNumFOp: _skipping_nan(arith.MinimumFOp),
+    math.Exp2Op: lambda at, x: at.emit(math.PowFOp(_number(at, 2, x), x)),
+    math.FPowIOp: _integer_power,
+    math.IsFiniteOp: _against_infinity("olt"),
+    math.IsInfOp: _against_infinity("oeq"),
+    math.IsNanOp: _is_nan,
+    math.Log2Op: _logarithm(2),
+    math.Log10Op: _logarithm(10),
+    math.RoundOp: _round,
+}
+
+
+def _resize(at: Builder, value: Value, type: Type, signed: bool = True) -> Value:
+    """Converts between any two of the integer types and `index`."""
+    if value.type is type:
+        return value
+    if INDEX in (value.type, type):
+        if not signed and type is INDEX:
+            value = _resize(at, value, I64, signed=False)
+        return at.emit(arith.IndexCastOp(value, type=type))
+    if bit_width(type) < bit_width(value.type):
+        return at.emit(arith.TruncIOp(value, type=type))
+    return at.emit((arith.ExtSIOp if signed else arith.ExtUIOp)(value, type=type))
+
+
+def _replace(op: Operation, value: Value) -> None:
+    op.results[0].replace_uses(value)
+    op.erase()
+
+
+def expand_scalar_ops(function: Operation) -> None:
+    for op in function.walk():
+        at = Builder.before(op)
+        if isinstance(op, arith.Elementwise):
+            for key in _PROMISES:
+                op.attributes.pop(key, None)
+        if isinstance(op, arith.TruncFOp) and op.rounding not in (None, "to_nearest_even"):
+            op.fail(f"rounds {op.rounding}, and only to_nearest_even can be compiled")
+        if expand := _EXPANSIONS.get(type(op)):
+            _replace(op, expand(at, *op.operands))
+        elif isinstance(op, arith.IndexCastUIOp):
+            _replace(op, _resize(at, op.operand, op.result.type, signed=False))
+        elif isinstance(op, scf.ForOp):
+            _count_in_index(op, at)
+        elif isinstance(op, cf.AssertOp) and op.enclosing(linalg.GenericOp):
+            _assert_by_guard(op)
+
+
+def _count_in_index(loop: scf.ForOp, at: Builder) -> None:
+    type, signed = loop.step.type, not loop.is_unsigned
+    if not signed and bit_width(type) == 64:
+        loop.fail("counts in 64 unsigned bits, which can't be compiled")
+    if type is not INDEX:
+        loop.is_unsigned = False
+        bounds = [_resize(at, bound, INDEX, signed) for bound in loop.operands[:3]]
+        loop.set_operands([*bounds, *loop.inits])
+        retype(loop.induction_variable, INDEX, lambda body, value: _resize(body, value, type))
+
+
+def retype(argument: BlockArgument, type: Type, restore: Callable[[Builder, Value], Value]) -> None:
+    """Gives a block argument another type. Its users get what `restore` makes of it."""
+    users, argument.type = set(argument.users), type
+    assert argument.block.first is not None
+    restored = restore(Builder.before(argument.block.first), argument)
+    argument.replace_uses(restored, users.__contains__)
+
+
+def _assert_by_guard(op: cf.AssertOp) -> None:
+    """A kernel computes only what its results need, so the check becomes a part of them."""
+    if not isinstance(op.parent, linalg.GenericOp):
+        op.fail("is under a branch or loop of a structured op's body, which can't be compiled")
+    end = op.parent.body.terminator
+    value = end.operands[0]
+    end.set_operand(
+        0, Builder.before(end).emit(flow.GuardOp(op.condition, value, value, op.message))
+    )
+    op.erase()
+
+
+def box(at: Builder, value: Value) -> Value:
+    """A scalar as a tensor of rank 0. An `index` becomes an `i64`."""
+    value = _resize(at, value, I64) if value.type is INDEX else value
+    return generate(SizeEmitter(at), (), value.type, lambda body: value)
+
+
+def unbox(at: Builder, boxed: Value, type: Type) -> Value:
+    return _resize(at, at.emit(tensor.ExtractOp(boxed, [])), type)
+
+
+def place_scalar_ops(function: Operation) -> None:
+    """Gives kernels the math that the host lacks, and lets them read the host's scalars."""
+    for op in function.find_all(arith.Elementwise):
+        on_host = op.name in HOST_OPS or isinstance(op, arith.CompareOp)
+        if not on_host and not op.enclosing(linalg.GenericOp):
+            _move_to_kernel(op)
+    for fill in function.find_all(linalg.FillOp):
+        if constant_of(fill.value) is None:
+            _replace(fill, Builder.before(fill).emit(fill.generalized()))
+    for kernel in function.find_all(linalg.GenericOp):
+        _drop_scalar_inputs(kernel)
+        for value in kernel.captured_values():
+            if value.type is not INDEX and not isinstance(value.type, TensorType):
+                value.replace_uses(_pass_in(value, kernel), kernel.contains)
+
+
+def _move_to_kernel(op: arith.Elementwise) -> None:
+    at, type = Builder.before(op), op.result.type
+    boxed = generate(SizeEmitter(at), (), type, lambda body: body.emit(op.clone()))
+    _replace(op, unbox(at, boxed, type))
+
+
+def _drop_scalar_inputs(kernel: linalg.GenericOp) -> None:
+    inputs, maps = list(kernel.inputs), list(kernel.indexing_maps)
+    for position in reversed(range(len(inputs))):
+        if not isinstance(inputs[position].type, TensorType):
+            kernel.body.arguments[position].replace_uses(inputs.pop(position))
+            kernel.body.erase_argument(position)
+            del maps[position]
+    kernel.inputs, kernel.indexing_maps = inputs, maps
+
+
+def _pass_in(value: Value, kernel: linalg.GenericOp) -> Value:
+    """A host scalar inside a kernel, whose arguments are 32 bits each, as an `index`."""
+    assert kernel.body.first is not None
+    host, body = Builder.before(kernel), Builder.before(kernel.body.first)
+    if constant_of(value) is not None or isinstance(value.producer, tensor.ExtractOp):
+        assert value.producer is not None
+        return body.emit(value.producer.clone())
+
+    def word(bits: Value) -> Value:
+        return _resize(body, _resize(host, _resize(host, bits, I32), INDEX), I32)
+
+    type, width = value.type, bit_width(value.type)
+    integer = IntegerType(width)
+    bits = host.emit(arith.BitcastOp(value, type=integer)) if isinstance(type, FloatType) else value
+    arrived = _resize(body, word(bits), integer, signed=False)
+    if width > 32:
+        high = word(host.emit(arith.ShRSIOp(bits, _number(host, 32, bits))))
+        shifted = arith.ShLIOp(_resize(body, high, integer), _number(body, 32, bits))
+        arrived = body.emit(arith.OrIOp(arrived, body.emit(shifted)))
+    return body.emit(arith.BitcastOp(arrived, type=type)) if type is not integer else arrived
