@@ -12,7 +12,7 @@ from rich.console import Console
 from rich.table import Table
 
 import variform
-from benchmarks import costs, race
+from benchmarks import costs, race, tuning
 from benchmarks.cases import CASES, DEFAULT_CASES
 from benchmarks.models import model_path
 
@@ -126,6 +126,23 @@ def startup(
 def overhead(threads: Threads = 2, rounds: Rounds = 7, json_path: Json = None):
     """One call of a 4-element Add."""
     report([costs.call_overhead(threads, rounds)], json_path)
+
+
+@app.command("tuning")
+def tuning_command(
+    cases: CaseNames = None,
+    budget: Annotated[float, typer.Option(min=1, help="Seconds for each tuning run.")] = 120,
+    threads: Threads = 2,
+    rounds: Rounds = 7,
+    json_path: Json = None,
+):
+    """Tune from poor defaults and from the real ones, and race all four."""
+    rows = []
+    for case in select(cases or ["resnet18", "minilm-1x128"]):
+        runs = {start: tuning.tune_afresh(case, start, budget, threads) for start in tuning.STARTS}
+        for start, times in tuning.race_tuned(case, threads, rounds).items():
+            rows.append({"case": case.name, "defaults": start, **runs[start], **times})
+    report(rows, json_path)
 
 
 @app.command()

@@ -5,8 +5,10 @@ import math
 import mpmath
 import numpy as np
 
-from variform.dialects import arith
+from variform.dialects import arith, nn
 from variform.dialects import math as ops
+from variform.ir.core import Block
+from variform.ir.types import F64
 
 # The largest error, in units in the last place. docs/math.md states the same.
 ULP_BOUNDS = {
@@ -95,6 +97,12 @@ def true_values(kind, operands):
             for i in np.flatnonzero((abs(operands[0]) < 6) & (operands[0] != 0)):
                 truth[i] = np.longdouble(mpmath.nstr(mpmath.erf(operands[0][i]), 21))
     return truth
+
+
+def true_gelu(x, tanh):
+    op = nn.GeluOp(Block([F64]).arguments[0], tanh=tanh)
+    with np.errstate(all="ignore"):
+        return op.evaluate(x.astype(np.float64)).astype(np.longdouble)
 
 
 def ulp_errors(actual, truth, scale=None):

@@ -76,6 +76,7 @@ class Campaign:
             Schedules(options.schedule),
             len(self._untuned.entries[WEIGHTS][0]),
         )
+        may_round = options.precision == "f16" and variant.family != "cpu"
         self.studies: list[Study] = []
         for kernel in kernels_of(op):
             name = kernel.sym_name
@@ -83,7 +84,12 @@ class Campaign:
             if share := sum(shares.values()):
                 blueprint = schedules.blueprint(target, variant, kernel)
                 subject = Subject(
-                    variant, blueprint.text, *roles[name], weight_bytes, _workloads(shares)
+                    variant,
+                    blueprint.text,
+                    *roles[name],
+                    weight_bytes,
+                    _workloads(shares),
+                    may_round,
                 )
                 self.studies.append(Study(name, share, blueprint, subject, device, database))
 

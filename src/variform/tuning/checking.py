@@ -25,15 +25,15 @@ def poisoned(array: Array, keep: bool) -> Array:
     return np.concatenate([content, np.full(GUARD_BYTES, _GUARD, np.uint8)])
 
 
-def compare(data: bytes, expected: Array) -> None:
-    """`data` is a result, and the guard bytes after it."""
+def compare(data: bytes, expected: Array, may_round: bool = False) -> None:
+    """`data` is a result, and the guard bytes after it. `may_round` allows f16 operands."""
     if data[expected.nbytes :] != bytes([_GUARD]) * GUARD_BYTES:
         raise WrongAnswer("it writes past the end of a result")
     actual, expected = np.frombuffer(data, expected.dtype, expected.size), expected.reshape(-1)
     if expected.dtype.kind in "biu":
         is_right = actual.view(np.uint8) == expected.view(np.uint8)
     else:
-        tolerance = _TOLERANCES[expected.dtype.name]
+        tolerance = max(_TOLERANCES[expected.dtype.name], _TOLERANCES["float16"] * may_round)
         wide = "f8" if expected.itemsize == 8 else "f4"
         got, wanted = actual.astype(wide, copy=False), expected.astype(wide, copy=False)
         with np.errstate(all="ignore"):

@@ -65,6 +65,7 @@ class Subject(NamedTuple):
     is_weight: tuple[bool, ...]
     model_weight_bytes: int
     workloads: tuple[Workload, ...]
+    may_round: bool
 
 
 class _Loaded(NamedTuple):
@@ -168,7 +169,8 @@ class _Call:
         commands.dispatch(code.executable, self._launch(code), self.sizes, bound)
         seconds = commands.run(self._table)[-1]
         for slot, expected in zip(self._result_slots, self._expected, strict=True):
-            compare(self._table[slot].read(0, expected.nbytes + GUARD_BYTES), expected)
+            data = self._table[slot].read(0, expected.nbytes + GUARD_BYTES)
+            compare(data, expected, self._subject.may_round)
         return seconds
 
     def ratios(self, candidate: _Loaded, default: _Loaded, pairs: int) -> list[float]:

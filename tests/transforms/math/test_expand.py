@@ -66,12 +66,11 @@ def test_f32_needs_only_back_end_ops_and_32_bit_types(kind):
 @pytest.mark.parametrize("tanh", [False, True])
 def test_gelu(type, tanh):
     x = accuracy.unary_inputs(dtype_of(type), SAMPLES[type])
-    with np.errstate(all="ignore"):
-        truth = nn.GeluOp(Block([F64]).arguments[0], tanh=tanh).evaluate(x.astype(np.float64))
+    truth = accuracy.true_gelu(x, tanh)
     block = expanded([type], lambda _, x: nn.GeluOp(x, tanh=tanh))
     for fused in (True, False):
         actual = evaluate(block, [x], fused)
-        errors = accuracy.ulp_errors(actual, truth.astype(np.longdouble), scale=x)
+        errors = accuracy.ulp_errors(actual, truth, scale=x)
         accuracy.assert_within(accuracy.GELU_BOUND, errors, [x])
         assert not actual[np.isfinite(x) & (x < -10)].any()
 
