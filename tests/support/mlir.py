@@ -2,14 +2,13 @@
 
 import contextlib
 import io
-import shutil
 import subprocess
 import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
 import variform
-from tests.support.oracles import TOOLS, find_program
+from tests.support.oracles import find_program
 from variform.cli.opt import run_opt
 from variform.frontends.extension import context_with
 from variform.ir.parser import parse_module
@@ -21,7 +20,7 @@ def parse(text, allow_unregistered=False, **options):
 
 def mlir_opt(text, *flags):
     """What mlir-opt 22 prints. The test fails if it refuses the text."""
-    program = shutil.which("mlir-opt-22") or find_program("mlir-opt", TOOLS / "mlir" / "bin")
+    program = find_program("mlir-opt-22")
     done = subprocess.run([program, *flags], input=text, text=True, capture_output=True)
     assert done.returncode == 0, done.stderr[:2000]
     return done.stdout

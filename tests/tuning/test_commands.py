@@ -12,7 +12,7 @@ from typer.testing import CliRunner
 import variform
 from tests.support.onnx_models import parse_model
 from tests.support.tuning import dense_layer, read_rows, write_schedule
-from variform.cli import app
+from variform.cli.commands import app
 
 
 def command(line):

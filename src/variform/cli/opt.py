@@ -4,12 +4,9 @@ import argparse
 import sys
 from collections.abc import Sequence
 
-import typer
-
 from variform.cli import extensions
 
-# Makes typer hand over every argument, even --help.
-SETTINGS = {"allow_extra_args": True, "ignore_unknown_options": True, "help_option_names": []}
+SUMMARY = "Read MLIR text, run passes on it and print it, as mlir-opt does."
 
 _SWITCHES = {
     "split-input-file": "Treat the parts between `// -----` lines as separate files.",
@@ -23,11 +20,6 @@ _SWITCHES = {
     "mlir-timing": "Print the time of each pass to standard error.",
     "list-passes": "List the passes, each of which is a flag.",
 }
-
-
-def opt(context: typer.Context) -> None:
-    """Read MLIR text, run passes on it and print it, as mlir-opt does."""
-    raise typer.Exit(run_opt(context.args))
 
 
 def run_opt(arguments: Sequence[str]) -> int:
@@ -49,7 +41,7 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="variform opt",
         usage="%(prog)s [FILE] [--PASS[=OPTIONS] ...] [options]",
-        description=opt.__doc__,
+        description=SUMMARY,
         allow_abbrev=False,
     )
     parser.add_argument("-o", "--output", metavar="FILE", help="By default, standard output.")

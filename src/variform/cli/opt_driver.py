@@ -1,7 +1,6 @@
 """`variform opt`: reading, running passes, printing, and reporting what went wrong."""
 
 import argparse
-import gc
 import os
 import shlex
 import sys
@@ -105,7 +104,7 @@ class Driver:
         return text
 
     def _transform(self, source: Source) -> str:
-        with self._timed("parser"), _without_collection():
+        with self._timed("parser"):
             module = parse_module(
                 source.text,
                 self.context,
@@ -177,13 +176,3 @@ class Driver:
 
 def _encoded(text: str) -> bytes:
     return text.encode(errors="surrogateescape")
-
-
-@contextmanager
-def _without_collection() -> Iterator[None]:
-    """The parser makes no garbage, so looking for some only takes time."""
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.enable()

@@ -129,9 +129,9 @@ class AttributeParser(TypeParser):
         name = self.advance()
         if "." not in name and not has_body:
             return self.use_alias(name, position)
-        if kind := self.context.attributes.get(name[1:]):
+        if kind := self.context.attribute(name[1:]):
             return kind.parse_parameters(self)
-        if has_body and (kind := self.context.attributes.get(f"{name[1:]}.{self.peek()}")):
+        if has_body and (kind := self.context.attribute(f"{name[1:]}.{self.peek()}")):
             self.advance()
             self.advance()
             attribute = kind.parse_parameters(self)

@@ -1,5 +1,6 @@
 """Dialects, and the context that holds those in use."""
 
+import pkgutil
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
@@ -40,24 +41,50 @@ class Dialect:
 BUILTIN = Dialect("builtin", (ModuleOp, UnrealizedConversionCastOp), inliner=INLINE_ANYWHERE)
 
 
+@dataclass(frozen=True)
+class LazyDialect:
+    """A dialect that is imported when some text first uses it. `home` is "module:VARIABLE"."""
+
+    name: str
+    home: str
+
+
 class Context:
     """Knows the builtin dialect, and those that it is handed."""
 
-    def __init__(self, dialects: Iterable[Dialect] = (), allow_unregistered: bool = False) -> None:
+    def __init__(
+        self, dialects: Iterable[Dialect | LazyDialect] = (), allow_unregistered: bool = False
+    ) -> None:
         self.allow_unregistered = allow_unregistered
+        self._dialects = {dialect.name: dialect for dialect in (BUILTIN, *dialects)}
+        self._ops: dict[str, type[Operation]] = {}
         self._unregistered: dict[str, type[Operation]] = {}
-        self.dialects: dict[str, Dialect] = {}
-        self.ops: dict[str, type[Operation]] = {}
-        self.attributes: dict[str, type[Attribute]] = {}
-        for dialect in (BUILTIN, *dialects):
-            self.load(dialect)
+
+    def dialect(self, name: str) -> Dialect | None:
+        """The dialect of this name, or that of the op, type or attribute of this name."""
+        found = self._dialects.get(name.partition(".")[0])
+        if isinstance(found, LazyDialect):
+            loaded: Dialect = pkgutil.resolve_name(found.home)
+            found = self._dialects[found.name] = loaded
+        return found
+
+    def dialects(self) -> list[Dialect]:
+        return list(filter(None, map(self.dialect, sorted(self._dialects))))
+
+    def op(self, name: str) -> type[Operation] | None:
+        if name not in self._ops and (dialect := self.dialect(name)):
+            self._ops.update((op.name, op) for op in dialect.ops)
+        return self._ops.get(name)
+
+    def attribute(self, name: str) -> type[Attribute] | None:
+        dialect = self.dialect(name)
+        return (
+            next((kind for kind in dialect.attributes if kind.name == name), None)
+            if dialect
+            else None
+        )
 
     def unregistered_op(self, name: str) -> type[Operation]:
         if name not in self._unregistered:
             self._unregistered[name] = type("Unregistered", (UnregisteredOp,), {"name": name})
         return self._unregistered[name]
-
-    def load(self, dialect: Dialect) -> None:
-        self.dialects[dialect.name] = dialect
-        self.ops.update((op.name, op) for op in dialect.ops)
-        self.attributes.update((attribute.name, attribute) for attribute in dialect.attributes)

@@ -57,7 +57,10 @@ class OpResult(Value):
     __slots__ = ("owner",)
 
     def __init__(self, type: Type, owner: Operation, index: int) -> None:
-        super().__init__(type, index)
+        self.type = type
+        self.index = index
+        self.users = {}
+        self.serial = next(_serials)
         self.owner = owner
 
     @property
@@ -223,7 +226,10 @@ class Operation(metaclass=DeclaringType):
 
     @property
     def is_unused(self) -> bool:
-        return not any(result.users for result in self.results)
+        for result in self.results:  # noqa: SIM110 (twice as fast as `any`)
+            if result.users:
+                return False
+        return True
 
     def ancestors(self) -> Iterator[Operation]:
         """This op, then each op around it."""

@@ -111,6 +111,12 @@ class Declaration:
             kind: next((i for i, field in enumerate(fields) if field.arity != "one"), len(fields))
             for kind, fields in self.by_kind.items()
         }
+        # The fields that no variable number of parts comes before.
+        self.fixed_positions = {
+            field: position
+            for kind, fields in self.by_kind.items()
+            for position, field in enumerate(fields[: self._variable[kind]])
+        }
 
     def span(self, op: Operation, field: Field, count: int) -> tuple[int, int]:
         """Where a field starts and stops among the `count` parts of its kind."""

@@ -67,7 +67,10 @@ class _OperandField(_Parts):
 
 class Operand(_OperandField):
     def __get__(self, op: Operation, owner: type) -> Value:
-        return op.operands[op.declaration.span(op, self, len(op.operands))[0]]
+        position = op.declaration.fixed_positions.get(self)
+        if position is None:
+            position = op.declaration.span(op, self, len(op.operands))[0]
+        return op.operands[position]
 
     def __set__(self, op: Operation, value: Value) -> None:
         self._assign(op, value)
@@ -97,7 +100,10 @@ class Result(_Parts):
     kind = "result"
 
     def __get__(self, op: Operation, owner: type) -> OpResult:
-        return op.results[op.declaration.span(op, self, len(op.results))[0]]
+        position = op.declaration.fixed_positions.get(self)
+        if position is None:
+            position = op.declaration.span(op, self, len(op.results))[0]
+        return op.results[position]
 
 
 class Results(_Parts):

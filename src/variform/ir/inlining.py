@@ -81,7 +81,7 @@ _REFUSING = InlinerInterface()
 
 
 def _interface(context: Context, op: Operation | None) -> InlinerInterface:
-    dialect = context.dialects.get(op.name.partition(".")[0]) if op else None
+    dialect = context.dialect(op.name) if op else None
     return (dialect and dialect.inliner) or _REFUSING
 
 

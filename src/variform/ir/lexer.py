@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from typing import NoReturn, TypeVar
+from typing import NoReturn, TypeVar, cast
 
 from variform.ir.diagnostics import IRError
 from variform.ir.locations import FileLocation
@@ -21,6 +21,8 @@ _TOKEN = re.compile(
     rf"|{_STRING}|->|::|\{{-#|#-\}}|[#!^]{_SUFFIX}|@(?:{IDENTIFIER.pattern}|{_STRING})|[\s\S]|)",
     re.ASCII,
 )
+# The pattern matches everywhere: at the end, with an empty token.
+_next_token = cast(Callable[[str, int], re.Match[str]], _TOKEN.match)
 _ESCAPE = re.compile(rb"\\([\da-fA-F]{2}|.)")
 _ESCAPED = {b"n": b"\n", b"t": b"\t", b'"': b'"', b"\\": b"\\"}
 _LONGEST_INTEGER = 400
@@ -49,8 +51,7 @@ class Lexer:
     def advance(self) -> str:
         """Moves on, and gives the token that was passed."""
         passed = self.token
-        match = _TOKEN.match(self.text, self.end)
-        assert match is not None
+        match = _next_token(self.text, self.end)
         self.token = match[1]
         self.end = match.end()
         return passed
@@ -61,9 +62,7 @@ class Lexer:
 
     def peek(self) -> str:
         """The token after `token`."""
-        match = _TOKEN.match(self.text, self.end)
-        assert match is not None
-        return match[1]
+        return _next_token(self.text, self.end)[1]
 
     def location(self, position: int | None = None) -> FileLocation:
         position = self.start if position is None else position
@@ -76,7 +75,7 @@ class Lexer:
             self._line += lines
             self._line_start = self.text.rfind("\n", 0, position) + 1
         self._counted = position
-        return FileLocation(self.filename, self._line, position - self._line_start + 1)
+        return FileLocation.fresh(self.filename, self._line, position - self._line_start + 1)
 
     def fail(self, message: str, position: int | None = None) -> NoReturn:
         raise IRError(self.location(position), message)

@@ -20,9 +20,23 @@ UNKNOWN = UnknownLocation()
 
 
 class FileLocation(Location):
+    """Compared by value: the parser makes one for each op, and has no time to intern them."""
+
     file: str
     line: int
     column: int
+
+    @staticmethod
+    def fresh(file: str, line: int, column: int) -> "FileLocation":
+        location = object.__new__(FileLocation)
+        location.__dict__.update(file=file, line=line, column=column)
+        return location
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, FileLocation) and vars(self) == vars(other)
+
+    def __hash__(self) -> int:
+        return hash((self.file, self.line, self.column))
 
     def __str__(self) -> str:
         return f"{self.file}:{self.line}:{self.column}"

@@ -181,7 +181,7 @@ class Parser(AttributeParser):
 
     def new_name(self) -> str:
         """The name of a value that is being defined."""
-        if len(self.token) < 2 or not self.at_operand or "#" in self.token:
+        if len(self.token) < 2 or self.token[0] != "%" or "#" in self.token:
             self.expected("valid ssa identifier")
         return self.advance()
 
@@ -262,7 +262,10 @@ class Parser(AttributeParser):
         position = self.start
         names: list[tuple[str, int]] = []
         if self.token[:1] == "%":
-            names = self.separated(self._result_group)
+            names.append(self._result_group())
+            while self.token == ",":
+                self.advance()
+                names.append(self._result_group())
             self.expect("=")
         location = self.location()
         is_custom = self._in_custom_form = self.token[:1] != '"'
@@ -285,19 +288,23 @@ class Parser(AttributeParser):
                 del op.attributes[key]
         if self.token == "loc":
             self._locate(op, self.trailing_location(), position)
-        if names:
+        if len(names) == len(op.results) == 1 == names[0][1]:
+            self._define(names[0][0], op.results[0], position)
+        elif names:
             self._define_results(op, names, position)
         return op
 
     def _result_group(self) -> tuple[str, int]:
         name = self.new_name()
-        count = self.integer() if self.accept(":") else 1
-        if count < 1:
+        if self.token != ":":
+            return name, 1
+        self.advance()
+        if (count := self.integer()) < 1:
             self._fail_behind("expected named operation to have at least 1 result")
         return name, count
 
     def _define_results(self, op: Operation, names: list[tuple[str, int]], position: int) -> None:
-        given = names[0][1] if len(names) == 1 else sum(count for _, count in names)
+        given = sum(count for _, count in names)
         if given != len(op.results):
             if not op.results:
                 self.fail("cannot name an operation with no results", position)
@@ -310,13 +317,13 @@ class Parser(AttributeParser):
                 self._define(f"{name}#{number}", next(results), position)
 
     def _custom_class(self) -> OpClass:
-        name, ops = self.token, self.context.ops
-        found = ops.get(name)
+        name = self.token
+        found = self.context.op(name)
         if found is None:
             if not self.at_keyword:
                 self.expected("operation name in quotes")
             spellings = (f"{outer.default_dialect}.{name}" for outer in reversed(self._open_ops))
-            found = next((ops[spelling] for spelling in spellings if spelling in ops), None)
+            found = next(filter(None, map(self.context.op, spellings)), None)
             if found is None:
                 self.fail(f"custom op '{name}' is unknown")
         self.advance()
@@ -324,12 +331,12 @@ class Parser(AttributeParser):
 
     def _generic_class(self) -> OpClass:
         position, name = self.start, self.string()
-        if found := self.context.ops.get(name):
+        if found := self.context.op(name):
             return found
         dialect = name.partition(".")[0]
         if not name:
             self.fail("empty operation name is invalid", position)
-        if dialect in self.context.dialects:
+        if self.context.dialect(dialect):
             self.fail(f"unregistered operation '{name}' found in dialect ('{dialect}')", position)
         if not self.context.allow_unregistered:
             advice = "use --allow-unregistered-dialect if this is intended"
@@ -341,7 +348,7 @@ class Parser(AttributeParser):
         successors = self.listed("[", self.successor, "]") if self.token == "[" else []
         attributes: dict[str, Attribute] = {}
         if self.accept("<"):
-            if op_class.name in self.context.ops:
+            if self.context.op(op_class.name):
                 attributes = self.dictionary()
             else:
                 attributes[PROPERTIES] = self.attribute()

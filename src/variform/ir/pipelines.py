@@ -56,7 +56,7 @@ def parse_pipeline(text: str, find: PassFinder, context: Context) -> tuple[Pass,
     def element(depth: int) -> Pass:
         name = tokens.pop() if tokens[-1] else ""
         if tokens[-1] == "(" and depth < NESTING_LIMIT:
-            if name not in ("any", *context.ops):
+            if name != "any" and context.op(name) is None:
                 raise CompileError(f"the pass pipeline names the unknown op '{name}'")
             passes = []
             while tokens[-1] in ("(", ",") and (tokens.pop() == ",") == bool(passes):

@@ -49,6 +49,7 @@ class Printer(AttributePrinter):
         self.generic = generic
         self.locations = locations
         self.indent = ""
+        self._default_dialect = "builtin"
         self._names: dict[Value, str] = {}
         self._labels: dict[Block, str] = {}
         self._result_count = self._argument_count = 0
@@ -83,21 +84,25 @@ class Printer(AttributePrinter):
         shown = {k: v for k, v in op.attributes.items() if k not in elided and k != SEGMENT_SIZES}
         return f"{' attributes' * keyword} {self.dictionary(shown)}" if shown else ""
 
-    def region(self, region: Region, header: bool = True) -> str:
-        """Without `header`, the entry block's arguments are for the op's syntax to write."""
-        outer = self.indent
+    def region(self, region: Region, header: bool = True, whole: bool = False) -> str:
+        """Without `header`, the entry block's arguments are for the op's syntax to write.
+
+        Only a `whole` region shows an implicit terminator, and the label of an empty block.
+        """
+        outer, outer_dialect = self.indent, self._default_dialect
+        self._default_dialect = region.owner.default_dialect if region.owner else ""
         self.indent = indent = outer + "  "
         self._labels.update((block, f"^bb{i}") for i, block in enumerate(region.blocks))
         lines = ["{"]
         for position, block in enumerate(region.blocks):
-            is_blank = block.first is None and (self.generic or len(region.blocks) > 1)
+            is_blank = block.first is None and (whole or len(region.blocks) > 1)
             if position or (header and (block.arguments or is_blank)):
                 arguments = self.arguments(block.arguments) if block.arguments else ""
                 lines.append(f"{outer}{self._labels[block]}{arguments}:")
             for op in block:
-                if op.next is not None or not self._is_implicit(op):
+                if op.next is not None or whole or not self._is_implicit(op):
                     lines.append(indent + self.operation(op))
-        self.indent = outer
+        self.indent, self._default_dialect = outer, outer_dialect
         lines.append(outer + "}")
         return "\n".join(lines)
 
@@ -118,9 +123,7 @@ class Printer(AttributePrinter):
         if syntax is None or (text := syntax.print(op, self)) is None:
             return None
         dialect, _, short = op.name.partition(".")
-        parent = op.parent
-        default = parent.default_dialect if parent else "builtin"
-        return (short if dialect == default and "." not in short else op.name) + text
+        return (short if dialect == self._default_dialect and "." not in short else op.name) + text
 
     def _generic(self, op: Operation) -> str:
         text = f"{self.string(op.name)}({self.values(op.operands)})"
@@ -134,29 +137,16 @@ class Printer(AttributePrinter):
         elif PROPERTIES in op.attributes:
             text += f" <{self.attribute(op.attributes[PROPERTIES])}>"
         if regions := [*op.regions, *regions]:
-            text += f" ({', '.join(map(self._generic_region, regions))})"
+            text += f" ({', '.join([self.region(region, whole=True) for region in regions])})"
         others = {k: v for k, v in op.attributes.items() if k not in declared and k != PROPERTIES}
         if others:
             text += f" {self.dictionary(others)}"
         types = self.function_type([v.type for v in op.operands], [r.type for r in op.results])
         return f"{text} : {types}"
 
-    def _generic_region(self, region: Region) -> str:
-        """Spells out what only a custom form may leave implicit."""
-        lines = self.region(region).split("\n")
-        if not self.generic and len(region.blocks) == 1:
-            block = region.blocks[0]
-            if block.last is not None and self._is_implicit(block.last):
-                self.indent += "  "
-                lines.insert(-1, self.indent + self.operation(block.last))
-                self.indent = self.indent[:-2]
-            elif len(lines) == 2:
-                lines.insert(1, f"{self.indent}^bb0:")
-        return "\n".join(lines)
-
     def _is_implicit(self, terminator: Operation) -> bool:
         parent = terminator.parent
-        if self.generic or parent is None or terminator.__class__ is not parent.implicit_terminator:
+        if parent is None or terminator.__class__ is not parent.implicit_terminator:
             return False
         return not (terminator.operands or terminator.attributes or self.locations)
 

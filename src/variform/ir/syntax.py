@@ -25,7 +25,7 @@ from typing import TYPE_CHECKING, NoReturn
 
 from variform.ir import syntax_elements as elements
 from variform.ir.attributes import DenseArrayAttr
-from variform.ir.core import Operation, Region, Value
+from variform.ir.core import Block, Operation, Region, Value
 from variform.ir.declaration import SEGMENT_SIZES, Field
 from variform.ir.interning import Type
 from variform.ir.syntax_elements import Element, Parsed
@@ -96,15 +96,16 @@ class _Format(Syntax):
         if self.op_class.declaration.has_segments:
             sizes = tuple(len(parts.get(field.name, ())) for field in fields["operand"])
             parsed.attributes[SEGMENT_SIZES] = DenseArrayAttr(I32, sizes)
-        regions = [
-            region
-            for field in fields["region"]
-            for region in parts.get(field.name, [] if field.arity == "many" else [Region()])
-        ]
-        successors = [block for field in fields["successor"] for block in parts[field.name]]
+        regions: list[Region] = []
+        for field in fields["region"]:
+            regions += parts.get(field.name, [] if field.arity == "many" else [Region()])
+        successors: list[Block] = []
+        for field in fields["successor"]:
+            successors += parts[field.name]
         results = types.get("results") or self._result_types(types)
-        if self._has_one_type and results:
-            parser.annotate(operands, results[:1] * len(operands))
+        for operand in operands if self._has_one_type and results else ():
+            if operand.type is not results[0]:
+                parser.annotate([operand], results[:1])
         op = self.op_class.create(operands, results, parsed.attributes, regions, successors)
         if self._infers and self._result_names:
             check_inputs(op)

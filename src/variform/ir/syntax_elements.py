@@ -39,9 +39,9 @@ class Element:
     def print(self, op: Operation, printer: Printer, before: str) -> str:
         """`before`, followed by this element."""
         text = self.text(op, printer)
-        if not text or before.endswith(_TIGHT_AFTER):
-            return before.removesuffix(_GLUE) + text
-        return f"{before} {text}"
+        if text and before[-1:] not in _TIGHT_AFTER:
+            return f"{before} {text}"
+        return before.removesuffix(_GLUE) + text
 
     def parse(self, parser: Parser, parsed: Parsed) -> None:
         raise NotImplementedError
@@ -61,7 +61,7 @@ class Element:
 
 # Left by `` at the end of the text so far, for the next element to remove.
 _GLUE = "\0"
-_TIGHT_AFTER = ("(", "[", "<", " ", _GLUE)
+_TIGHT_AFTER = frozenset(("(", "[", "<", " ", _GLUE))
 
 
 def print_all(elements: Sequence[Element], op: Operation, printer: Printer, text: str) -> str:
@@ -79,7 +79,7 @@ class Literal(Element):
         literal = self.literal
         if self.is_spacing:
             return before + (f"\n{printer.indent}  " if literal == "\n" else literal or _GLUE)
-        if literal in (",", ")", "]", ">") or before.endswith(_TIGHT_AFTER):
+        if literal in (",", ")", "]", ">") or before[-1:] in _TIGHT_AFTER:
             return before.removesuffix(_GLUE) + literal
         if literal in ("(", "[", "<") and not before.endswith((",", ":", "=", "->")):
             return before + literal
@@ -87,10 +87,9 @@ class Literal(Element):
 
     def parse(self, parser: Parser, parsed: Parsed) -> None:
         if not self.is_spacing:
-            parser.expect(self.literal)
-
-    def comes_next(self, parser: Parser) -> bool:
-        return parser.token == self.literal
+            if parser.token != self.literal:
+                parser.expected(f"'{self.literal}'")
+            parser.advance()
 
 
 class _FieldElement(Element):
@@ -383,13 +382,14 @@ class Group(Element):
         if isinstance(anchor, AttributeValue):
             anchor.is_required = True
         self.first = next(m for m in members if not (isinstance(m, Literal) and m.is_spacing))
+        self.keyword = self.first.literal if isinstance(self.first, Literal) else ""
 
     def print(self, op: Operation, printer: Printer, before: str) -> str:
         present = self.anchor.is_present(op)
         return print_all(self.members, op, printer, before) if present else before
 
     def parse(self, parser: Parser, parsed: Parsed) -> None:
-        if self.first.comes_next(parser):
+        if parser.token == self.keyword if self.keyword else self.first.comes_next(parser):
             for member in self.members:
                 member.parse(parser, parsed)
 

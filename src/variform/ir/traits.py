@@ -47,8 +47,10 @@ class SameOperandsAndResultType(Operation):
         return (self.operands[0].type,)
 
     def check(self) -> None:
-        if len({value.type for value in (*self.operands, *self.results)}) > 1:
-            self.fail("requires the same type for all operands and results")
+        values = self.operands + self.results
+        for value in values:
+            if value.type is not values[0].type:
+                self.fail("requires the same type for all operands and results")
 
 
 def constant_of(value: Value) -> Attribute | None:
@@ -64,7 +66,7 @@ def is_dead(op: Operation) -> bool:
     """Whether erasing an op changes nothing."""
     if not op.is_unused or isinstance(op, Terminator):
         return False
-    return isinstance(op, Pure | ReadOnly) or _contains_only(op, (Pure, ReadOnly))
+    return isinstance(op, (Pure, ReadOnly)) or _contains_only(op, (Pure, ReadOnly))
 
 
 def _contains_only(op: Operation, kinds: tuple[type[Operation], ...]) -> bool:

@@ -194,7 +194,7 @@ class TypeParser(Lexer):
     def opaque(self, name: str, position: int) -> Attribute:
         """A type or attribute of a dialect that isn't loaded, kept as text."""
         dialect = name[1:].partition(".")[0]
-        if dialect in self.context.dialects:
+        if self.context.dialect(dialect):
             kind = "type" if name[0] == "!" else "attribute"
             self.fail(f"unknown {kind} `{name[1:]}` in dialect `{dialect}`", position)
         if not self.context.allow_unregistered:

@@ -2,9 +2,9 @@
 
 import math
 from dataclasses import replace
+from functools import cache
 from typing import Any, Final, Literal, Self
 
-import ml_dtypes
 import numpy as np
 
 from variform.ir.interning import Attribute, Type
@@ -99,13 +99,7 @@ I1, I8, I16, I32, I64 = (IntegerType(width) for width in (1, 8, 16, 32, 64))
 F16, BF16 = FloatType("f16", 16), FloatType("bf16", 16)
 F32, F64 = FloatType("f32", 32), FloatType("f64", 64)
 
-_FLOAT_DTYPES: dict[Type, Any] = {
-    F16: np.float16,
-    BF16: ml_dtypes.bfloat16,
-    F32: np.float32,
-    F64: np.float64,
-}
-FLOAT_TYPES = tuple(_FLOAT_DTYPES)
+FLOAT_TYPES = (F16, F32, F64, BF16)
 
 
 def element_type(type: Type) -> Type:
@@ -134,11 +128,16 @@ def has_dtype(type: Type) -> bool:
     return isinstance(type, IntegerType | IndexType | FloatType) and bit_width(type) <= 64
 
 
+@cache
 def dtype_of(type: Type) -> np.dtype[Any]:
     """How NumPy holds a scalar type. Signless integers are held as signed."""
+    if type is BF16:
+        # Slow to import, and seldom needed.
+        import ml_dtypes
+
+        return np.dtype(ml_dtypes.bfloat16)
     if isinstance(type, FloatType):
-        dtype: np.dtype[Any] = np.dtype(_FLOAT_DTYPES[type])
-        return dtype
+        return np.dtype(f"f{type.width // 8}")
     if type is I1:
         return np.dtype(np.bool_)
     unsigned = isinstance(type, IntegerType) and type.signedness == "u"
@@ -151,4 +150,4 @@ def type_of_dtype(dtype: np.dtype[Any]) -> Type:
         return I1
     if dtype.kind in "iu":
         return IntegerType(dtype.itemsize * 8)
-    return next(type for type, held in _FLOAT_DTYPES.items() if dtype == held)
+    return next(type for type in FLOAT_TYPES if dtype == dtype_of(type))

@@ -1,6 +1,6 @@
 """Checking that IR is well formed."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 
 from variform.ir.attributes import DenseArrayAttr
 from variform.ir.builtin import UnregisteredOp
@@ -17,12 +17,17 @@ def verify(root: Operation) -> None:
     """Raises `IRError` at the first fault in an op or the ops inside it."""
     ops = root.walk()
     # An op's own checks may look at its neighbours, so every op's fields come first.
+    passed: set[Hashable] = set()
     for op in ops:
-        if not isinstance(op, UnregisteredOp):
-            check_inputs(op)
-            _check_values(op, "result", op.results)
         if op.regions or op.successors:
+            _check_fields(op)
             _check_blocks(op)
+            continue
+        types = [value.type for value in op.operands + op.results]
+        form = (type(op), len(op.operands), *types, *op.attributes.items())
+        if form not in passed:
+            _check_fields(op)
+            passed.add(form)
     _VisibilityCheck(root).check_regions(root)
     for op in ops:
         for check in op.declaration.checks:
@@ -31,6 +36,12 @@ def verify(root: Operation) -> None:
     for op in ops:
         if isinstance(op, SymbolUser):
             op.check_references(symbols)
+
+
+def _check_fields(op: Operation) -> None:
+    if not isinstance(op, UnregisteredOp):
+        check_inputs(op)
+        _check_values(op, "result", op.results)
 
 
 def check_inputs(op: Operation) -> None:

@@ -103,12 +103,12 @@ class PayloadOp(StructuredOp):
         attributes |= parser.attr_dict()
         if not payload:
             body = parser.region(parser.arguments())
-        elif payload in parser.context.ops and len(outputs) == 1:
+        elif (op_class := parser.context.op(payload)) and len(outputs) == 1:
             block = Block(element_type(value.type) for value in (*inputs, *outputs))
             *read, total = block.arguments
             operands = [total, *read] if issubclass(cls, ReduceOp) else read
             builder = Builder(block, parser.location(position))
-            op = parser.context.ops[payload].create(operands, [total.type], payload_attributes)
+            op = op_class.create(operands, [total.type], payload_attributes)
             builder.insert(YieldOp([builder.emit(op)]))
             body = Region(block)
         else:
