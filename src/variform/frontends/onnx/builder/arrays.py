@@ -129,16 +129,23 @@ def strided(
     if shape == builder.shape(x.shape) and all(step == 1 for step in steps):
         return x
     box = list(zip(starts, steps, strict=True))
-    forward = _static(steps)
-    if _static(starts) is not None and forward is not None and min(forward) > 0:
+    is_forward = all(isinstance(step, int) and step > 0 for step in steps)
+    if is_forward and _static(starts) is not None:
         loops = zip(dims(x.rank), box, strict=True)
         indices = [loop * step + start for loop, (start, step) in loops]
         if _is_affine_slice(x, shape, indices):
             return builder.parallel(shape, [x.at(*indices)], lambda element: element)
-    return builder.generate(
-        shape,
-        lambda *index: x[[i * step + start for i, (start, step) in zip(index, box, strict=True)]],
-    )
+    is_foldable = x.known is not None and _static([*starts, *shape]) is not None
+    if all(step == 1 for step in steps) and not is_foldable and 0 not in shape:
+        mixed = builder.host.mixed
+        return builder.emit(
+            tensor.ExtractSliceOp.build(x.value, mixed(starts), mixed(shape)), x.dtype, shape
+        )
+
+    def element(*index: Scalar) -> Scalar:
+        return x[[i * step + start for i, (start, step) in zip(index, box, strict=True)]]
+
+    return builder.generate(shape, element)
 
 
 def _is_affine_slice(x: Tensor, shape: Sequence[Size], indices: Sequence[Size]) -> bool:

@@ -51,11 +51,18 @@ def widened(dtype: DType) -> DType:
     return FLOAT32 if dtype in HALVES else dtype
 
 
+def limits(dtype: DType) -> Any:
+    describe: Any = (
+        ml_dtypes.finfo if is_float(dtype) or dtype in NARROW_FLOATS else ml_dtypes.iinfo
+    )
+    return describe(dtype)
+
+
 def extremes(dtype: DType) -> tuple[float, float]:
     """The least and the greatest value."""
     if is_float(dtype):
         return -np.inf, np.inf
-    return (0, 1) if dtype == BOOL else (ml_dtypes.iinfo(dtype).min, ml_dtypes.iinfo(dtype).max)
+    return (0, 1) if dtype == BOOL else (limits(dtype).min, limits(dtype).max)
 
 
 def ir_type(dtype: DType) -> Type:
@@ -75,4 +82,4 @@ def bits(dtype: DType) -> int:
     """The width of an element in an ONNX file."""
     if dtype not in NARROW:
         return dtype.itemsize * 8
-    return int((ml_dtypes.iinfo if dtype in NARROW_INTEGERS else ml_dtypes.finfo)(dtype).bits)
+    return int(limits(dtype).bits)

@@ -140,6 +140,11 @@ def _natural(host: HostSizes, *operands: Size) -> Size:
     return operands[0]
 
 
+def _remainder(host: HostSizes, dividend: Size, divisor: Size) -> Size:
+    divisor = _natural(host, divisor)
+    return host.maximum(dividend, 0) % divisor - host.maximum(-dividend, 0) % divisor
+
+
 def _select(host: HostSizes, condition: Size, if_true: Size, if_false: Size) -> Size:
     return host.select(host.less(0, condition), if_true, if_false)
 
@@ -149,8 +154,8 @@ _INTEGER_RULES: _Rules = {
     arith.AddIOp: lambda host, a, b: a + b,
     arith.SubIOp: lambda host, a, b: a - b,
     arith.MulIOp: lambda host, a, b: a * b,
-    arith.DivSIOp: lambda host, a, b: _natural(host, a, b) // b,
-    arith.RemSIOp: lambda host, a, b: _natural(host, a, b) % b,
+    arith.DivSIOp: lambda host, a, b: host.quotient(a, _natural(host, b)),
+    arith.RemSIOp: _remainder,
     arith.MinSIOp: HostSizes.minimum,
     arith.MaxSIOp: HostSizes.maximum,
     AbsIOp: lambda host, a: host.maximum(a, -a),

@@ -32,6 +32,7 @@ LARGEST_SIZE = 2**31 - 1
 _ANY_INTEGER: Interval = (-(2**63), 2**63 - 1)
 # How many nested `min`s and `max`s a proof takes apart.
 _PROOF_DEPTH = 4
+_MOST_REVISITED = 16
 
 
 class HostSizes:
@@ -43,14 +44,19 @@ class HostSizes:
         self._replacements: dict[Atom, Size] = {}
         # For the result of a broadcast, the sizes that are either equal to it or 1.
         self._covered: dict[Size, frozenset[Size]] = {}
+        # The `min`s and `max`es that a later check may decide.
+        self._undecided: dict[Call, None] = {}
         self._emitted: dict[tuple[Any, ...], Value] = {}
         self._checked: set[Value] = set()
+        # Memos, which hold until something is learnt.
+        self._simplified: dict[Size, Size] = {}
+        self._intervals: dict[Atom, Interval] = {}
 
     def nested(self, builder: Builder) -> "HostSizes":
         """For a region: it sees what is known here, and what it learns stays inside."""
         inner = HostSizes(builder)
         inner._emitter.emitted = dict(self._emitter.emitted)
-        for name in ("_ranges", "_replacements", "_covered", "_emitted", "_checked"):
+        for name in ("_ranges", "_replacements", "_covered", "_undecided", "_emitted", "_checked"):
             setattr(inner, name, copy.copy(getattr(self, name)))
         return inner
 
@@ -77,9 +83,16 @@ class HostSizes:
 
     def simplified(self, size: Size) -> Size:
         """The size, with the equalities that have been checked put to use."""
-        while self._replacements and (new := substitute(size, self._replacements.get)) != size:
-            size = new
-        return size
+        if isinstance(size, int) or not self._replacements:
+            return size
+        if size not in self._simplified:
+            new = substitute(size, self._replacements.get)
+            self._simplified[size] = size if new == size else self.simplified(new)
+        return self._simplified[size]
+
+    def _replace(self, atom: Atom, size: Size) -> None:
+        self._replacements[atom] = size
+        self._simplified.clear()
 
     def lowest(self, size: Size) -> float:
         return self._lowest(self.simplified(size), _PROOF_DEPTH)
@@ -118,6 +131,11 @@ class HostSizes:
         return max(low, known_low + offset), min(high, known_high + offset)
 
     def _atom_interval(self, atom: Atom) -> Interval:
+        if atom not in self._intervals:
+            self._intervals[atom] = self._bounds_of(atom)
+        return self._intervals[atom]
+
+    def _bounds_of(self, atom: Atom) -> Interval:
         low, high = self._ranges.get(Expr.of(atom), _ANY_INTEGER)
         if not isinstance(atom, Call):
             return low, high
@@ -141,20 +159,44 @@ class HostSizes:
             offset = size.terms.get((), 0)
             old_low, old_high = self._ranges.get(size - offset, (-math.inf, math.inf))
             low, high = max(old_low, low - offset), min(old_high, high - offset)
+            if (low, high) == (old_low, old_high):
+                return
+            self._intervals.clear()
             self._ranges[size - offset] = (low, high)
             self._ranges[offset - size] = (-high, -low)
+            call = _call_in(size - offset, "floordiv")
+            if call is not None and isinstance(call.rhs, int) and call.rhs > 0:
+                self.assume(call.lhs, low * call.rhs)
 
     # Arithmetic that uses the proofs.
 
     def minimum(self, lhs: Size, rhs: Size) -> Size:
-        if self.lowest(rhs - lhs) >= 0:
-            return lhs
-        return rhs if self.lowest(lhs - rhs) >= 0 else minimum(lhs, rhs)
+        return self._decided(minimum(lhs, rhs))
 
     def maximum(self, lhs: Size, rhs: Size) -> Size:
-        if self.lowest(lhs - rhs) >= 0:
-            return lhs
-        return rhs if self.lowest(rhs - lhs) >= 0 else maximum(lhs, rhs)
+        return self._decided(maximum(lhs, rhs))
+
+    def _decided(self, size: Size) -> Size:
+        """One side of a `min` or `max`, if it can be told which."""
+        call = _call_in(size, "min", "max")
+        if call is None:
+            return size
+        for low, high in ((call.lhs, call.rhs), (call.rhs, call.lhs)):
+            if self.lowest(high - low) >= 0:
+                return low if call.function == "min" else high
+        self._undecided[call] = None
+        return size
+
+    def _decide_again(self) -> None:
+        for call in list(self._undecided)[-_MOST_REVISITED:]:
+            del self._undecided[call]
+            size = self.simplified(Expr.of(call))
+            if (side := self._decided(size)) != size:
+                self._replace(_call_in(size, "min", "max") or call, side)
+
+    def quotient(self, dividend: Size, divisor: Size) -> Size:
+        """Rounds toward zero; the divisor is positive."""
+        return self.maximum(dividend, 0) // divisor - self.maximum(-dividend, 0) // divisor
 
     def clamp(self, size: Size, low: Size, high: Size) -> Size:
         return self.minimum(self.maximum(size, low), high)
@@ -204,7 +246,9 @@ class HostSizes:
 
     def require_at_least(self, size: Size, bound: Size, message: str) -> None:
         self.require(self.less(bound - 1, size), message)
-        self.assume(size - bound, low=0)
+        if self.lowest(size - bound) < 0:
+            self.assume(size - bound, low=0)
+            self._decide_again()
 
     def require_equal(self, lhs: Size, rhs: Size, message: str) -> Size:
         """Gives the size that both have from here on."""
@@ -216,13 +260,15 @@ class HostSizes:
 
     def _learn_equal(self, lhs: Size, rhs: Size) -> None:
         self.assume(lhs - rhs, 0, 0)
-        sides = ((lhs, rhs), (rhs, lhs))
-        atoms = [(s.atom, other) for s, other in sides if isinstance(s, Expr) and s.atom]
+        difference = lhs - rhs
+        alone = [(m[0], c) for m, c in terms_of(difference).items() if len(m) == 1 and abs(c) == 1]
         # The latest atom goes, so that sizes stay in terms of the model's inputs.
-        for atom, other in sorted(atoms, key=lambda pair: pair[0].sort_key, reverse=True):
-            if substitute(other, {atom: 0}.get) == other:
+        for atom, sign in sorted(alone, key=lambda pair: pair[0].sort_key, reverse=True):
+            other = Expr.of(atom) - difference * sign
+            is_simpler = Expr.of(atom) in (lhs, rhs) or self.lowest(other) >= 0
+            if is_simpler and not _mentions(other, atom):
                 self.assume(other, *self._atom_interval(atom))
-                self._replacements[atom] = other
+                self._replace(atom, other)
                 return
 
     def broadcast(self, lhs: Size, rhs: Size, message: str) -> Size:
@@ -246,12 +292,25 @@ class HostSizes:
         return result
 
 
+def _call_in(size: Size, *functions: str) -> Call | None:
+    """The call that a size is, if it is nothing more."""
+    atom = size.atom if isinstance(size, Expr) else None
+    return atom if isinstance(atom, Call) and atom.function in functions else None
+
+
+def _mentions(size: Size, atom: Atom) -> bool:
+    return any(
+        own == atom
+        or (isinstance(own, Call) and (_mentions(own.lhs, atom) or _mentions(own.rhs, atom)))
+        for monomial in terms_of(size)
+        for own in monomial
+    )
+
+
 def _is_capped(capped: Size, size: Size) -> bool:
     """Whether `capped` is `min(size, n)` for an n above 1, so that neither is 1 alone."""
-    call = capped.atom if isinstance(capped, Expr) else None
-    if not isinstance(call, Call) or call.function != "min":
-        return False
-    sides = (call.lhs, call.rhs)
+    call = _call_in(capped, "min")
+    sides = () if call is None else (call.lhs, call.rhs)
     return size in sides and any(isinstance(side, int) and side > 1 for side in sides)
 
 

@@ -96,7 +96,9 @@ def einsum(
         )
         for x, own in ((lhs, lhs_labels), (rhs, rhs_labels))
     )
-    return contract([sizes[label] for label in labels], [sizes[s] for s in summed], first, second, wide)
+    return contract(
+        [sizes[label] for label in labels], [sizes[s] for s in summed], first, second, wide
+    )
 
 
 def matmul(lhs: Tensor, rhs: Tensor, wide: DType | None = None) -> Tensor:

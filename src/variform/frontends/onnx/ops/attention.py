@@ -123,7 +123,8 @@ def projected_attention(
     score_bias: Tensor | None = None,
 ) -> list[Tensor | None]:
     projected = reducing.matmul(x, weights)
-    widths = node.ints("qkv_hidden_sizes", []) or [weights.shape[-1] // 3] * 3
+    widths: Sequence[Size] = node.ints("qkv_hidden_sizes", [])
+    widths = widths or [weights.shape[-1] // 3] * 3
     parts = arrays.split(projected if bias is None else projected + bias, 2, widths)
     heads = [_split_heads(part, node.int("num_heads")) for part in parts]
     earlier = [] if past is None else [row(past, 0), row(past, 1)]

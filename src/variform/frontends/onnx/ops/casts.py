@@ -36,7 +36,7 @@ def decoded(x: Tensor) -> Tensor:
 def _thresholds(dtype: DType, rounding: str) -> Array:
     """For each magnitude's code, the least float32 that rounds to a greater one."""
     values = _values_by_code(dtype).astype(np.float64)
-    values = values[: np.flatnonzero(values == float(ml_dtypes.finfo(dtype).max))[0] + 1]
+    values = values[: np.flatnonzero(values == float(dtypes.limits(dtype).max))[0] + 1]
     beyond = 2 * values[-1] - (0 if dtype == _POWERS_OF_TWO else values[-2])
     following = np.append(values[1:], beyond)
     with np.errstate(over="ignore"):

@@ -20,7 +20,7 @@ Activation = Callable[[Tensor], Tensor]
 
 _ACTIVATIONS: dict[str, tuple[Callable[..., Scalar], tuple[str, ...]]] = {
     **FUNCTIONS,
-    "Tanh": (Scalar.tanh, ()),
+    "Tanh": (lambda x: x.tanh(), ()),
     "Affine": (lambda x, alpha, beta: x * alpha + beta, ("alpha", "beta")),
     "ScaledTanh": (lambda x, alpha, beta: (x * beta).tanh() * alpha, ("alpha", "beta")),
 }
