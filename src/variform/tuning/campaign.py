@@ -21,7 +21,7 @@ from variform.tuning import whole_model
 from variform.tuning.bench import DeviceInfo
 from variform.tuning.database import Database, Verdict
 from variform.tuning.harness import Subject, Workload
-from variform.tuning.study import RERUN_SECONDS, Study
+from variform.tuning.study import Study
 from variform.tuning.whole_model import Sample
 
 # A kernel is timed at this many of its sizes, those that take the most time.
@@ -100,13 +100,7 @@ class Campaign:
     @property
     def closing_seconds(self) -> float:
         """About how long the reruns and the race will take."""
-        seconds = self._final_seconds
-        for study in self.studies:
-            if finalists := study.finalists():
-                seconds += study.compile_seconds + 1.5 * RERUN_SECONDS * len(finalists)
-                if not study.spent_seconds:
-                    seconds += 0.5  # They come from an earlier run, and aren't compiled yet.
-        return seconds
+        return self._final_seconds + sum(study.closing_seconds for study in self.studies)
 
     def conclude(self, end: float, most_seconds: float) -> None:
         """Races the studies' winners against the defaults, and stores what a compile should use."""

@@ -33,22 +33,24 @@ class Search:
         self._random = random.Random(seed)
         self._asked: set[str] = set()
         self._untold: list[Trial] = []
-        self._ratios: dict[str | None, float] = {}
+        self._binaries: dict[str | None, Trial] = {}
+        self._default = space.nearest(suggested)
         self._seed = seed
         self._study: optuna.Study | None = None
 
     def best(self) -> list[Trial]:
-        """The timed trials, one for each binary, fastest first."""
-        timed = {t.code: t for t in self.trials.values() if t.outcome == "timed"}
-        return sorted(timed.values(), key=lambda trial: trial.ratio or 0)
+        """For each binary that was timed, fastest first, the choices nearest to the default."""
+        return sorted(self._binaries.values(), key=lambda trial: trial.ratio or 0)
 
     def tell(self, trial: Trial) -> None:
         key = choices_text(trial.choices)
         if key not in self.trials:
             self.trials[key] = trial
             self._untold.append(trial)
-            if trial.ratio is not None:
-                self._ratios[trial.code] = trial.ratio
+            same = [each for each in self.trials.values() if each.code == trial.code]
+            if timed := next((each for each in same if each.outcome == "timed"), None):
+                plainest = min((each.choices for each in same), key=self._departures)
+                self._binaries[trial.code] = timed._replace(choices=plainest)
 
     def ask(self, count: int, hints: Iterable[Choices]) -> list[Choices]:
         """New points, beginning with those nearest to `hints`. None, when the space is spent."""
@@ -65,6 +67,9 @@ class Search:
     def release(self, points: Iterable[Choices]) -> None:
         """Lets points that were never tried come up again."""
         self._asked -= set(map(choices_text, points))
+
+    def _departures(self, point: Choices) -> int:
+        return sum(self._default.get(name) != value for name, value in point.items())
 
     def _proposals(self, hints: Iterable[Choices]) -> Iterator[Choices]:
         for hint in hints:
@@ -115,7 +120,7 @@ class Search:
             finished = optuna.trial.create_trial(
                 params={c.path: c.options.index(point[c.name]) for c in counting},
                 distributions={c.path: IntDistribution(0, len(c.options) - 1) for c in counting},
-                value=self._ratios.get(trial.code, _FAILURE_RATIO),
+                value=self._binaries.get(trial.code, trial).ratio or _FAILURE_RATIO,
             )
             self._study.add_trial(finished)
         return self._study

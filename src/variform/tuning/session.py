@@ -17,7 +17,7 @@ from variform.tuning.database import Trial
 from variform.tuning.fleet import Station, StationLost
 from variform.tuning.study import WORTHWHILE, Study
 
-_CANDIDATES_PER_CORE = 3
+_CANDIDATES_PER_CORE = 4
 # Every study counts as having had this much time, so that the small ones wait their turn.
 _HEAD_START_SECONDS = 0.5
 _HINTS = 4
@@ -78,16 +78,15 @@ class Session:
             idle, last_seconds = 0, time.monotonic() - start
 
     def _try(self, station: Station, study: Study, batch: Batch) -> None:
-        start = time.monotonic()
+        start, compile_seconds = time.monotonic(), 0.0
         try:
-            study.compile_seconds = station.trials(batch, partial(self._record, study))
+            compile_seconds = station.trials(batch, partial(self._record, study))
         except StationLost as loss:
             self._lose(station, loss)
         except Error as error:
             study.is_open, study.problem = False, str(error)
         with self._lock:
-            study.release(batch)
-            study.spent_seconds += time.monotonic() - start
+            study.finish(batch, time.monotonic() - start, compile_seconds)
 
     def _record(self, study: Study, trial: Trial) -> None:
         with self._lock:
@@ -99,13 +98,16 @@ class Session:
         if (survey := self._stations.get(station)) is None:
             return None
         studies = [s for c in self.campaigns if _has(survey, c.device) for s in c.studies]
+        for study in studies:
+            if batch := study.rehearsal():
+                return study, batch
         ranked = sorted(
             (study for study in studies if study.is_open),
             key=lambda s: (s.spent_seconds + _HEAD_START_SECONDS) / (s.share * s.ratio),
         )
         for study in ranked:
             batch = study.next_batch(_CANDIDATES_PER_CORE * survey.cores, _hints(study, studies))
-            if batch.candidates:
+            if batch:
                 return study, batch
             study.is_open = False
         return None
