@@ -156,7 +156,13 @@ def test_invalid_ir(message, text):
         parse(text)
 
 
-OURS_ALONE = (buffers.ConstantOp, buffers.DeallocateOp, executables.ScratchOp, executables.CodeOp)
+OURS_ALONE = (
+    buffers.ConstantOp,
+    buffers.DeallocateOp,
+    executables.ScratchOp,
+    executables.CodeOp,
+    executables.CostOp,
+)
 
 
 def test_iree_accepts_every_op_that_it_also_has():

@@ -3,22 +3,21 @@
 import json
 import statistics
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Annotated, Any, TypeVar
 
 import typer
 
 from variform.cli import options
 from variform.cli.inputs import read_inputs
+from variform.cli.profile import kernel_rows, measure_peaks, print_kernels
 from variform.runtime.model import load
-from variform.runtime.recording import Timing
 from variform.runtime.samples import complete_inputs
 from variform.runtime.signature import shape_text
 
 _T = TypeVar("_T")
 _LEAST_CALLS = 3
 _MOST_PROFILES = 200
-_SOURCE_WIDTH = 70
 
 
 def bench(
@@ -57,7 +56,9 @@ def bench(
     }
     if profile:
         runs = _repeat(lambda: function.profile(inputs), seconds / 2, _MOST_PROFILES)
-        report["kernels"] = _kernels(runs)
+        if peaks := measure_peaks(model.variant, threads):
+            report["peak_flops"] = peaks.flops
+        report["kernels"] = kernel_rows(runs, peaks)
     if as_json:
         print(json.dumps(report, indent=2))
     else:
@@ -72,47 +73,16 @@ def _repeat(action: Callable[[], _T], seconds: float, most: int = 1_000_000) -> 
     return results
 
 
-def _kernels(runs: Sequence[Sequence[Timing]]) -> list[dict[str, Any]]:
-    """Each kernel's dispatches added up, slowest first. A dispatch counts with its median time."""
-    rows: dict[str, dict[str, Any]] = {}
-    for samples in zip(*runs, strict=True):
-        name, source, _, size, _ = samples[0]
-        empty = {"name": name, "dispatches": 0, "seconds": 0.0, "bytes": 0, "sources": []}
-        row = rows.setdefault(name, empty)
-        row["dispatches"] += 1
-        row["seconds"] += statistics.median(sample.seconds for sample in samples)
-        row["bytes"] += size
-        row["sources"].append(source)
-    return sorted(rows.values(), key=lambda row: -row["seconds"])
-
-
 def _print(report: dict[str, Any]) -> None:
     shapes = "".join(f", {name} {shape_text(shape)}" for name, shape in report["shapes"].items())
     print(f"{report['variant']} on {report['device']}{shapes}")
-    median, least = _time_text(report["median_seconds"]), _time_text(report["least_seconds"])
+    median, least = (
+        options.time_text(report["median_seconds"]),
+        options.time_text(report["least_seconds"]),
+    )
     print(f"median {median}, least {least}, over {report['calls']} calls")
-    if "kernels" not in report:
-        return
-    total = sum(row["seconds"] for row in report["kernels"]) or 1.0
-    rows = [
-        (
-            row["name"],
-            str(row["dispatches"]),
-            _time_text(row["seconds"]),
-            f"{row['seconds'] / total:.1%}",
-            f"{row['bytes'] / row['seconds'] / 1e9:.1f}" if row["seconds"] else "",
-            _shortened(row["sources"][0]),
-        )
-        for row in report["kernels"]
-    ]
-    print()
-    header = "kernel", "dispatches", "time", "share", "GB/s", "first source"
-    options.print_table(header, rows, right=range(1, 5))
-
-
-def _time_text(seconds: float) -> str:
-    return f"{seconds * 1e3:.2f} ms" if seconds >= 1e-3 else f"{seconds * 1e6:.1f} µs"
-
-
-def _shortened(text: str) -> str:
-    return text if len(text) <= _SOURCE_WIDTH else text[: _SOURCE_WIDTH - 3] + "..."
+    if "peak_flops" in report:
+        print(f"this machine's peak: {report['peak_flops'] / 1e9:.0f} GFLOP/s in f32")
+    if "kernels" in report:
+        print()
+        print_kernels(report["kernels"])

@@ -65,6 +65,9 @@ def _program(module: ModuleOp, weights: Weights) -> Json:
             op.sym_name for op in declared if isinstance(op.initial_value, DeviceTargetAttr)
         ],
         "initializers": [encode_block(op.body, weights) for op in initializers],
+        "costs": {
+            op.export: encode_block(op.body, weights) for op in module.find_all(executables.CostOp)
+        },
         "functions": {op.sym_name: encode_block(op.entry, weights) for op in _functions(module)},
     }
 

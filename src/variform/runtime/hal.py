@@ -54,6 +54,9 @@ class Environment(Protocol):
     def globals(self) -> dict[str, Any]: ...
 
     @property
+    def costs(self) -> Mapping[str, Block]: ...
+
+    @property
     def executable(self) -> LoadedExecutable: ...
 
     def load_variant(self, name: str) -> LoadedExecutable: ...
@@ -198,7 +201,8 @@ def _dispatch(linker: HalLinker, op: Op, commands: Register, *operands: Register
     bindings = tuple(recorder.binding(*ranges[at : at + 3]) for at in range(0, len(ranges), 3))
     fields = tuple(map(recorder.field, constants))
     command = Dispatch(executable.code, ordinal, (x, y, z), scratch, fields, bindings)
-    recorder.add(command, Note(*op.attributes["note"]))
+    name, source, messages = op.attributes["note"]
+    recorder.add(command, Note(name, source, messages, linker.environment.costs.get(name)))
     return ()
 
 

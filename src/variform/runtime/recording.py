@@ -1,6 +1,7 @@
 """Command buffers: gathered when a program is linked, and recorded once per set of sizes."""
 
 from collections.abc import Sequence
+from itertools import zip_longest
 from typing import NamedTuple
 
 from variform.errors import InputError
@@ -15,7 +16,7 @@ from variform.runtime.driver import (
     Fill,
     Recording,
 )
-from variform.runtime.interpreter import Linker, Register, Registers, getter
+from variform.runtime.interpreter import CORE_RULES, Block, Linker, Register, Registers, getter
 
 
 class Note(NamedTuple):
@@ -24,12 +25,14 @@ class Note(NamedTuple):
     name: str
     source: str = ""
     messages: Sequence[str] = ()
+    cost: Block | None = None
 
 
 class Timing(NamedTuple):
-    """One command of a profiled call. `bytes` adds up the buffers that it is bound to.
+    """One command of a profiled call. `sizes` are a dispatch's constants.
 
-    `sizes` are a kernel's index arguments.
+    `bytes` estimates what it reads and writes, of which `weight_bytes` are constant, and
+    `operations` counts the multiplications and additions of its contractions.
     """
 
     name: str
@@ -37,6 +40,8 @@ class Timing(NamedTuple):
     seconds: float
     bytes: int
     sizes: tuple[int, ...]
+    weight_bytes: int
+    operations: int
 
 
 class Recorder:
@@ -97,11 +102,26 @@ class CommandBuffer(NamedTuple):
             raise InputError(self.notes[fault.command].messages[fault.code - 1])
         if profile is not None and seconds is not None:
             for command, note, time in zip(self.commands, self.notes, seconds, strict=True):
-                if bindings := _bindings(command):
-                    size = sum(self.values[binding.length] for binding in bindings)
-                    fields = command.constants if isinstance(command, Dispatch) else ()
-                    sizes = tuple(self.values[field] for field in fields)
-                    profile.append(Timing(note.name, note.source, time, size, sizes))
+                if _bindings(command):
+                    profile.append(self._timing(command, note, time))
+
+    def _timing(self, command: Command, note: Note, seconds: float) -> Timing:
+        fields = command.constants if isinstance(command, Dispatch) else ()
+        sizes = tuple(self.values[field] for field in fields)
+        operations, *bounds = (0,) if note.cost is None else _evaluate(note.cost, sizes)
+        touched = weights = 0
+        for binding, bound in zip_longest(_bindings(command), bounds, fillvalue=-1):
+            assert isinstance(binding, Binding) and isinstance(bound, int)
+            length = self.values[binding.length]
+            length = length if bound < 0 else min(bound, length)
+            touched += length
+            weights += 0 if isinstance(binding.buffer, int) else length
+        return Timing(note.name, note.source, seconds, touched, sizes, weights, operations)
+
+
+def _evaluate(block: Block, arguments: Sequence[int]) -> list[int]:
+    linker = Linker(CORE_RULES)
+    return list(map(linker.value, linker.inline(block, list(map(linker.constant, arguments)))))
 
 
 def _bindings(command: Command) -> Sequence[Binding]:

@@ -36,6 +36,7 @@ class Session:
             self._check_forced(forced)
         self._weights = np.frombuffer(archive.read(WEIGHTS), np.uint8)
         program = archive.read_json(archive.manifest["programs"][device.family])
+        self.costs: dict[str, Block] = program.get("costs", {})
         self.globals.update(dict.fromkeys(program["devices"], self.device))
         try:
             for initializer in program["initializers"]:
@@ -69,12 +70,16 @@ class Session:
 
     def _link(self, block: Block) -> Function:
         linker = HalLinker(self)
-        run, initial = linker.link(block).run, linker.registers
+        (parameters, steps, results), initial = linker.link(block), linker.registers
+        # A function's parameters take the registers right after the profile's.
+        start = slice(PROFILE, PROFILE + 1 + len(parameters))
 
         def call(arguments: Sequence[Any], profile: list[Timing] | None) -> Sequence[Any]:
             registers = initial.copy()
-            registers[PROFILE] = profile
-            return run(registers, arguments)
+            registers[start] = profile, *arguments
+            for step in steps:
+                step(registers)
+            return results(registers)
 
         return call
 

@@ -1,10 +1,11 @@
 """The native code that every CPU variant carries besides its kernels."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cache
 from importlib.resources import files
 from string import Template
 
+from variform.codegen.backend import LinkedCode
 from variform.codegen.llvm.linker import Image, link
 from variform.codegen.llvm.machine import compile_object
 from variform.codegen.llvm.targets import CpuTarget
@@ -20,9 +21,19 @@ def link_for(target: CpuTarget, objects: Sequence[bytes]) -> Image:
     return link(objects, target.architecture, lambda: _compile_file("builtins.ll", target.triple))
 
 
-def executor_image(target: CpuTarget) -> Image:
-    """The same for every target of an architecture, so that their models can share threads."""
-    return link_for(target, [_compile_file("executor.ll", target.triple)])
+def link_variant(target: CpuTarget, objects: Sequence[bytes], exports: Iterable[str]) -> LinkedCode:
+    """The kernels' image, and then the executor's.
+
+    The executor is the same for every target of an architecture, so their models share threads.
+    """
+    image = link_for(target, objects)
+    executor = link_for(target, [_compile_file("executor.ll", target.triple)])
+    where = {"start": len(image.data), "imports": executor.imports, "symbols": executor.symbols}
+    return LinkedCode(
+        image.data + executor.data,
+        {"imports": image.imports, "executor": where},
+        [{"entry": image.symbols[name]} for name in exports],
+    )
 
 
 @cache

@@ -120,6 +120,20 @@ class ScratchOp(IsolatedFromAbove, SymbolUser):
             self.fail(f"refers to an undefined export @{self.export}")
 
 
+class CostOp(IsolatedFromAbove):
+    """For profiles: from an export's workload, the arithmetic operations in its contractions, and
+    then the most bytes that it touches of each tensor argument."""
+
+    name = "hal.executable.cost"
+    export = Attr(STRING)
+    body = Body()
+    syntax = f"$export arguments($body) {ATTRIBUTES} $body"
+
+    def check(self) -> None:
+        if {*_argument_types(self.body), *(returned_types(self.body) or [None])} != {INDEX}:
+            self.fail("must take and return indices")
+
+
 class CodeOp(Operation):
     """A variant's linked code, and JSON that tells its driver how to load it."""
 

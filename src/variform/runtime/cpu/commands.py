@@ -1,8 +1,10 @@
 """Command buffers as the tables that the native executor walks."""
 
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cache
+from operator import attrgetter
 from typing import cast
 
 import numpy as np
@@ -24,6 +26,7 @@ from variform.runtime.driver import (
     Fill,
 )
 
+_CALL_WORDS = 6
 _COMMAND_WORDS = 8
 _TRANSFER_SHIFT = 17  # Threads share a transfer in pieces of 128 KiB.
 _CACHE_LINE = 64
@@ -98,6 +101,14 @@ def _binding_words(binding: Binding) -> list[_Word]:
     return [(0, None), (cast(HostBuffer, binding.buffer).address, binding.offset)]
 
 
+@cache
+def _call_packer(slots: int) -> Callable[..., bytes]:
+    return struct.Struct(f"{_CALL_WORDS + slots}Q").pack
+
+
+_address = attrgetter("address")
+
+
 class CpuRecording:
     __slots__ = ("_address", "_parallel", "_scratch_bytes", "_table", "_template")
 
@@ -115,15 +126,14 @@ class CpuRecording:
             pool.start()
         scratch = template.scratch.take(stride * pool.threads) if stride else None
         times = None if seconds is None else np.zeros(len(template.commands) + 1, np.int64)
-        call = struct.pack(
-            "Q" * (6 + len(table)),
+        call = _call_packer(len(table))(
             self._address,
             pool.address,
             0 if scratch is None else scratch.address,
             stride,
             0 if times is None else address_of(times),
             0,
-            *[buffer.address for buffer in table],  # type: ignore[attr-defined]
+            *map(_address, table),
         )
         fault = pool.execute(call)
         if scratch is not None:

@@ -1,15 +1,17 @@
 """The host's CPU as a device."""
 
+import os
 from collections.abc import Sequence
 from functools import cached_property
 
+from variform.runtime.cpu.checking import CheckedTemplate
 from variform.runtime.cpu.commands import CpuExecutable, CpuTemplate
 from variform.runtime.cpu.features import architecture, cpu_features, cpu_name
 from variform.runtime.cpu.image import MappedImage
-from variform.runtime.cpu.memory import Arenas, HostBuffer, ResultBuffer
+from variform.runtime.cpu.memory import Arenas, HostBuffer, Results
 from variform.runtime.cpu.pool import Pool, shared_pool
 from variform.runtime.cpu.threads import thread_count
-from variform.runtime.driver import Code, Command, Device
+from variform.runtime.driver import Code, Command, Device, Template
 
 FEATURE_CATEGORY = "hal.cpu"
 
@@ -21,10 +23,10 @@ def executable_format(architecture: str) -> str:
 class CpuDevice:
     is_accelerator = False
     import_constant = import_array = HostBuffer
-    allocate_mappable = ResultBuffer
 
     def __init__(self, threads: int | None) -> None:
         self.threads = thread_count(threads)
+        self.allocate_mappable = Results().allocate
         self.allocate_transient = Arenas().take
         self._scratch = Arenas()
         self._pool: Pool | None = None
@@ -46,8 +48,10 @@ class CpuDevice:
         image = MappedImage(code.data[:start], code.layout["imports"])
         return CpuExecutable(image, [image.address + export["entry"] for export in code.exports])
 
-    def prepare(self, commands: Sequence[Command]) -> CpuTemplate:
+    def prepare(self, commands: Sequence[Command]) -> Template:
         assert self._pool is not None, "initializers load the executable before any call"
+        if os.environ.get("VARIFORM_CHECK_MEMORY", "") not in ("", "0"):
+            return CheckedTemplate(commands, self._pool, self._scratch)
         return CpuTemplate(commands, self._pool, self._scratch)
 
 

@@ -2,6 +2,7 @@
 
 import ctypes
 import mmap
+import weakref
 from collections import deque
 from contextlib import suppress
 from typing import Any
@@ -14,6 +15,9 @@ from variform.runtime.driver import Array
 _CACHE_LINE = 64
 _HUGE_PAGE = 2 << 20
 _SMALL = 4096
+_WORTH_KEEPING = 64 << 10
+_IDLE_RESULT_BYTES = 8 << 20
+_KEPT_RESULT_BYTES = 256 << 20
 _KEPT_ARENAS = 16
 _BYTE = np.dtype(np.uint8)
 _OBJECT_HEADER = object.__basicsize__
@@ -32,7 +36,7 @@ class HostBuffer:
 
     def __init__(self, array: Array) -> None:
         self.array = array
-        self.address = address_of(array)
+        self.address = _word_at(id(array) + _OBJECT_HEADER).value  # `address_of`, without the call.
 
     def read(self, offset: int, length: int) -> bytes:
         if not 0 <= offset <= self.array.nbytes - length:
@@ -51,17 +55,9 @@ class ResultBuffer(HostBuffer):
 
     __slots__ = ("_given",)
 
-    def __init__(self, size: int) -> None:
-        try:
-            array = np.empty(size if size < _SMALL else size + _CACHE_LINE, _BYTE)
-        except (MemoryError, ValueError):
-            raise _out_of_memory(size) from None
-        address = address_of(array)
-        if size >= _SMALL:
-            skip = -address % _CACHE_LINE
-            array, address = array[skip : skip + size], address + skip
+    def __init__(self, array: Array) -> None:
         self.array = array
-        self.address = address
+        self.address = _word_at(id(array) + _OBJECT_HEADER).value
         self._given = False
 
     def to_array(self, dtype: np.dtype[Any], shape: tuple[int, ...]) -> Array:
@@ -69,6 +65,72 @@ class ResultBuffer(HostBuffer):
             return super().to_array(dtype, shape)
         self._given = True
         return np.ndarray(shape, dtype, self.array)
+
+
+class Results:
+    """Reuses the memory of large results once their owners have let go of them.
+
+    malloc would give it back to the system, and every call would pay to fault it in again.
+    """
+
+    def __init__(self) -> None:
+        self._free: dict[int, deque[Array]] = {}
+
+    def allocate(self, size: int) -> ResultBuffer:
+        try:
+            if size < _SMALL:
+                return ResultBuffer(np.empty(size, _BYTE))
+            if size < _WORTH_KEEPING or size > _KEPT_RESULT_BYTES:
+                return ResultBuffer(_aligned_bytes(size))
+            # Four sizes of block to an octave, so that a tensor that grows finds its last one.
+            capacity = size + -size % (1 << size.bit_length() - 3)
+            return ResultBuffer(np.asarray(_Lease(self._take(capacity), size, self)))
+        except (MemoryError, ValueError):
+            raise _out_of_memory(size) from None
+
+    def _take(self, capacity: int) -> Array:
+        with suppress(KeyError, IndexError):
+            return self._free[capacity].pop()
+        # The sizes have moved on, so free blocks make way for the new one.
+        self._trim(max(self._free_bytes() - capacity, _IDLE_RESULT_BYTES))
+        return _aligned_bytes(capacity)
+
+    def give_back(self, block: Array) -> None:
+        if self._free_bytes() + block.size <= _KEPT_RESULT_BYTES:
+            self._free.setdefault(block.size, deque()).append(block)
+
+    def _free_bytes(self) -> int:
+        return sum([capacity * len(blocks) for capacity, blocks in self._free.copy().items()])
+
+    def _trim(self, limit: int) -> None:
+        for blocks in self._free.copy().values():
+            with suppress(IndexError):
+                while self._free_bytes() > limit:
+                    blocks.pop()
+
+
+class _Lease:
+    """The base of an array over a block, and so of every view of that array."""
+
+    __slots__ = ("__array_interface__", "_block", "_home")
+
+    def __init__(self, block: Array, size: int, home: Results) -> None:
+        self._block = block
+        self._home = weakref.ref(home)
+        data = address_of(block), False
+        self.__array_interface__ = {"data": data, "shape": (size,), "typestr": "|u1", "version": 3}
+
+    def __del__(self) -> None:
+        if (home := self._home()) is not None:
+            home.give_back(self._block)
+
+
+def _aligned_bytes(size: int) -> Array:
+    alignment = _HUGE_PAGE if size >= _HUGE_PAGE else _CACHE_LINE
+    # NumPy asks for huge pages under arrays of 4 MiB and more.
+    array = np.empty(size + alignment, _BYTE)
+    skip = -address_of(array) % alignment
+    return array[skip : skip + size]
 
 
 class Arena(HostBuffer):

@@ -19,6 +19,7 @@ from variform.ir.builder import Builder
 from variform.ir.builtin import ModuleOp
 from variform.ir.core import Block
 from variform.transforms.hal.conditions import Requirement, set_condition
+from variform.transforms.hal.cost import describe_cost
 
 EXECUTABLE_NAME = "kernels"
 DEVICE_NAME = "device"
@@ -73,6 +74,8 @@ def declare_executable(module: ModuleOp, variants: Sequence[VariantDescription])
             builder.insert(executables.ExportOp(name, ordinal, layout))
             code.body.insert(kernels[name].clone())
         Builder(variant.body, module.location).insert(code)
+    for name in layouts:
+        Builder(executable.body, kernels[name].location).insert(describe_cost(kernels[name]))
 
 
 def _layout(dispatch: flow.DispatchOp) -> LayoutAttr:

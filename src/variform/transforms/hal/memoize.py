@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from variform.dialects import arith, cf
+from variform.dialects import arith, cf, util
 from variform.dialects.hal import buffers, commands, devices, executables
 from variform.dialects.hal.flags import Mode
 from variform.dialects.hal.types import CommandBufferType
@@ -73,12 +73,18 @@ def _can_separate(create: commands.CreateOp) -> bool:
     return not any(op.regions or isinstance(op, buffers.HostAccessOp) for op in ops)
 
 
+def _is_known_at_load(buffer: Value) -> bool:
+    if isinstance(buffer.producer, buffers.ViewBufferOp):
+        return isinstance(buffer.producer.view.producer, util.GlobalLoadOp)
+    return isinstance(buffer.producer, buffers.ConstantOp)
+
+
 def _use_slots(create: commands.CreateOp, submission: devices.ExecuteOp) -> None:
     numbers = SizeEmitter(Builder.before(create))
     slots: dict[Value, Value] = {}
 
     def slot(buffer: Value) -> Value:
-        if isinstance(buffer.producer, buffers.ConstantOp):
+        if _is_known_at_load(buffer):
             return buffer
         return slots.setdefault(buffer, numbers.value(len(slots)))
 

@@ -1,0 +1,52 @@
+import numpy as np
+import pytest
+
+from variform.errors import DeviceError
+from variform.runtime.cpu.memory import Arenas, Results
+
+FLOAT = np.dtype(np.float32)
+
+
+def result(results, count):
+    return results.allocate(4 * count).to_array(FLOAT, (count,))
+
+
+def test_a_result_is_reused_only_once_its_last_view_is_gone():
+    results = Results()
+    first = result(results, 100_000)
+    address, views = first.ctypes.data, [first[5:].reshape(5, -1).T, memoryview(first)]
+    del first
+    while views:
+        assert result(results, 100_000).ctypes.data != address
+        views.pop()
+    assert result(results, 100_001).ctypes.data == address
+
+
+def test_results_outlive_their_model():
+    array = result(Results(), 100_000)
+    array[:] = 1
+    assert array.flags.writeable and array.ctypes.data % 64 == 0 and array.sum() == 100_000
+
+
+def test_a_growing_result_leaves_little_behind():
+    results = Results()
+    for count in range(20_000, 8_000_000, 20_000):
+        result(results, count)
+    assert results._free_bytes() <= 1.6 * 4 * count
+
+
+def test_an_arena_is_reused_after_its_release_if_it_is_large_enough():
+    arenas = Arenas()
+    first, second = arenas.take(1000), arenas.take(1000)
+    assert first.address != second.address
+    first.release()
+    assert arenas.take(1001) is first
+    first.release()
+    assert arenas.take(10**7).array.size >= 10**7
+
+
+@pytest.mark.parametrize("size", [2**50, 2**70])
+def test_an_allocation_that_cannot_be_met(size):
+    for allocate in Arenas().take, Results().allocate:
+        with pytest.raises(DeviceError, match="out of memory"):
+            allocate(size)
