@@ -140,7 +140,7 @@ def _product_choices(shape: _Product, target: CpuTarget) -> dict[str, int]:
         "column_tiles": 1,
         "row_step": 1 if static_columns else 0,
         "column_step": 0 if static_columns else max(native_width(target), 8),
-        "unroll": 4 if target.vector_registers <= 16 else 1,
+        "unroll": 4 if target.vector_registers <= 16 and not shape.of_bytes else 1,
         "prefetch": 4,
     }
 

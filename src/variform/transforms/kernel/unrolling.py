@@ -24,6 +24,8 @@ from variform.transforms.kernel.tile_sizes import possible_sizes
 
 # A piece's place in its tile. The last entry counts pieces, and the others rows.
 Position = tuple[int, ...]
+# Pieces built op by op together. A core looks too short a way ahead to overlap long chains.
+_INTERLEAVED = 4
 
 
 class _Place(NamedTuple):
@@ -125,9 +127,9 @@ class _Unroller:
 
     def _store(self, op: tile.StoreOp, scope: Scope) -> None:
         buffer = scope.scalar(self._piece(op.buffer, ()))
-        for position in self._positions(op.value.type):
+        for position, piece in self._each_piece(op.value):
             place = self._place(op.value.type, op.limits, position)
-            piece, address = self._piece(op.value, position), self._address(op, place)
+            address = self._address(op, place)
             if place.doubtful_rows:
                 inner = scope.nested()
                 inner.store(buffer, address, place.lanes, piece)
@@ -138,23 +140,33 @@ class _Unroller:
     # Everything else, on demand.
 
     def _piece(self, value: Value, position: Position) -> Piece:
-        found = self.pieces.get((value, position))
-        if found is not None:
-            return found
+        if (value, position) not in self.pieces:
+            self._build_together(value, [position])
+        return self.pieces[value, position]
+
+    def _each_piece(self, value: Value) -> Iterator[tuple[Position, Piece]]:
+        positions = list(self._positions(value.type))
+        for start in range(0, len(positions), _INTERLEAVED):
+            group = positions[start : start + _INTERLEAVED]
+            self._build_together(value, group)
+            yield from ((position, self.pieces[value, position]) for position in group)
+
+    def _build_together(self, value: Value, positions: Sequence[Position]) -> None:
+        def missing(value: Value) -> list[Position]:
+            return [position for position in positions if (value, position) not in self.pieces]
+
         # A stack of our own: a fused body may be longer than Python's recursion allows.
-        pending = [value]
+        pending = [value] if missing(value) else []
         while pending:
             op = pending[-1].producer
             assert op is not None
-            if isinstance(op, arith.Elementwise | flow.GuardOp):
-                needed = [v for v in reversed(op.operands) if (v, position) not in self.pieces]
-                if needed:
-                    pending += needed
-                    continue
-            key = pending.pop(), position
-            if key not in self.pieces:
-                self.pieces[key] = self._build(op, position, self.scopes[op.block])
-        return self.pieces[value, position]
+            is_lanewise = isinstance(op, arith.Elementwise | flow.GuardOp)
+            if is_lanewise and (needed := list(filter(missing, reversed(op.operands)))):
+                pending += needed
+                continue
+            result = pending.pop()
+            for position in missing(result):
+                self.pieces[result, position] = self._build(op, position, self.scopes[op.block])
 
     def _size(self, value: Value) -> Size:
         size = self._piece(value, ())
