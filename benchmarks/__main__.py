@@ -12,7 +12,7 @@ from rich.console import Console
 from rich.table import Table
 
 import variform
-from benchmarks import costs, race, tuning
+from benchmarks import costs, race, vulkan, tuning
 from benchmarks.cases import CASES, DEFAULT_CASES
 from benchmarks.models import model_path
 
@@ -81,6 +81,21 @@ def race_command(
             rows += race.in_fresh_process(race.race, group, module, count, rounds, peers)
         print(f"Finished {module.stem}", file=sys.stderr)
     report(rows + [_geometric_mean(rows, count) for count in threads], json_path)
+
+
+@app.command("vulkan")
+def vulkan_command(
+    cases: CaseNames = None,
+    device: Annotated[str, typer.Option(help="As `variform devices` names it.")] = "vulkan",
+    iree_target: Annotated[str, typer.Option(help="IREE's name for the GPU, as 'ampere'.")] = "",
+    rounds: Rounds = 7,
+    json_path: Json = None,
+):
+    """Race IREE on one Vulkan device: a 1024³ matmul, MiniLM and ResNet-50 by default."""
+    names = cases or vulkan.DEFAULT_NAMES
+    select([name for name in names if name != vulkan.MATMUL.name])
+    rows = [race.in_fresh_process(vulkan.race, name, device, rounds, iree_target) for name in names]
+    report(rows, json_path)
 
 
 @app.command("compile")

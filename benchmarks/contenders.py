@@ -52,7 +52,7 @@ def load_openvino(path, threads):
     return lambda inputs: list(request.infer(inputs, share_inputs=True).values())
 
 
-def compile_iree(path, name):
+def compile_iree(path, name, flags):
     """The module is kept beside the model, because IREE takes minutes to compile some."""
     import subprocess
     import tempfile
@@ -63,7 +63,7 @@ def compile_iree(path, name):
         with tempfile.TemporaryDirectory(dir=path.parent) as folder:
             text, finished = Path(folder, "model.mlir"), Path(folder, module.name)
             importer = [tools / "iree-import-onnx", path, "--opset-version", "20", "-o", text]
-            compiler = [tools / "iree-compile", text, *_IREE_TARGET, *IREE_FLAGS[name]]
+            compiler = [tools / "iree-compile", text, *flags]
             for command in (importer, [*compiler, "-o", finished]):
                 subprocess.run(command, check=True, capture_output=True)
             finished.replace(module)
@@ -79,7 +79,7 @@ def load_iree(path, threads, name):
     order = [value.name for value in graph.input]
     iree.runtime.flags.parse_flags(f"--task_topology_group_count={threads}")
     module = iree.runtime.load_vm_flatbuffer_file(
-        str(compile_iree(path, name)), driver="local-task"
+        str(compile_iree(path, name, [*_IREE_TARGET, *IREE_FLAGS[name]])), driver="local-task"
     )
     function = module[graph.name]
 

@@ -43,7 +43,7 @@ def host_target() -> CpuTarget:
 def resolve_targets(choice: TargetChoice, precision: str = "f32") -> list[Target]:
     """Takes names, comma lists of them, or rows that aren't in the table. Those come first."""
     if choice is None:
-        return default_targets(precision)[:-1]
+        return default_targets(precision)
     items = [choice] if isinstance(choice, str | CpuTarget) else list(choice)
     custom = [
         Target(item.name, [CpuVariant(item)]) for item in items if isinstance(item, CpuTarget)

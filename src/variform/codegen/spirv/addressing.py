@@ -6,7 +6,7 @@ A descriptor reaches only so far, and a kernel may have only so many. Addresses 
 from variform.codegen.spirv.conversion.interface import PARAMETER_BLOCK, Interface
 from variform.codegen.spirv.conversion.terms import Code
 from variform.codegen.spirv.conversion.types import size_in_bytes
-from variform.dialects.spirv import arithmetic, ops
+from variform.dialects.spirv import ops
 from variform.dialects.spirv.types import PointerType
 from variform.ir.builder import Builder
 from variform.ir.core import Value
@@ -19,7 +19,7 @@ def use_addresses(interface: Interface, size_count: int) -> None:
     """Changes a converted kernel to read each binding's address from its parameter block."""
     module = interface.module
     module.addressing_model = "PhysicalStorageBuffer64"
-    first_address = 1 + max(size_count - abi.PUSHED_SIZES, 0)
+    first_address = abi.first_address(size_count)
     buffers = {
         name: variable
         for name, variable in interface.variables.items()
@@ -32,10 +32,8 @@ def use_addresses(interface: Interface, size_count: int) -> None:
     pointers: dict[str, Value] = {}
     for name, variable in buffers.items():
         assert variable.binding is not None
-        at = first_address + 2 * variable.binding
-        words = [code.emit(ops.LoadOp, interface.parameter_pointer(code, at + i)) for i in (0, 1)]
         type = PointerType(variable.pointer_type.pointee, _PHYSICAL)
-        pointers[name] = code.emit(arithmetic.BitcastOp, code.vector(words), type=type).value
+        pointers[name] = interface.address(code, first_address + variable.binding, type).value
         variable.erase()
         del interface.variables[name]
     for use in uses:
@@ -43,8 +41,9 @@ def use_addresses(interface: Interface, size_count: int) -> None:
             _make_physical(chain.results[0])
         use.result.replace_uses(pointers[use.variable])
         use.erase()
-    if PARAMETER_BLOCK in interface.variables:
-        interface.variables[PARAMETER_BLOCK].binding = 0
+    for variable in interface.variables.values():
+        if variable.binding is not None:
+            variable.binding = 0
 
 
 def _make_physical(pointer: Value) -> None:

@@ -8,6 +8,7 @@ from variform.dialects.linalg import GenericOp
 from variform.dialects.sizes import loop_sizes
 from variform.ir.expressions import Size, product, substitute
 from variform.ir.types import byte_width
+from variform.transforms.gpu.matrices import MatrixUnit
 from variform.transforms.kernel.families import Classification, reduces_along_memory
 from variform.transforms.kernel.preparing import sharing_loops
 from variform.transforms.kernel.structure import read_inputs
@@ -140,7 +141,7 @@ class _Product(NamedTuple):
 def _contraction(shape: _Product, target: VulkanTarget) -> dict[str, int]:
     tall_enough = shape.lines * _estimate(shape.rows) >= 16 and _estimate(shape.columns) >= 16
     if target.matrix_unit and shape.is_outer_product and shape.unroll == LANES and tall_enough:
-        return _on_matrix_units(shape)
+        return _on_matrix_units(shape, target.matrix_unit)
     if shape.element_bytes > 4 or not shape.is_outer_product:
         most_rows, most_columns = 2, 4
     elif not target.is_wide or shape.outputs >= 1 << 20:
@@ -174,15 +175,16 @@ def _contraction(shape: _Product, target: VulkanTarget) -> dict[str, int]:
     }
 
 
-def _on_matrix_units(shape: _Product) -> dict[str, int]:
-    """A workgroup takes 64 columns, and up to 64 rows."""
+def _on_matrix_units(shape: _Product, unit: MatrixUnit) -> dict[str, int]:
+    """A workgroup's tile is four of the unit's each way, and two deep."""
+    x, y = 8, 16
     return {
-        "rows": 4 if shape.fitting_rows(4) > 2 else 2,
-        "columns": 8,
+        "rows": min(4 * unit.rows // y, 4 if shape.fitting_rows(4) > 2 else 2),
+        "columns": 4 * unit.columns // x,
         "unroll": LANES,
-        "column_threads": 8,
-        "row_threads": 16,
+        "column_threads": x,
+        "row_threads": y,
         "depth_threads": 1,
-        "staged_steps": 8,
+        "staged_steps": 2 * unit.depth // LANES,
         "matrix_units": 1,
     }

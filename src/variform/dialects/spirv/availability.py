@@ -18,9 +18,9 @@ class Entry(NamedTuple):
     max_version: Version | None = None
 
 
-def needing(capability: str) -> Entry:
+def needing(*any_of: str) -> Entry:
     """For the rules that the specification has in words, not in its grammar."""
-    return Entry(0, capabilities=(capability,))
+    return Entry(0, capabilities=any_of)
 
 
 def version_text(version: Version) -> str:

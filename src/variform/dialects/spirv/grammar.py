@@ -118,7 +118,6 @@ INSTRUCTIONS = {
     "GL.UMax": E(41),
     "GL.SMax": E(42),
     "GL.Fma": E(50),
-    "GL.PackHalf2x16": E(58),
     "GL.UnpackHalf2x16": E(62),
     "GL.FindUMsb": E(75),
 }

@@ -174,8 +174,13 @@ def scalar_capability(type: Type, storage_class: str | None = None) -> str | Non
 def type_needs(type: Type, storage_class: str | None = None) -> Iterator[Entry]:
     match type:
         case IntegerType() | FloatType():
-            if capability := scalar_capability(type, storage_class):
-                yield needing(capability)
+            # A storage buffer's capabilities also hold when it is reached by its address.
+            places = [
+                storage_class,
+                *["StorageBuffer"] * (storage_class == "PhysicalStorageBuffer"),
+            ]
+            if any_of := [name for place in places if (name := scalar_capability(type, place))]:
+                yield needing(*any_of)
         case PointerType():
             yield ENUMS["StorageClass"][type.storage_class]
             yield from type_needs(type.pointee, type.storage_class)

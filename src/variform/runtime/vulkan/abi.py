@@ -6,7 +6,7 @@ its bindings. The *addressed form* of a kernel has only that descriptor, and fin
 by their device addresses.
 
 The words of a parameter block are: a status, the sizes that push constants have no room for,
-and in the addressed form a low and a high word for each binding.
+and in the addressed form, from an even word on, a low and a high word for each binding.
 """
 
 from typing import NamedTuple
@@ -36,6 +36,11 @@ class Export(NamedTuple):
     capacities: list[int]
     has_parameter_block: bool
     needs_full_subgroups: bool
+
+
+def first_address(size_count: int) -> int:
+    """Where a parameter block's addresses start, in pairs of words."""
+    return 1 + max(size_count - PUSHED_SIZES, 0) // 2
 
 
 def matrix_key(rows: int, columns: int, depth: int, subgroup_size: int) -> str:

@@ -155,6 +155,7 @@ class Encoded:
         block = [0, *sizes[abi.PUSHED_SIZES :]]
         addressed = self._needs_addresses(export, ranges)
         if addressed:
+            block += [0] * (2 * abi.first_address(len(sizes)) - len(block))
             for allocation, offset, _ in ranges:
                 block += reversed(divmod(allocation.address + offset, 2**32))
             ranges = []
@@ -275,5 +276,5 @@ def _accesses(command: Command) -> list[tuple[Binding, bool]]:
 
 def _block_bytes(command: Command) -> int:
     if isinstance(command, Dispatch):
-        return WORD * (1 + len(command.constants) + 2 * len(command.bindings))
+        return WORD * (2 + len(command.constants) + 2 * len(command.bindings))
     return 2 * WORD if isinstance(command, Fill) else 0

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from variform.ir.passes import Pass
 from variform.transforms.canonicalize import Canonicalize
 from variform.transforms.cse import CSE
+from variform.transforms.graph.alignment import AlignInsertions
 from variform.transforms.graph.attention import FuseAttention
 from variform.transforms.graph.collapse import CollapseLoops
 from variform.transforms.graph.constants import FoldConstants
@@ -18,7 +19,7 @@ from variform.transforms.graph.normalize import DropUnitDims, ResolveSizes
 from variform.transforms.graph.outlining import OutlineKernels
 from variform.transforms.graph.packing import PackWeights
 from variform.transforms.graph.padding import FoldPadding
-from variform.transforms.graph.widening import KeepWeightsNarrow, WidenWeights
+from variform.transforms.graph.widening import KeepOperandsNarrow, KeepWeightsNarrow, WidenWeights
 from variform.transforms.graph.winograd import UseWinograd
 
 __all__ = ["dispatch_passes", "optimize_passes"]
@@ -49,11 +50,13 @@ def dispatch_passes(families: Sequence[str]) -> list[Pass]:
     """Makes a nested module of kernels and host functions for each device family."""
     return [
         SplitFamilies(tuple(families)),
+        ForFamily("vulkan", (KeepOperandsNarrow(),)),
         FormKernels(),
         ForFamily("cpu", (FuseAttention(),)),
         CollapseLoops(),
         PackWeights(),
         ForFamily("cpu", (WidenWeights(), UseWinograd(), FoldPadding())),
+        AlignInsertions(),
         CSE(),
         OutlineKernels(),
     ]

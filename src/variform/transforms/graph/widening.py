@@ -1,18 +1,22 @@
-"""Weights of 16-bit floats, which are packed and stored as they are."""
+"""Operands of 16-bit floats, which are packed and stored as they are."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from variform.dialects import arith, linalg
 from variform.dialects.sizes import shape_of
+from variform.ir.attributes import FloatAttr
 from variform.ir.builder import Builder
 from variform.ir.core import Operation, Value
 from variform.ir.expressions import Size
 from variform.ir.passes import Pass
+from variform.ir.traits import constant_of
+from variform.ir.types import F16, F32
 from variform.transforms.graph import roles
 from variform.transforms.graph.building import BodyBuilder, generate, rewrite
 from variform.transforms.graph.nests import Access, Nest
 from variform.transforms.graph.splitting import find_crossing, split_loops
+from variform.transforms.graph.views import replace_op
 
 
 @dataclass(frozen=True)
@@ -23,10 +27,29 @@ class KeepWeightsNarrow(Pass):
 
     def run(self, root: Operation) -> None:
         for nest, key in _weighted(root):
-            read = nest.reads[key]
-            cast, crossing = roles.producer_of(read), find_crossing(nest, read)
-            if cast and crossing and not crossing.consumer and _only_widens(cast):
-                rewrite(nest, {key: split_loops(Builder.before(nest.op), cast, crossing.producer)})
+            _absorb_cast(nest, key)
+
+
+@dataclass(frozen=True)
+class KeepOperandsNarrow(Pass):
+    """Has contractions read f16 wherever their operands hold such values, as matrix units need."""
+
+    name = "keep-operands-narrow"
+
+    def run(self, root: Operation) -> None:
+        for op in root.find_all(linalg.GenericOp):
+            nest = Nest.of(op) if op.block is not None and op.reduction_loops else None
+            while nest and nest.contraction:
+                sources = {key: roles.producer_of(read) for key, read in nest.reads.items()}
+                halves = [(key, p) for key, p in sources.items() if p and _holds_halves(p)]
+                if not halves:
+                    break
+                key, producer = halves[0]
+                if _only_widens(producer):
+                    nest = Nest.of(_absorb_cast(nest, key))
+                else:
+                    _split_off_cast(producer)
+                    nest = Nest.of(nest.op)
 
 
 @dataclass(frozen=True)
@@ -40,6 +63,43 @@ class WidenWeights(Pass):
             cast, *others = key.users
             if isinstance(cast, arith.ExtFOp) and not others:
                 _widen_ahead(nest, key, cast)
+
+
+def _absorb_cast(nest: Nest, key: Value) -> Operation | None:
+    read = nest.reads[key]
+    cast, crossing = roles.producer_of(read), find_crossing(nest, read)
+    if cast and crossing and not crossing.consumer and _only_widens(cast):
+        return rewrite(nest, {key: split_loops(Builder.before(nest.op), cast, crossing.producer)})
+    return None
+
+
+def _holds_halves(nest: Nest) -> bool:
+    """Whether an elementwise op gives f32 values that are all f16 ones."""
+
+    def is_half(value: Value) -> bool:
+        op = value.producer
+        if isinstance(op, arith.SelectOp):
+            return is_half(op.true_value) and is_half(op.false_value)
+        if value in nest.reads:
+            source = roles.producer_of(nest.reads[value])
+            return source is not None and _holds_halves(source)
+        is_zero = constant_of(value) is FloatAttr.of(0.0, F32)
+        return is_zero or (isinstance(op, arith.ExtFOp) and op.operand.type is F16)
+
+    yielded = nest.op.body.terminator.operands[0]
+    return nest.is_elementwise and yielded.type is F32 and is_half(yielded)
+
+
+def _split_off_cast(nest: Nest) -> None:
+    """Makes such an op write f16, which another op then widens."""
+    builder = Builder.before(nest.op)
+    body = BodyBuilder(builder, nest.sizes, nest.rank)
+    (half,) = body.finish([body.emit(arith.TruncFOp(body.compute(nest)[0], type=F16))])
+
+    def element(body: BodyBuilder, at: list[Size]) -> Value:
+        return body.emit(arith.ExtFOp(body.read(half, at), type=F32))
+
+    replace_op(nest.op, [generate(builder, nest.shape, element)])
 
 
 def _weighted(root: Operation) -> Iterator[tuple[Nest, Value]]:

@@ -1,5 +1,6 @@
 """A kernel's global variables: its bindings, constants, built-ins and shared memory."""
 
+import itertools
 from typing import Any
 
 from variform.codegen.spirv.conversion.terms import Code, Constants, Term
@@ -43,10 +44,7 @@ class Interface:
         self.constants = Constants(entry)
         self.variables: dict[str, ops.GlobalVariableOp] = {}
         self._binding_count = binding_count
-
-    def code(self, block: Block, location: Location) -> Code:
-        """Inserts at the end of a block."""
-        return Code(Builder(block, location), self.constants)
+        self._serials = itertools.count()
 
     def _address(self, code: Code, name: str, type: PointerType, **decorations: Any) -> Term:
         if name not in self.variables:
@@ -73,7 +71,7 @@ class Interface:
         )
 
     def shared_memory(self, code: Code, type: PointerType) -> Term:
-        return self._address(code, f"shared{len(self.variables)}", type)
+        return self._address(code, f"shared{next(self._serials)}", type)
 
     def built_in(self, code: Code, name: str) -> Term:
         type = PointerType(_BUILT_INS[name], "Input")
@@ -82,6 +80,12 @@ class Interface:
     def parameter_pointer(self, code: Code, word: int) -> Term:
         block = self._descriptor(code, PARAMETER_BLOCK, self._binding_count, I32, is_written=True)
         return element_pointer(block, code.constant(word))
+
+    def address(self, code: Code, position: int, type: PointerType) -> Term:
+        """One of the parameter block's pairs of words, as a pointer."""
+        name = f"address{position}_{next(self._serials)}"
+        block = self._descriptor(code, name, self._binding_count, type, is_written=False)
+        return code.emit(ops.LoadOp, element_pointer(block, code.constant(position)))
 
     def push_constant(self, code: Code, word: int) -> Term:
         block = StructType((ArrayType(abi.PUSH_CONSTANT_WORDS, I32, 4),), (0,))

@@ -31,6 +31,8 @@ class UnsupportedTypeError(CompileError):
 
 
 def size_in_bytes(type: Type) -> int:
+    if isinstance(type, spirv.PointerType):
+        return 8
     if isinstance(type, VectorType):
         return type.element_count * byte_width(type.element)
     return byte_width(type)

@@ -1,0 +1,99 @@
+"""The family of Vulkan variants: which are built, and which device picks which."""
+
+import numpy as np
+import pytest
+
+import variform
+from tests.support.modules import sample_module
+from tests.support.onnx_models import parse_model
+from tests.support.vulkan import device_name, load_on
+from variform.errors import CompileError, DeviceError
+
+pytestmark = pytest.mark.usefixtures("validated")
+
+
+def product(dtype):
+    weights = np.random.default_rng(0).standard_normal((64, 48)).astype(dtype)
+    name = {np.float16: "float16", np.float32: "float"}[dtype]
+    text = f"product ({name}[n, 64] x) => ({name}[n, 48] y) {{ y = MatMul(x, w) }}"
+    return parse_model(text, w=weights), weights
+
+
+@pytest.mark.parametrize(
+    ("kind", "variant"), [("lavapipe", "vulkan-native"), ("swiftshader", "vulkan-base")]
+)
+def test_each_device_picks_the_best_that_it_can_run(kind, variant):
+    assert variform.load(sample_module("vulkan"), device=device_name(kind)).variant == variant
+
+
+def test_a_forced_variant_says_what_the_device_lacks():
+    with pytest.raises(DeviceError, match="Int64"):
+        variform.load(
+            sample_module("vulkan"), device=device_name("swiftshader"), variant="vulkan-native"
+        )
+
+
+@pytest.mark.parametrize(
+    ("kind", "dtype", "precision", "variant"),
+    [
+        ("new-lavapipe", np.float16, "f32", "vulkan-matrix8"),
+        ("new-lavapipe", np.float32, "f16", "vulkan-matrix8"),
+        ("new-lavapipe", np.float32, "f32", "vulkan-base"),
+        ("lavapipe", np.float16, "f32", "vulkan-native"),
+        ("swiftshader", np.float16, "f32", "vulkan-base"),
+    ],
+)
+def test_matrix_units_are_used_where_they_fit(kind, dtype, precision, variant):
+    source, weights = product(dtype)
+    model = load_on(kind, source, precision=precision)
+    assert model.variant == variant
+    x = np.random.default_rng(1).standard_normal((70, 64)).astype(dtype)
+    operands = (part.astype(np.float16 if precision == "f16" else dtype) for part in (x, weights))
+    expected = np.matmul(*(operand.astype(np.float64) for operand in operands))
+    np.testing.assert_allclose(model(x), expected, rtol=np.finfo(dtype).eps, atol=2e-5)
+
+
+def test_f64_has_no_variant_without_float64():
+    source = parse_model("double (double[n] x) => (double[n] y) { y = Mul(x, x) }")
+    x = np.array([1 + 2**-26])
+    assert load_on("lavapipe", source)(x) == x * x
+    with pytest.raises(DeviceError, match="Float64"):
+        load_on("swiftshader", source)
+
+
+def test_a_model_that_vulkan_cannot_take_keeps_its_cpu_variants(tmp_path):
+    source, weights = product(np.float32)
+    schedule = tmp_path / "too_many_threads.mlir"
+    schedule.write_text("""
+        module attributes {transform.with_named_sequence, variform.target = "vulkan"} {
+          transform.named_sequence @__transform_main(%kernel: !transform.any_op {transform.readonly}) {
+            transform.variform.map_to_workgroups %kernel threads [4096] : (!transform.any_op) -> ()
+            transform.yield
+          }
+        }""")
+    with pytest.warns(UserWarning, match="leaving out the target vulkan: .*4,096 threads"):
+        module = variform.compile(source, schedule=schedule)
+    x = np.ones((2, 64), np.float32)
+    np.testing.assert_allclose(variform.load(module)(x), x @ weights, atol=1e-5)
+    with pytest.raises(CompileError, match="4,096 threads"):
+        variform.compile(source, "vulkan", schedule=schedule)
+
+
+def test_an_unknown_precision_is_refused():
+    with pytest.raises(CompileError, match="unknown precision 'f8'; choose from f32, f16"):
+        variform.compile(product(np.float32)[0], precision="f8")
+
+
+def test_matrix_units_take_a_padded_convolution_between_other_ops():
+    random = np.random.default_rng(0)
+    source = parse_model(
+        """layers (float16[1, 16, 9, 9] x) => (float16[1, 16, 9, 9] y) {
+            positive = Relu(x)
+            y = Conv<pads = [1, 1, 1, 1]>(positive, w)
+        }""",
+        w=(random.standard_normal((16, 16, 3, 3)) / 12).astype(np.float16),
+    )
+    x = random.standard_normal((1, 16, 9, 9)).astype(np.float16)
+    model = load_on("new-lavapipe", source)
+    assert model.variant == "vulkan-matrix8"
+    np.testing.assert_allclose(model(x), load_on("cpu", source)(x), rtol=1e-3, atol=1e-5)
