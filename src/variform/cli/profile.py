@@ -26,7 +26,7 @@ def measure_peaks(variant: str, threads: int | None) -> "Peaks | None":
     except ImportError:
         return None
     target = next((t for name, t in CPU_TARGETS.items() if variant.startswith(name)), None)
-    return target and Peaks(target, threads)
+    return None if target is None else Peaks(target, threads)
 
 
 def kernel_rows(runs: Sequence[Sequence[Timing]], peaks: "Peaks | None") -> list[Row]:

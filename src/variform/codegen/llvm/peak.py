@@ -43,8 +43,9 @@ def _multiply_kernel(vector: str, intrinsic: str) -> str:
         f"%sum{c} = phi {vector} [splat (float {c + 1}.0), %entry], [%new{c}, %loop]"
         for c in chains
     ]
+    factor = f"{vector} %factor"
     sums = [
-        f"%new{c} = call {vector} @{intrinsic}({vector} %sum{c}, {vector} %factor, {vector} %factor)"
+        f"%new{c} = call {vector} @{intrinsic}({vector} %sum{c}, {factor}, {factor})"
         for c in chains
     ]
     stores = "\n".join(f"store volatile {vector} %new{c}, ptr %scratch" for c in chains)

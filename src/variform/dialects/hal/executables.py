@@ -130,7 +130,8 @@ class CostOp(IsolatedFromAbove):
     syntax = f"$export arguments($body) {ATTRIBUTES} $body"
 
     def check(self) -> None:
-        if {*_argument_types(self.body), *(returned_types(self.body) or [None])} != {INDEX}:
+        results = returned_types(self.body)
+        if not results or {*_argument_types(self.body), *results} != {INDEX}:
             self.fail("must take and return indices")
 
 
