@@ -25,7 +25,7 @@ def cluster():
         command = [sys.executable, "-m", "distributed.cli.dask_worker", local.scheduler_address]
         command += ["--host=127.0.0.1", "--no-nanny", "--nthreads=1"]
         command += ["--no-dashboard", "--dashboard-address=127.0.0.1:0"]
-        # A machine of one core gets batches of four, so that there is one for each worker.
+        # A machine of one core gets small batches, so that each worker has a turn.
         environment = os.environ | {"VARIFORM_THREADS": "1"}
         workers = [subprocess.Popen(command, env=environment) for _ in range(2)]
         try:

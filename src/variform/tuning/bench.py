@@ -53,7 +53,7 @@ class Survey(NamedTuple):
 class Batch(NamedTuple):
     """Candidates for one kernel. A binary among `known` isn't run again.
 
-    Each is timed for `seconds`, or less if its ratio is above `hopeless`.
+    They are timed against `rival`, which takes `rival_ratio` of the default's time.
     """
 
     place: Place
@@ -61,7 +61,8 @@ class Batch(NamedTuple):
     default: Job
     candidates: Sequence[tuple[Choices, Job]]
     known: Collection[str]
-    hopeless: float
+    rival: Job
+    rival_ratio: float
     seconds: float
 
 
@@ -95,9 +96,9 @@ class Bench:
     def trials(self, batch: Batch, finished: Callable[[Trial], None]) -> float:
         """Gives the seconds that the default took to compile. An `Error` is the kernel's own."""
         with _machine_lock():
-            default, default_seconds = self._compile(batch.default, _PATIENCE_SECONDS)
-            if isinstance(default, Error):
-                raise default
+            (default, default_seconds), (rival, _) = map(
+                self._trusted, (batch.default, batch.rival)
+            )
             limit = _ALLOWANCE_SECONDS + _COMPILE_FACTOR * default_seconds
             with ThreadPoolExecutor(self._cores) as pool:
                 compiled = list(pool.map(lambda c: self._compile(c[1], limit), batch.candidates))
@@ -109,8 +110,14 @@ class Bench:
                     finished(Trial(choices, "repeat", code))
                 else:
                     known.add(code)
-                    finished(self._trial(batch, default, result, choices))
+                    finished(self._trial(batch, default, rival, result, choices))
         return default_seconds
+
+    def _trusted(self, job: Job) -> tuple[Product, float]:
+        result, seconds = self._compile(job, _PATIENCE_SECONDS)
+        if isinstance(result, Error):
+            raise result
+        return result, seconds
 
     def _compile(self, job: Job, limit: float) -> _Compiled:
         if found := self._compiled.get(job):
@@ -127,7 +134,9 @@ class Bench:
         self._compiled[job] = found
         return found
 
-    def _trial(self, batch: Batch, default: Product, candidate: Product, choices: Choices) -> Trial:
+    def _trial(
+        self, batch: Batch, default: Product, rival: Product, candidate: Product, choices: Choices
+    ) -> Trial:
         code, setup = code_digest(candidate), (batch.place, batch.subject, default)
         if extra := _further_needs(candidate, default):
             detail = f"it would make the variant need more of a device: {extra[0].key}"
@@ -135,15 +144,15 @@ class Bench:
         usual = self._runner.call(_PATIENCE_SECONDS, harness.prepare, *setup)
         if code == code_digest(default):
             return Trial(choices, "timed", code, 1.0)
-        limit = _ALLOWANCE_SECONDS + batch.seconds + _RUN_FACTOR * usual
+        limit = _ALLOWANCE_SECONDS + 2 * batch.seconds + _RUN_FACTOR * usual
         try:
-            arguments = *setup, candidate, batch.hopeless, batch.seconds
+            arguments = *setup, candidate, rival, batch.seconds
             ratio = self._runner.call(limit, harness.measure, *arguments)
         except Error as error:
             # Code that is wrong may have written anywhere.
             self._runner.restart()
             return Trial(choices, _outcome(error), code, detail=str(error))
-        return Trial(choices, "timed", code, ratio)
+        return Trial(choices, "timed", code, ratio * batch.rival_ratio)
 
 
 def _outcome(error: Error) -> Outcome:

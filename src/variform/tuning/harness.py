@@ -40,6 +40,8 @@ _ALIGNMENT = 256
 _MOST_COLD_BYTES = 96 << 20
 _BURST_SECONDS = 0.004
 _KEPT_HARNESSES = 64
+# A candidate that takes this many times its rival's time gets no second look.
+_HOPELESS = 1.08
 
 
 class Place(NamedTuple):
@@ -173,10 +175,10 @@ class _Call:
             compare(data, expected, self._subject.may_round)
         return seconds
 
-    def ratios(self, candidate: _Loaded, default: _Loaded, pairs: int) -> list[float]:
+    def ratios(self, candidate: _Loaded, rival: _Loaded, pairs: int) -> list[float]:
         """Runs the two by turns. The first pair wakes the threads, and doesn't count."""
         commands = _Commands(self._device)
-        contenders = [(code.executable, self._launch(code)) for code in (candidate, default)]
+        contenders = [(code.executable, self._launch(code)) for code in (candidate, rival)]
         for executable, launch in contenders * (pairs + 1):
             bound = [self._cold_binding(commands, slot) for slot in range(len(self._bound))]
             commands.dispatch(executable, launch, self.sizes, bound)
@@ -200,30 +202,37 @@ class _Call:
 class _Harness:
     def __init__(self, place: Place, subject: Subject, default: Product) -> None:
         self._device, self._variant = _device(place), subject.variant
-        self._default = self._load(default)
+        code = self._load(default)
         self._calls = [_Call(place, subject, workload) for workload in subject.workloads]
         try:
             # The first run pays for page faults, and for a driver's own compiler.
-            self._seconds = [min(c.check(self._default) for _ in range(2)) for c in self._calls]
+            self._seconds = [min(c.check(code) for _ in range(2)) for c in self._calls]
         except WrongAnswer as error:
             raise Error(f"its default code can't be checked on random data: {error}") from None
         self.total_seconds = sum(self._seconds)
-        self.measure(default, np.inf, 0)
+        self._ratio(code, code, 0)
 
-    def measure(self, product: Product, hopeless: float, seconds: float) -> float:
-        code = self._load(product)
+    def measure(self, candidate: Product, rival: Product, seconds: float) -> float:
+        code, other = self._load(candidate), self._load(rival)
         for call in self._calls:
             call.check(code)
+        first = self._ratio(code, other, 0)
+        if first > _HOPELESS:
+            return first
+        second = self._ratio(code, other, seconds / 2)
+        # A sample that was kept for being good flatters the candidate, so a fresh one counts.
+        return second if second > 1 else self._ratio(code, other, seconds)
+
+    def _ratio(self, code: _Loaded, other: _Loaded, seconds: float) -> float:
         timed = [pair for pair in zip(self._calls, self._seconds, strict=True) if pair[0].share]
         samples: dict[_Call, list[float]] = {call: [] for call, _ in timed}
         end = time.monotonic() + seconds
         while True:
             for call, usual in timed:
                 pairs = int(np.clip(_BURST_SECONDS / max(usual, 1e-9), 3, 24))
-                samples[call] += call.ratios(code, self._default, pairs)
-            ratio = sum(call.share * statistics.median(found) for call, found in samples.items())
-            if ratio > hopeless or time.monotonic() > end:
-                return ratio
+                samples[call] += call.ratios(code, other, pairs)
+            if time.monotonic() > end:
+                return sum(call.share * statistics.median(each) for call, each in samples.items())
 
     def _load(self, product: Product) -> _Loaded:
         kernel = product.kernel()
@@ -255,14 +264,11 @@ def measure(
     subject: Subject,
     default: Product,
     candidate: Product,
-    hopeless: float,
+    rival: Product,
     seconds: float,
 ) -> float:
-    """Checks a candidate, and gives its time over the default's.
-
-    Timing goes on for `seconds`, unless the ratio is above `hopeless`.
-    """
-    return _harness(place, subject, default).measure(candidate, hopeless, seconds)
+    """Checks a candidate, and gives its time over the rival's. A winner is timed for `seconds`."""
+    return _harness(place, subject, default).measure(candidate, rival, seconds)
 
 
 @cache

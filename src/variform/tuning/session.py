@@ -15,12 +15,11 @@ from variform.tuning.bench import Batch, DeviceInfo, Survey
 from variform.tuning.campaign import Campaign
 from variform.tuning.database import Trial
 from variform.tuning.fleet import Station, StationLost
-from variform.tuning.study import WORTHWHILE, Study
+from variform.tuning.study import Study
 
-_CANDIDATES_PER_CORE = 4
 # Every study counts as having had this much time, so that the small ones wait their turn.
 _HEAD_START_SECONDS = 0.5
-_HINTS = 4
+_HINTS = 5
 
 
 class Session:
@@ -59,8 +58,8 @@ class Session:
             raise
         except Error as error:
             study.problem = str(error)
-        confirmed = [trial for trial in trials if (trial.ratio or 1) < WORTHWHILE]
-        study.winner = min(confirmed, key=lambda trial: trial.ratio or 1, default=None)
+        else:
+            study.name_winner(trials)
 
     def _drive(self, end: float, stations: Sequence[Station]) -> None:
         idle, last_seconds = 0, 0.0
@@ -106,7 +105,7 @@ class Session:
             key=lambda s: (s.spent_seconds + _HEAD_START_SECONDS) / (s.share * s.ratio),
         )
         for study in ranked:
-            batch = study.next_batch(_CANDIDATES_PER_CORE * survey.cores, _hints(study, studies))
+            batch = study.next_batch(survey.cores, _hints(study, studies))
             if batch:
                 return study, batch
             study.is_open = False

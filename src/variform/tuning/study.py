@@ -13,17 +13,17 @@ from variform.ir.builder import Builder
 from variform.ir.types import INDEX
 from variform.transforms.schedule.choices import Choices
 from variform.tuning.bench import Batch, DeviceInfo
-from variform.tuning.database import Database, Key, Setting, Trial
+from variform.tuning.database import Database, Key, Setting, Trial, choices_text
 from variform.tuning.harness import Subject
 from variform.tuning.search import Search
 from variform.tuning.space import Space
 
 # A smaller gain than this is within the noise.
-WORTHWHILE = 0.98
-_TRIAL_SECONDS, _RERUN_SECONDS = 0.03, 0.06
+_WORTHWHILE = 0.98
+_TRIAL_SECONDS, _RERUN_SECONDS = 0.04, 0.05
 _FINALISTS = 3
-# A candidate this much slower than the best gets no second look.
-_HOPELESS = 1.08
+# A batch takes about this long, and has at most so many candidates for each core.
+_BATCH_SECONDS, _MOST_PER_CORE = 1.2, 4
 
 
 class _Form(NamedTuple):
@@ -61,6 +61,7 @@ class Study:
         self.new_trials = 0
         self.winner: Trial | None = None
         self._compile_seconds = 0.0
+        self._per_core = 2
         self._catch_up()
 
     @property
@@ -78,31 +79,44 @@ class Study:
         count = len(self.finalists())
         is_compiled = self._searched is self._shipped and self.spent_seconds
         compiles = 1 if is_compiled else 1 + count / 2
-        return count and compiles * self._compile_seconds + 1.5 * _RERUN_SECONDS * count
+        return count and compiles * self._compile_seconds + 2 * _RERUN_SECONDS * count
 
     def finalists(self) -> list[Trial]:
         best = [] if self.problem else self._search.best()[:_FINALISTS]
-        return [trial for trial in best if (trial.ratio or 1) < WORTHWHILE]
+        return [trial for trial in best if (trial.ratio or 1) < _WORTHWHILE]
 
-    def next_batch(self, count: int, hints: Iterable[Choices]) -> Batch | None:
+    def next_batch(self, cores: int, hints: Iterable[Choices]) -> Batch | None:
+        """Candidates race the best so far, whose time varies more like theirs."""
         self._catch_up()
-        points = self._search.ask(count, [*self._earlier, *hints])
+        points = self._search.ask(cores * self._per_core, [*self._earlier, *hints])
+        if not points:
+            return None
         known = {trial.code for trial in self._search.trials.values() if trial.code}
-        hopeless = _HOPELESS * self.ratio
-        return (
-            self._batch(self._searched, points, known, hopeless, _TRIAL_SECONDS) if points else None
-        )
+        batch = self._batch(self._searched, points, known, _TRIAL_SECONDS)
+        if best := self.finalists():
+            rival = self._searched.blueprint.job(best[0].choices)
+            return batch._replace(rival=rival, rival_ratio=self.ratio)
+        return batch
 
     def rehearsal(self) -> Batch | None:
         """A batch of the default alone, if `closing_seconds` needs its compile time."""
         if self._compile_seconds or not self.finalists():
             return None
-        return self._batch(self._shipped, [], set(), 0, 0)
+        return self._batch(self._shipped, [], set(), 0)
 
     def rerun(self) -> Batch:
-        """The best trials again: each is the luckiest of many, so its first time flatters it."""
+        """The finalists, as they would ship, against the default."""
         points = [trial.choices for trial in self.finalists()]
-        return self._batch(self._shipped, points, set(), 1.0, _RERUN_SECONDS)
+        return self._batch(self._shipped, points, set(), _RERUN_SECONDS)
+
+    def name_winner(self, reruns: Iterable[Trial]) -> None:
+        """Of the finalists that beat the default again, the best over both measurements."""
+        before = {choices_text(trial.choices): trial.ratio or 1 for trial in self.finalists()}
+        self.winner = min(
+            (trial for trial in reruns if (trial.ratio or 1) < _WORTHWHILE),
+            key=lambda trial: (trial.ratio or 1) * before[choices_text(trial.choices)],
+            default=None,
+        )
 
     def record(self, trial: Trial) -> None:
         self._database.add_trial(self.setting, trial)
@@ -114,12 +128,15 @@ class Study:
         self.spent_seconds += seconds
         if batch.subject is self._shipped.subject:
             self._compile_seconds = compile_seconds
+        if batch.candidates:
+            fitting = round(self._per_core * _BATCH_SECONDS / max(seconds, 1e-3))
+            self._per_core = min(max(fitting, 1), _MOST_PER_CORE)
 
-    def _batch(
-        self, form: _Form, points: list[Choices], known: set[str], hopeless: float, seconds: float
-    ) -> Batch:
+    def _batch(self, form: _Form, points: list[Choices], known: set[str], seconds: float) -> Batch:
         default, candidates = form.blueprint.job({}), [(p, form.blueprint.job(p)) for p in points]
-        return Batch(self.device.place, form.subject, default, candidates, known, hopeless, seconds)
+        return Batch(
+            self.device.place, form.subject, default, candidates, known, default, 1, seconds
+        )
 
     def _catch_up(self) -> None:
         """Learns of the trials of earlier runs, and of other tuners."""
