@@ -8,6 +8,7 @@ from variform.frontends.extension import Extension
 from variform.ir.passes import Pass
 
 _HOMES = {
+    "align-insertions": "transforms.graph.alignment:AlignInsertions",
     "canonicalize": "transforms.canonicalize:Canonicalize",
     "choose-layouts": "transforms.graph.layouts:ChooseLayouts",
     "collapse-loops": "transforms.graph.collapse:CollapseLoops",
@@ -53,7 +54,7 @@ class PassTable:
         self._added = {
             kind.name: kind
             for extension in extensions
-            for kind in (*extension.passes, *map(type, extension.lowering))
+            for kind in (*extension.passes, *(type(step) for step in extension.lowering))
         }
 
     def find(self, name: str) -> type[Pass] | None:

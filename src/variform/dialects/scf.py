@@ -291,6 +291,7 @@ class IndexSwitchOp(ChoiceOp):
         $selector attr-dict (`->` type($outputs)^)? custom<cases>($cases, $case_blocks)
         `default` $default_block
     """
+    implicit_terminator, hides_terminator = YieldOp, False
 
     def entry_successors(self, constants: Sequence[Attribute | None]) -> list[Region | None]:
         if not isinstance(known := constants[0], IntegerAttr):

@@ -133,12 +133,7 @@ class NamedSequenceOp(FunctionLike):
     """A list of steps. It consumes the arguments that are marked `transform.consumed`."""
 
     name = "transform.named_sequence"
-
-    def drop_implied_parts(self) -> None:
-        """MLIR always prints the `transform.yield`, and reads a body without one."""
-        blocks = self.regions[0].blocks if self.regions else []
-        if blocks and not isinstance(blocks[0].last, Terminator):
-            blocks[0].insert(YieldOp()).location = self.location
+    implicit_terminator, hides_terminator = YieldOp, False
 
     def check(self) -> None:
         if len(self.body.blocks) > 1:

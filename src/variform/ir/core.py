@@ -108,6 +108,8 @@ class Operation(metaclass=DeclaringType):
     syntax: ClassVar[str | None] = None
     implicit_terminator: ClassVar[type[Operation] | None] = None
     default_dialect: ClassVar[str] = ""
+    # False if the implicit terminator may be left out of the text, but is always printed.
+    hides_terminator: ClassVar[bool] = True
 
     operands: tuple[Value, ...]
     results: tuple[OpResult, ...]

@@ -58,7 +58,7 @@ def parse_pipeline(text: str, find: PassFinder, context: Context) -> tuple[Pass,
         if tokens[-1] == "(" and depth < NESTING_LIMIT:
             if name != "any" and context.op(name) is None:
                 raise CompileError(f"the pass pipeline names the unknown op '{name}'")
-            passes = []
+            passes: list[Pass] = []
             while tokens[-1] in ("(", ",") and (tokens.pop() == ",") == bool(passes):
                 if tokens[-1] != ")":
                     passes.append(element(depth + 1))

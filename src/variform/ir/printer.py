@@ -148,7 +148,8 @@ class Printer(AttributePrinter):
         parent = terminator.parent
         if parent is None or terminator.__class__ is not parent.implicit_terminator:
             return False
-        return not (terminator.operands or terminator.attributes or self.locations)
+        is_plain = not (terminator.operands or terminator.attributes or self.locations)
+        return is_plain and parent.hides_terminator
 
     def _name(self, value: Value) -> str:
         owner = value.producer

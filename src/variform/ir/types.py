@@ -135,7 +135,8 @@ def dtype_of(type: Type) -> np.dtype[Any]:
         # Slow to import, and seldom needed.
         import ml_dtypes
 
-        return np.dtype(ml_dtypes.bfloat16)
+        narrow: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
+        return narrow
     if isinstance(type, FloatType):
         return np.dtype(f"f{type.width // 8}")
     if type is I1:

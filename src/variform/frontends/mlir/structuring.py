@@ -61,7 +61,7 @@ class _Structurer:
         self.region.blocks = [entry]
 
     def _repeat(self, blocks: Sequence[Block], builder: Builder, start: _Variables) -> _Variables:
-        names = [self.next_block, *self.returned]
+        names: list[Value] = [self.next_block, *self.returned]
         names += [value for block in blocks for value in (*block.arguments, *self.escaping[block])]
         types = [name.type for name in names]
         test, body = (Builder(Block(types), builder.location) for _ in range(2))
