@@ -8,6 +8,7 @@ from functools import cache
 from typing import Any, NamedTuple
 
 from variform.codegen.backend import CompiledKernel, Requirement, Variant
+from variform.compiler.collection import collecting_rarely
 from variform.dialects.func import FuncOp
 from variform.dialects.registry import STANDARD_DIALECTS
 from variform.errors import CompileError
@@ -56,6 +57,7 @@ def run_job(job: Job) -> Outcome:
     return Product(kernel.code, print_op(kernel.launch), kernel.requirements, kernel.details)
 
 
+@collecting_rarely()
 def serve() -> None:
     """A worker's loop. It ends when the compiler closes the pipe."""
     replies = os.fdopen(os.dup(1), "wb")

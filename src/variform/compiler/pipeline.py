@@ -8,6 +8,7 @@ from typing import Any
 
 from variform.compiler.cache import KernelCache
 from variform.compiler.codegen import GenerateCode
+from variform.compiler.collection import collecting_rarely
 from variform.compiler.schedules import ScheduleFiles, Schedules, Tuning
 from variform.compiler.serialize import serialize
 from variform.compiler.sources import Shapes, import_model, read_dump, showing_lines
@@ -61,6 +62,7 @@ def compile(
     return _finish(compile_to(model, PHASES[-1], shapes, settings), settings)
 
 
+@collecting_rarely()
 def compile_to(model: Any, last: str, shapes: Shapes | None, options: Options) -> ModuleOp:
     """The IR after a phase."""
     done, end = _position(options.compile_from or "import"), _position(last)
@@ -87,6 +89,7 @@ def _position(phase: str) -> int:
     return PHASES.index(phase)
 
 
+@collecting_rarely()
 def compile_ir(
     root: ModuleOp, targets: TargetChoice = None, *, after: str = "import", **options: Any
 ) -> Module:
