@@ -87,3 +87,19 @@ def test_equal_layers_share_a_kernel_and_repeated_work_is_merged():
     model = graph("float[n, 16] x", body, v=floats(16, 16), w=floats(16, 16, seed=1))
     result = dispatch_checked(model, floats(3, 16))
     assert (len(result.dispatches), len(result.kernels)) == (3, 2)
+
+
+def test_a_normalization_stays_one_kernel_with_an_op_beyond_a_reshape():
+    body = "n = LayerNormalization(x, g)  r = Reshape(n, s)  y = Add(r, b)"
+    model = graph("float[12, 8] x", body, g=floats(8), s=[3, 4, 8], b=floats(4, 1))
+    assert dispatch_checked(model, floats(12, 8)).kinds == ["rows"]
+
+
+def test_patches_are_written_straight_after_the_class_token():
+    body = """
+        c = Conv<strides=[2,2]>(x, w)  f = Reshape(c, s)  t = Transpose<perm=[0,2,1]>(f)
+        y = Concat<axis=1>(token, t)
+    """
+    constants = {"w": floats(16, 3, 2, 2), "s": [1, 16, 6], "token": floats(1, 3, 16)}
+    result = dispatch_checked(graph("float[1, 3, 4, 6] x", body, **constants), floats(1, 3, 4, 6))
+    assert result.kinds == ["convolution"] and result.dispatches[0].tied != (-1,)

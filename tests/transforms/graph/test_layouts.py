@@ -57,3 +57,22 @@ def test_a_decoder_s_cache_is_not_transposed_at_each_token():
         graph("float[n, 6] q, float[p, 6] past", body), floats(2, 6), floats(5, 6)
     )
     assert result.kinds == ["elementwise", "elementwise", "matmul"]
+
+
+def test_a_group_norm_works_on_channel_last_data():
+    body = """
+        a = Conv(x, w)  g = Reshape(a, groups)  n = InstanceNormalization(g, s, s)
+        r = Reshape(n, image)  b = Conv(r, w)  y = GlobalMaxPool(b)
+    """
+    constants = {"groups": [1, 2, -1], "image": [1, 16, 5, 3], "s": floats(2)}
+    model = graph("float[1, 16, 5, 3] x", body, w=floats(16, 16, 1, 1), **constants)
+    result = dispatch_checked(model, floats(1, 16, 5, 3))
+    assert result.kinds == [
+        "matmul",
+        "reduction",
+        "reduction",
+        "elementwise",
+        "matmul",
+        "reduction",
+    ]
+    assert result.shapes(3)[0] == result.shapes(3)[-1] == (15, 2, 8)

@@ -58,6 +58,6 @@ def test_narrow_weights_are_stored_narrow_and_widened_at_load_only_on_the_cpu():
     x = floats(3, 64).astype(np.float16)
     both = dispatch_checked(model, x, families=("cpu", "vulkan"), tolerance=1e-3)
     assert [(w.dtype, w.shape) for w in both.weights] == [(np.float16, (2, 64, 16))]
-    for family, casts in (("cpu", 0), ("vulkan", 1)):
+    for family, casts in (("cpu", 0), ("vulkan", 2)):
         result = dispatch_checked(model, x, families=(family,), tolerance=1e-3)
         assert len(result.kernel(-1).find_all(arith.ExtFOp)) == casts

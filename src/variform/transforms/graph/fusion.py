@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from variform.dialects import linalg
-from variform.dialects.sizes import shape_of
 from variform.ir.affine import dims
 from variform.ir.builder import Builder
 from variform.ir.core import Operation, Value
 from variform.ir.passes import Pass
 from variform.transforms.graph import roles
-from variform.transforms.graph.building import emit, rewrite
+from variform.transforms.graph.alignment import align_epilogues, align_rows, keeps_vectors
+from variform.transforms.graph.building import rewrite
 from variform.transforms.graph.nests import Access, Nest
 from variform.transforms.graph.splitting import Crossing, can_split, find_crossing, split_loops
 from variform.transforms.graph.views import (
@@ -19,7 +19,6 @@ from variform.transforms.graph.views import (
     erase_if_dead,
     is_known_at_load,
     replace_op,
-    reshape,
     unreshaped,
 )
 
@@ -78,10 +77,9 @@ class FuseElementwise(Pass):
 
     def run(self, root: Operation) -> None:
         _fuse(root, _continues_chain)
+        align_rows(root)
         _fuse(root, _is_cheap_in_reader)
-        for op in root.find_all(linalg.GenericOp):
-            if op.block is not None and (nest := Nest.of(op)):
-                _align_epilogue(nest)
+        align_epilogues(root)
 
 
 @dataclass(frozen=True)
@@ -91,6 +89,7 @@ class FuseTransposes(Pass):
     name = "fuse-transposes"
 
     def run(self, root: Operation) -> None:
+        align_epilogues(root)
         _fuse(root, _can_write_transposed)
 
 
@@ -113,7 +112,9 @@ def _is_foldable_copy(edge: Edge) -> bool:
 def _continues_chain(edge: Edge) -> bool:
     if not edge.consumer.is_elementwise or not edge.consumer.is_one_to_one(edge.read):
         return False
-    return edge.is_exclusive and _is_due_together(edge) and _keeps_vectors(edge)
+    if not edge.is_exclusive or not _is_due_together(edge):
+        return False
+    return keeps_vectors(edge.producer, edge.crossing.producer)
 
 
 def _is_due_together(edge: Edge) -> bool:
@@ -121,29 +122,6 @@ def _is_due_together(edge: Edge) -> bool:
     if not edge.producer.reads or not is_known_at_load(edge.producer.result):
         return True
     return roles.only_moves_data(edge.producer) or is_known_at_load(edge.consumer.result)
-
-
-def _keeps_vectors(edge: Edge) -> bool:
-    """Whether the kernel that the producer would finish can split its loops as the edge needs."""
-    nest, splits = edge.producer, edge.crossing.producer
-    while splits and not nest.is_heavy:
-        reads = (r for r in nest.reads.values() if nest.is_one_to_one(r))
-        before = ((r, p) for r in reads if (p := roles.producer_of(r)))
-        found = next(((r, p) for r, p in before if roles.is_only_for(p, nest)), None)
-        if found is None or shape_of(found[0].tensor) != found[1].shape:
-            return True
-        read, nest = found
-        splits = {read.positions.index(a): sizes for a, sizes in splits.items() if a < nest.rank}
-    return _can_split_heavy(nest, Crossing(splits, {}))
-
-
-def _can_split_heavy(nest: Nest, crossing: Crossing) -> bool:
-    if not crossing.producer:
-        return True
-    channels = roles.channel_loop(nest)
-    lanes = crossing.producer.get(nest.rank - 1 if channels is None else channels, (0,))[-1]
-    is_whole = not isinstance(lanes, int) or lanes % roles.PANEL == 0
-    return is_whole and can_split(nest, crossing.producer)
 
 
 def _is_cheap_in_reader(edge: Edge) -> bool:
@@ -168,7 +146,8 @@ def _is_cheap_in_reader(edge: Edge) -> bool:
     if not len(usable) == len(readers) <= _MAX_REPEATS:
         return False
     # An op that ends a normalization is best computed there, while its row is at hand.
-    return len(full) == len(reads) or any(reader.reductions for reader in usable)
+    ahead = (op for reader in usable for op in (reader.op, *consumers(reader.result)))
+    return len(full) == len(reads) or any(map(roles.is_plain_reduction, ahead))
 
 
 def _can_write_transposed(edge: Edge) -> bool:
@@ -235,24 +214,3 @@ def _rewrite(nest: Nest, producers: dict[Value, Nest]) -> Operation:
             if read.tensor.producer is not None:
                 erase_if_dead(read.tensor.producer)
     return fused
-
-
-def _align_epilogue(nest: Nest) -> None:
-    """Removes the reshape between a contraction and its epilogue."""
-    found = roles.heavy_read(nest)
-    if found is None or _source(found[0]) is found[0].tensor:
-        return
-    read, heavy = found
-    crossing = find_crossing(nest, read)
-    if crossing is None or not _can_split_heavy(heavy, crossing):
-        return
-    if not can_split(nest, crossing.consumer):
-        return
-    builder = Builder.before(nest.op)
-    (result,) = emit(builder, split_loops(builder, heavy, crossing.producer))
-    key = next(key for key, other in nest.reads.items() if other == read)
-    viewed = Access(reshape(builder, result, shape_of(read.tensor)), read.indices)
-    aligned = split_loops(builder, nest.with_read(key, viewed), crossing.consumer)
-    rewrite(aligned)
-    assert viewed.tensor.producer is not None
-    erase_if_dead(viewed.tensor.producer)

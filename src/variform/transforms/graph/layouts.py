@@ -97,10 +97,13 @@ class _Planner:
         sizes = [size for group in factors.source for size in group]
         of_source, of_result = _numbered(factors.source), _numbered(factors.result)
         held = [factor for axis in stored.order for factor in of_source[axis]]
-        sized = [axis for axis, group in enumerate(of_result) if group]
-        order = _rearranged(
-            range(len(shape)), sorted(sized, key=lambda axis: held.index(of_result[axis][-1]))
-        )
+        # An axis goes where its largest factor is, so that a copy moves long runs.
+        places = {
+            axis: held.index(max(group, key=lambda factor: roles.typical(sizes[factor])))
+            for axis, group in enumerate(of_result)
+            if group
+        }
+        order = _rearranged(range(len(shape)), sorted(places, key=places.__getitem__))
         wanted = [factor for axis in order for factor in of_result[axis]]
         builder, value = Builder.before(op), stored.tensor
         if wanted != held:
@@ -242,7 +245,7 @@ def _vector_axis(nest: Nest) -> tuple[int, Value, Value] | None:
 
     def merit(choice: tuple[int, Value, Value]) -> tuple[bool, bool, int]:
         loop, key, _ = choice
-        is_wide = roles.is_at_least(nest.sizes[loop], _FEW_CHANNELS)
+        is_wide = roles.typical(nest.sizes[loop]) >= _FEW_CHANNELS
         return is_wide, nest.reads[key].is_contiguous_along(loop), loop
 
     if not choices:
@@ -275,7 +278,7 @@ def _arrange_contraction(builder: Builder, nest: Nest) -> tuple[Nest, list[int]]
         nest = _with_innermost(builder, nest, scalars, lanes)
     elif nest.has_window:
         channels = [n for n in nest.reads[scalars].positions if n is not None and n >= nest.rank]
-        if channels and roles.is_at_least(nest.sizes[channels[-1]], _FEW_CHANNELS):
+        if channels and roles.typical(nest.sizes[channels[-1]]) >= _FEW_CHANNELS:
             nest = _with_innermost(builder, nest, scalars, channels[-1])
 
     order = _following(nest, nest.reads[scalars])

@@ -134,7 +134,7 @@ def _bytes_in_a_word(nest: Nest, weights: Value, other: Value) -> int:
 def panel_indices(sizes: Shape, batch: int, group: int = 1) -> tuple[Size, ...]:
     """Where an element goes. The last of `sizes` is the vector axis, the first `batch` stay."""
     *others, lane = dims(len(sizes))
-    if not roles.is_at_least(sizes[-1], PANEL // 2):
+    if roles.typical(sizes[-1]) < PANEL // 2:
         return (*others, lane)
     within = (others[-1] % group,) if group > 1 else ()
     if within:

@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 
 from variform.dialects import arith, flow, linalg, math, tensor
-from variform.ir.core import Value
+from variform.ir.core import Operation, Value
+from variform.ir.expressions import Size
 from variform.ir.traits import ConstantLike
 from variform.ir.types import I1, INDEX
 from variform.transforms.graph.nests import Access, Nest
@@ -15,6 +16,7 @@ PANEL = 16
 _FREE = (ConstantLike, linalg.IndexOp, linalg.YieldOp, tensor.ExtractOp, flow.GuardOp)
 _SLOW = (arith.DivFOp, arith.RemFOp, arith.DivSIOp, arith.DivUIOp, arith.RemSIOp, arith.RemUIOp)
 _SLOW_COST = 10
+_TYPICAL_SIZE = 64
 
 
 def producer_of(read: Access) -> Nest | None:
@@ -26,6 +28,11 @@ def is_only_for(producer: Nest, consumer: Nest) -> bool:
     """Whether one op may be computed as part of another, and then be dropped."""
     together = producer.op.block is consumer.op.block and len(producer.op.results) == 1
     return together and consumers(producer.result) == [consumer.op]
+
+
+def is_plain_reduction(op: Operation | None) -> bool:
+    nest = Nest.of(op) if isinstance(op, linalg.GenericOp) and op.reduction_loops else None
+    return nest is not None and not nest.is_heavy
 
 
 def finished_reads(nest: Nest) -> Iterator[tuple[Access, Nest]]:
@@ -75,13 +82,13 @@ def channel_loop(nest: Nest) -> int | None:
     plain = sorted(loop for loop in weights.positions if loop is not None and loop < nest.rank)
     own = [loop for loop in plain if loop in own_loops(nest, *factors)]
     candidates = own or (plain if nest.has_window else [])
-    wide = [loop for loop in candidates if is_at_least(nest.sizes[loop], PANEL)]
+    wide = [loop for loop in candidates if typical(nest.sizes[loop]) >= PANEL]
     return max(wide or candidates, default=None)
 
 
-def is_at_least(size: object, limit: int) -> bool:
+def typical(size: Size) -> int:
     """An unknown size is taken to be large."""
-    return not isinstance(size, int) or size >= limit
+    return size if isinstance(size, int) else _TYPICAL_SIZE
 
 
 def cost(nest: Nest) -> int:

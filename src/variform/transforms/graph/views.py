@@ -125,6 +125,9 @@ def erase_if_dead(op: Operation) -> None:
 def replace_op(op: Operation, values: Sequence[Value]) -> None:
     """Replaces an op's results by tensors that hold the same elements, in whatever shape."""
     for result, value in zip(op.results, values, strict=True):
+        for view in [user for user in result.users if isinstance(user, flow.ReshapeOp)]:
+            view.result.replace_uses(reshape_like(Builder.before(view), value, view.result))
+            view.erase()
         if result.users:
             result.replace_uses(reshape_like(Builder.before(op), value, result))
     erase_if_dead(op)

@@ -7,6 +7,7 @@ sums over the channels, and a third kernel turns each tile's products into its o
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
+from math import prod
 from typing import NamedTuple
 
 import numpy as np
@@ -19,7 +20,7 @@ from variform.ir.affine import dims
 from variform.ir.attributes import scalar_attr
 from variform.ir.builder import Builder
 from variform.ir.core import Operation, Value
-from variform.ir.expressions import Size, ceildiv, minimum, product, substitute
+from variform.ir.expressions import Size, ceildiv, minimum, product
 from variform.ir.passes import Pass
 from variform.ir.types import F32, TensorType
 from variform.transforms.graph import roles
@@ -46,7 +47,6 @@ _WEIGHT_COST = 18
 _TRANSFORM_COST = 20
 # The larger weights must buy at least this much speed.
 _LEAST_GAIN = 1.25
-_TYPICAL_SIDE = 64
 
 
 @dataclass(frozen=True)
@@ -104,8 +104,8 @@ def _match(nest: Nest) -> _Convolution | None:
 
 def _best_tile(convolution: _Convolution) -> int:
     """The width of the fastest tile, or 0 to leave the convolution as it is."""
-    images = _estimate(product(convolution.batch), 1)
-    sides = [size if isinstance(size, int) else _TYPICAL_SIDE for size in convolution.sides]
+    images = prod(size for size in convolution.batch if isinstance(size, int))
+    sides = [roles.typical(size) for size in convolution.sides]
     pairs = convolution.channels * convolution.filters
 
     def cost(tile: int) -> float:
@@ -118,12 +118,6 @@ def _best_tile(convolution: _Convolution) -> int:
         return (tile + _TAPS - 1) ** 2 * per_point
 
     return min((0, *_POINTS), key=cost)
-
-
-def _estimate(size: Size, unknown: int) -> int:
-    estimate = substitute(size, lambda atom: unknown)
-    assert isinstance(estimate, int)
-    return max(estimate, 1)
 
 
 class _Matrices(NamedTuple):
