@@ -2,20 +2,24 @@
 
 import os
 from collections.abc import Sequence
+from functools import cache
 from importlib.metadata import entry_points
 from pathlib import Path
 
 import onnx
 
-from variform.dialects import func
+from variform.dialects import flow, func
 from variform.errors import CompileError
+from variform.format import encode_json
 from variform.frontends.onnx.builder import TensorBuilder
 from variform.frontends.onnx.builder.core import NotConstantError
 from variform.frontends.onnx.files import TensorReader, read_model
 from variform.frontends.onnx.graphs import Scope, free_inputs, opsets_of
+from variform.frontends.onnx.metadata import metadata_of
 from variform.frontends.onnx.ops import standard_operators
 from variform.frontends.onnx.signature import Port, Shapes, Signature, input_ports
 from variform.frontends.onnx.table import OperatorTable
+from variform.ir.attributes import StringAttr
 from variform.ir.builtin import ModuleOp
 from variform.ir.core import Block, Value
 from variform.ir.locations import NameLocation
@@ -40,10 +44,7 @@ def import_onnx(
     operators: OperatorTable | None = None,
 ) -> ModuleOp:
     """`shapes` fixes dimensions, and `operators` adds to or replaces the standard lowerings."""
-    table = standard_operators()
-    for plugin in sorted(entry_points(group=PLUGIN_GROUP), key=lambda plugin: plugin.name):
-        table |= plugin.load()
-    table |= operators or OperatorTable()
+    table = _installed_operators() | (operators or OperatorTable())
     if isinstance(source, onnx.ModelProto):
         return _import_model(source, None, shapes or {}, table)
     path = Path(source)
@@ -51,6 +52,14 @@ def import_onnx(
         return _import_model(read_model(path), path, shapes or {}, table)
     except CompileError as error:
         raise CompileError(f"{path}: {error}") from error
+
+
+@cache
+def _installed_operators() -> OperatorTable:
+    table = standard_operators()
+    for plugin in sorted(entry_points(group=PLUGIN_GROUP), key=lambda plugin: plugin.name):
+        table |= plugin.load()
+    return table
 
 
 def _import_model(
@@ -88,6 +97,7 @@ def _import_model(
         if op.block is not None and is_dead(op):
             op.erase()
     module = ModuleOp.empty()
+    module.attributes[flow.METADATA] = StringAttr(encode_json(metadata_of(model)).decode())
     module.body.insert(main)
     return module
 
