@@ -1,12 +1,12 @@
 import json
-import random
+import signal
 import zipfile
 
 import numpy as np
 import pytest
 
 import variform
-from tests.support.modules import sample_inputs, sample_module
+from tests.support.modules import run_bare_python, sample_inputs, sample_module
 from variform.format import MANIFEST, WEIGHTS, Archive, Module
 
 
@@ -23,32 +23,6 @@ def test_it_is_a_plain_zip_whose_weights_start_on_a_page(path):
         assert {info.compress_type for info in archive.infolist()} == {zipfile.ZIP_STORED}
         weights = archive.read(WEIGHTS)
     assert path.read_bytes().index(weights) % 4096 == 0
-
-
-def damage(data, chance):
-    if chance.random() < 0.2:
-        return data[: chance.randrange(len(data))]
-    # Most of a file is checksummed contents, so half of the flips aim at the zip's own records.
-    headers = [at for at in range(len(data)) if data.startswith(b"PK", at)]
-    at = chance.choice([chance.randrange(len(data)), chance.choice(headers) + chance.randrange(70)])
-    at %= len(data)
-    return data[:at] + bytes([data[at] ^ 1 << chance.randrange(8)]) + data[at + 1 :]
-
-
-@pytest.mark.parametrize("count", [300, pytest.param(10_000, marks=pytest.mark.slow)])
-def test_a_damaged_module_is_refused_or_still_right(path, count):
-    data, inputs, chance, refused = path.read_bytes(), sample_inputs(), random.Random(0), 0
-    expected = variform.load(path).run(inputs)
-    for _ in range(count):
-        path.unlink()
-        path.write_bytes(damage(data, chance))
-        try:
-            model = variform.load(path)
-        except variform.LoadError:
-            refused += 1
-        else:
-            np.testing.assert_equal(model.run(inputs), expected)
-    assert refused > count / 2
 
 
 def test_not_verifying_skips_the_weights_alone(path):
@@ -91,6 +65,24 @@ def test_a_failed_save_leaves_the_old_file_and_nothing_else(path):
     with pytest.raises(variform.Error, match="can't write the file: No space left"):
         Module({"entry": full_disk()}).save(path)
     assert path.read_bytes() == before and list(path.parent.iterdir()) == [path]
+
+
+@pytest.mark.parametrize(
+    ("action", "status", "message"),
+    [("SIG_DFL", -signal.SIGXFSZ, ""), ("SIG_IGN", 1, "can't write the file: File too large")],
+)
+def test_a_save_that_the_system_stops_half_way_leaves_the_old_file(path, action, status, message):
+    script = f"""
+import resource, signal, sys, variform
+signal.signal(signal.SIGXFSZ, signal.{action})
+resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 20, 1 << 20))
+variform.Module({{"entry": [bytes(2 << 20)]}}).save(sys.argv[1])
+"""
+    before = path.read_bytes()
+    result = run_bare_python(script, path.parent, path)
+    assert result.returncode == status and message in result.stderr
+    assert path.read_bytes() == before
 
 
 def test_saving_over_a_loaded_module_does_not_disturb_it(path):

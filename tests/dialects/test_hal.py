@@ -41,7 +41,7 @@ WEIGHTS, ARENA = "%weights : !hal.buffer<D:CTD:R>", "%arena : !hal.buffer<TD:D:R
 
 
 def function(body):
-    return f"{DECLARATIONS} func.func @f({ARGUMENTS}) {{ {PREAMBLE} {body}\n return }}"
+    return f"{DECLARATIONS} util.func @f({ARGUMENTS}) {{ {PREAMBLE} {body}\n util.return }}"
 
 
 def dispatch(source, target, command_buffer=CB, constants="constants([%k])"):

@@ -8,6 +8,7 @@ import numpy as np
 from variform.dialects import arith, cf, scf, util
 from variform.dialects.hal import buffers, commands, devices, executables
 from variform.dialects.hal.flags import to_words
+from variform.dialects.sizes import size_of
 from variform.format import Piece
 from variform.ir.attributes import Blob, ElementsAttr, FloatAttr, IntegerAttr
 from variform.ir.core import Block, Operation, Value
@@ -65,6 +66,8 @@ class _Encoder:
             op.fail("can't run in a host program")
         if any(len(region.blocks) > 1 for region in op.regions):
             op.fail("needs structured control flow to run in a host program")
+        if any(size_of(offset) != 0 for offset in _ignored_offsets(op)):
+            op.fail("needs an offset of 0 to run in a host program")
         blocks = [self.block(block) for region in op.regions for block in region.blocks]
         operands = self._number(_operands(op))
         return [name, self._number(op.results), operands, self._attributes(op), blocks]
@@ -96,6 +99,12 @@ def _operands(op: Operation) -> list[Value]:
             *ranges,
         ]
     return list(op.operands)
+
+
+def _ignored_offsets(op: Operation) -> tuple[Value, ...]:
+    if isinstance(op, buffers.ViewCreateOp):
+        return (op.offset,)
+    return op.offsets if isinstance(op, devices.ExecuteIndirectOp) else ()
 
 
 def _scalar(op: arith.ConstantOp) -> Json:

@@ -9,11 +9,13 @@ from variform.ir.fields import (
     Attr,
     Body,
     Operand,
+    Operands,
     OptionalAttr,
     Result,
     instance_of,
 )
 from variform.ir.inlining import INLINE_ANYWHERE
+from variform.ir.functions import FunctionLike
 from variform.ir.interning import Attribute, Type
 from variform.ir.parser import Parser
 from variform.ir.printer import Printer
@@ -93,9 +95,21 @@ class InitializerOp(IsolatedFromAbove):
     syntax = "attr-dict-with-keyword $body"
 
 
+class FuncOp(FunctionLike):
+    """IREE's function, so that host programs written for it can be read."""
+
+    name = "util.func"
+
+
 class ReturnOp(Terminator, Pure):
     name = "util.return"
-    syntax = "attr-dict"
+    values = Operands()
+    syntax = "attr-dict typed($values)"
+
+    def check(self) -> None:
+        expected = self.parent.function_type.results if isinstance(self.parent, FuncOp) else ()
+        if tuple(value.type for value in self.values) != expected:
+            self.fail("doesn't return the types that the op around it states")
 
 
 class NullOp(Pure):
