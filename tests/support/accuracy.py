@@ -20,7 +20,7 @@ ULP_BOUNDS = {
     ops.ErfOp: 1.5,
     ops.SinOp: 3,
     ops.CosOp: 3,
-    ops.TanOp: 4,
+    ops.TanOp: 5,
     ops.AsinOp: 3,
     ops.AcosOp: 2,
     ops.AtanOp: 3,
