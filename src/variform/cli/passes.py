@@ -34,6 +34,7 @@ _HOMES = {
     "hal-plan-arenas": "transforms.hal.arena:PlanArenas",
     "hal-prune-variants": "transforms.hal.selection:PruneVariants",
     "inline": "transforms.inline:Inline",
+    "keep-operands-narrow": "transforms.graph.widening:KeepOperandsNarrow",
     "keep-weights-narrow": "transforms.graph.widening:KeepWeightsNarrow",
     "outline-kernels": "transforms.graph.outlining:OutlineKernels",
     "pack-weights": "transforms.graph.packing:PackWeights",

@@ -184,16 +184,16 @@ def _reduction(root: GenericOp, anchor: GenericOp, target: CpuTarget) -> dict[st
 
 
 def _attention(root: GenericOp, anchor: GenericOp, target: CpuTarget) -> dict[str, int]:
-    """One register tile serves both products; the scores are as wide as the last one is deep."""
-    shape = _Product.of(anchor)
-    scores = shape._replace(columns=loop_sizes(anchor)[anchor.reduction_loops[-1]])
-    rows, columns = _register_tile(scores._replace(columns=_TYPICAL_SIZE), target)
+    """One register tile serves both products, so it is no wider than a small head."""
+    width = max(2 * native_width(target), 16)
+    shape = _Product.of(anchor)._replace(columns=width)
+    rows, columns = _register_tile(shape, target)
     return {
         "rows": rows,
         "columns": columns,
         "row_tiles": 4,
-        "row_step": 0 if isinstance(shape.rows, int) else 2,
-        "column_step": 0 if isinstance(scores.columns, int) else max(columns // 4, 8),
+        "row_step": 0,
+        "column_step": columns // 2,
         "unroll": 1 if target.vector_registers > 16 else 2,
         "lanes": native_width(target) * 2,
     }
