@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from variform.dialects import scf
 from variform.dialects.elementwise import Folded, FoldsToConstants
 from variform.dialects.interfaces import (
     KnowsShape,
@@ -40,6 +41,9 @@ def known_size(tensor: Value, axis: int) -> Mixed | tuple[Value, int]:
     """A tensor's size on an axis; failing that, the earliest (tensor, axis) that shares it."""
     while (size := shaped_type(tensor).shape[axis]) == DYNAMIC:
         producer = tensor.producer
+        if (earlier := _updated_in_regions(tensor, axis)) is not None:
+            tensor = earlier
+            continue
         if not isinstance(producer, KnowsShape):
             return tensor, axis
         shape = producer.result_shape(tensor.index)
@@ -47,6 +51,22 @@ def known_size(tensor: Value, axis: int) -> Mixed | tuple[Value, int]:
             return shape[axis]
         tensor = shape
     return size
+
+
+def _updated_in_regions(tensor: Value, axis: int) -> Value | None:
+    """For the result of a loop or a branch, a tensor from before it that has the same size."""
+    op, index = tensor.producer, tensor.index
+    if isinstance(op, scf.ForOp) and isinstance(op.body.last, scf.YieldOp):
+        if known_size(op.body.last.operands[index], axis) == (op.carried[index], axis):
+            return op.inits[index]
+    elif isinstance(op, scf.IfOp):
+        ends = [block.last for region in op.regions for block in region.blocks]
+        sizes = [
+            known_size(end.operands[index], axis) for end in ends if isinstance(end, scf.YieldOp)
+        ]
+        if len(sizes) == 2 and sizes[0] == sizes[1] and isinstance(sizes[0], tuple):
+            return sizes[0][0] if sizes[0][1] == axis else None
+    return None
 
 
 class DimOp(Pure, FoldsToConstants):
