@@ -66,7 +66,7 @@ def load_iree(path, inputs, hardware, target):
     graph = onnx.load(path).graph
     arrays = [inputs[value.name] for value in graph.input]
     driver = iree.runtime.get_driver("vulkan")
-    found = next(d for d in driver.query_available_devices() if d["name"] == hardware.name)
+    found = next(d for d in driver.query_available_devices() if d["name"].startswith(hardware.name))
     # Its Python binding can't read results back from software devices.
     with tempfile.TemporaryDirectory() as folder:
         command = [Path(sys.executable).with_name("iree-run-module"), f"--module={module}"]

@@ -107,6 +107,15 @@ def test_integers_beyond_32_bits(device):
     assert total == a.sum()
 
 
+@pytest.mark.parametrize("dtype", [np.int32, np.int64])
+def test_integer_division_never_traps(device, dtype):
+    name, least = np.dtype(dtype).name, np.iinfo(dtype).min
+    text = f"divide ({name}[n] a, {name}[n] b) => ({name}[n] y) {{ y = Div(a, b) }}"
+    assert run(device, text, dtype([least, 7]), dtype([-1, -2])).tolist() == [least, -3]
+    with pytest.raises(InputError, match="division by zero"):
+        run(device, text, dtype([7]), dtype([0]))
+
+
 def test_halves(device):
     text = """halves (float16[n] x) => (float16[n] y) { y = Add(x, x) }"""
     x = np.float16([1.5, -0.1, 40000, 6e-8, np.nan])

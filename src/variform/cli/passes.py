@@ -12,6 +12,7 @@ _HOMES = {
     "canonicalize": "transforms.canonicalize:Canonicalize",
     "choose-layouts": "transforms.graph.layouts:ChooseLayouts",
     "collapse-loops": "transforms.graph.collapse:CollapseLoops",
+    "convert-to-spirv": "codegen.spirv.conversion.kernel:ConvertToSpirv",
     "cse": "transforms.cse:CSE",
     "dce": "transforms.dce:DCE",
     "decompose": "transforms.graph.decompose:Decompose",

@@ -1,6 +1,7 @@
 """From a kernel on tensors to SPIR-V, by way of its schedule."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from variform.codegen.backend import Plan, Requirement
@@ -67,8 +68,12 @@ def generate_kernel(
     target: VulkanTarget,
     script: ModuleOp | None = None,
     choices: Choices | None = None,
+    show: Callable[[ops.ModuleOp], None] = lambda module: None,
 ) -> GeneratedKernel:
-    """What `script` already selects wins over `choices`, and they over the cost model."""
+    """What `script` already selects wins over `choices`, and they over the cost model.
+
+    `show` sees the module that `binary` is made from.
+    """
     target, kernel = narrowed(target, kernel), _prepared(kernel)
     plan = _plan(kernel, target)
     script = plan.script if script is None else script.clone()
@@ -86,6 +91,7 @@ def generate_kernel(
     interface = convert_kernel(kernel, converter)
     module = interface.module
     binary, needs = _binary(module, converter.target)
+    show(module)
     export = abi.Export(
         code=(0, len(binary)),
         addressed_code=None,

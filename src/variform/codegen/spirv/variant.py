@@ -9,6 +9,7 @@ from variform.codegen.spirv.features import narrowed
 from variform.codegen.spirv.targets import VulkanTarget
 from variform.dialects.func import FuncOp
 from variform.ir.builtin import ModuleOp
+from variform.ir.printer import print_op
 from variform.runtime.vulkan import abi
 
 
@@ -37,6 +38,11 @@ class VulkanVariant:
 
     def compile_kernel(self, kernel: FuncOp, script: ModuleOp | None = None) -> CompiledKernel:
         return compiled(generate_kernel(kernel, self.target, script))
+
+    def assembly(self, kernel: FuncOp, script: ModuleOp | None = None) -> str:
+        texts: list[str] = []
+        generate_kernel(kernel, self.target, script, show=lambda op: texts.append(print_op(op)))
+        return texts[0]
 
     def link(self, kernels: Mapping[str, CompiledKernel]) -> LinkedCode:
         data, exports = b"", []

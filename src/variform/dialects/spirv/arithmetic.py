@@ -124,18 +124,6 @@ class SMinOp(IntegerOp):
     name = "spirv.GL.SMin"
 
 
-class UMaxOp(IntegerOp):
-    name = "spirv.GL.UMax"
-
-
-class UMinOp(IntegerOp):
-    name = "spirv.GL.UMin"
-
-
-class SAbsOp(UnaryOp):
-    name = "spirv.GL.SAbs"
-
-
 class FindUMsbOp(UnaryOp):
     name = "spirv.GL.FindUMsb"
 
@@ -158,14 +146,6 @@ class FDivOp(FloatOp):
 
 class FNegateOp(UnaryOp):
     name = "spirv.FNegate"
-
-
-class FMaxOp(BinaryOp):
-    name = "spirv.GL.FMax"
-
-
-class FMinOp(BinaryOp):
-    name = "spirv.GL.FMin"
 
 
 class FAbsOp(UnaryOp):
@@ -216,32 +196,16 @@ class IEqualOp(CompareOp):
     name = "spirv.IEqual"
 
 
-class INotEqualOp(CompareOp):
-    name = "spirv.INotEqual"
-
-
 class SLessThanOp(CompareOp):
     name = "spirv.SLessThan"
-
-
-class SLessThanEqualOp(CompareOp):
-    name = "spirv.SLessThanEqual"
 
 
 class ULessThanOp(CompareOp):
     name = "spirv.ULessThan"
 
 
-class ULessThanEqualOp(CompareOp):
-    name = "spirv.ULessThanEqual"
-
-
 class FOrdEqualOp(CompareOp):
     name = "spirv.FOrdEqual"
-
-
-class FOrdNotEqualOp(CompareOp):
-    name = "spirv.FOrdNotEqual"
 
 
 class FOrdLessThanOp(CompareOp):

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from variform.errors import DeviceError
-from variform.runtime.driver import Array, Buffer, Code, Command, Device, Fault
+from variform.runtime.driver import Array, Buffer, Code, Command, Device, Fault, Span
 from variform.runtime.vulkan.buffers import CallBuffer, ConstantBuffer, VulkanBuffer
 from variform.runtime.vulkan.connection import Connection
 from variform.runtime.vulkan.encoder import Encoded
@@ -29,7 +29,9 @@ class VulkanRecording:
         self._idle: dict[tuple[object, ...], Encoded] = {}
         self._lock = threading.Lock()
 
-    def execute(self, table: Sequence[Buffer], seconds: list[float] | None) -> Fault | None:
+    def execute(
+        self, table: Sequence[Buffer], seconds: list[float] | None, spans: list[Span] | None = None
+    ) -> Fault | None:
         buffers = cast(Sequence[VulkanBuffer], table)
         timed = seconds is not None
         key = (timed, *(buffer.key for buffer in buffers))

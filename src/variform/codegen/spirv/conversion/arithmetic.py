@@ -31,6 +31,14 @@ def _floor_divide(lhs: Term, rhs: Term) -> Term:
     return rounded_up.choose(quotient - 1, quotient)
 
 
+def _safe_divisor(dividend: Term, divisor: Term, signed: bool) -> Term:
+    """1 in place of a divisor that could trap on a software device, as on the CPU."""
+    traps = divisor.equals(0)
+    if signed:
+        traps |= divisor.equals(-1) & dividend.equals(-1 << dividend.bits - 1)
+    return traps.choose(divisor.like(1), divisor)
+
+
 def _copy_sign(magnitude: Term, sign: Term) -> Term:
     if sign.element is F32:
         return (magnitude.bitcast(I32) & 2**31 - 1 | sign.bitcast(I32) & -(2**31)).bitcast(F32)
@@ -71,6 +79,7 @@ _UNSIGNED: dict[type[Operation], Formula] = {
     arith.ShRUIOp: lambda lhs, rhs: lhs.shift_right_unsigned(rhs),
 }
 _INTEGER = _WIDTH_PRESERVING | _SIGNED | _UNSIGNED
+_DIVISIONS = (arith.DivSIOp, arith.DivUIOp, arith.FloorDivSIOp, arith.RemSIOp, arith.RemUIOp)
 _FLOAT: dict[type[Operation], Formula] = {
     arith.AddFOp: operator.add,
     arith.SubFOp: operator.sub,
@@ -132,6 +141,8 @@ def _integer_op(op: arith.Elementwise, site: Site) -> Term:
         operands = [operand.as_number(I32, -1) for operand in operands]
     if kind in _UNSIGNED:
         operands = [numbers.zero_extended(operand, type) for operand in operands]
+    if kind in _DIVISIONS and type is not INDEX and (operands[1].known or 0) <= 0:
+        operands[1] = _safe_divisor(*operands, signed=kind not in _UNSIGNED)
     result = _INTEGER[kind](*operands)
     return result if kind in _WIDTH_PRESERVING and type is not I1 else numbers.wrapped(result, type)
 

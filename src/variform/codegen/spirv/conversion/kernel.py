@@ -1,6 +1,7 @@
 """Converting a whole kernel."""
 
 import math
+from dataclasses import dataclass
 
 from variform.codegen.spirv.alignment import is_aligned
 from variform.codegen.spirv.conversion.arithmetic import ARITHMETIC_RULES
@@ -13,6 +14,7 @@ from variform.codegen.spirv.conversion.numbers import Numbers
 from variform.codegen.spirv.conversion.terms import Code
 from variform.codegen.spirv.conversion.types import SpirvTypeConverter
 from variform.codegen.spirv.conversion.vectors import VECTOR_RULES
+from variform.codegen.spirv.requirements import target_of
 from variform.dialects import gpu, memref, scf, vector
 from variform.dialects.func import FuncOp
 from variform.dialects.sizes import size_of
@@ -27,6 +29,7 @@ from variform.ir.conversion import (
     apply_conversion,
 )
 from variform.ir.core import Block, Operation, Value
+from variform.ir.passes import Pass
 from variform.ir.types import DYNAMIC, INDEX, FunctionType, MemRefType
 from variform.runtime.vulkan import abi
 from variform.transforms.gpu.dependence import written_buffers
@@ -148,3 +151,26 @@ def _detect_cut_loops(code: Code, interface: Interface) -> None:
     two = interface.built_in(code, "NumWorkgroups").lane(1) + 1
     (marks,) = code.repeat(two, [code.constant(0)], lambda state: [state[0] * 2 + 1])
     interface.report(code, ~marks.equals(0b11), abi.LOOP_CUT_SHORT)
+
+
+@dataclass(frozen=True)
+class ConvertToSpirv(Pass):
+    """Makes a SPIR-V module of each function on sizes and flat buffers, for its `target_env`."""
+
+    name = "convert-to-spirv"
+    emulate: bool = True
+    use_64bit_index: bool = False
+
+    def run(self, root: Operation) -> None:
+        for function in root.find_all(FuncOp):
+            arguments = function.function_type.inputs
+            if function.is_declaration or function.function_type.results:
+                function.fail("needs a body, and can't return values")
+            if not all(
+                t is INDEX or (isinstance(t, MemRefType) and t.rank == 1) for t in arguments
+            ):
+                function.fail("can take only sizes and one-dimensional buffers")
+            index_bits = 64 if self.use_64bit_index else 32
+            converter = SpirvTypeConverter(target_of(function), self.emulate, index_bits)
+            place = Builder.after(function)
+            place.insert(convert_kernel(function, converter).module)
