@@ -1,6 +1,8 @@
 import json
+import os
 import signal
 import zipfile
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -83,6 +85,14 @@ variform.Module({{"entry": [bytes(2 << 20)]}}).save(sys.argv[1])
     result = run_bare_python(script, path.parent, path)
     assert result.returncode == status and message in result.stderr
     assert path.read_bytes() == before
+
+
+def test_a_pipe_is_written_to_and_not_replaced(path):
+    os.mkfifo(pipe := path.with_name("pipe"))
+    with ThreadPoolExecutor(1) as reader:
+        received = reader.submit(pipe.read_bytes)
+        sample_module().save(pipe)
+    assert received.result() == path.read_bytes() and pipe.is_fifo()
 
 
 def test_saving_over_a_loaded_module_does_not_disturb_it(path):

@@ -69,8 +69,12 @@ def atomic_file(path: PathLike, durable: bool = True) -> Iterator[BinaryIO]:
     target = Path(os.path.realpath(path))
     temporary = target.parent / f".variform-{os.urandom(8).hex()}.tmp"
     try:
-        if target.exists() and not target.is_file():
-            raise Error(f"{path}: can't write there, since it is not a regular file")
+        if os.path.exists(path) and not os.path.isfile(path):
+            # A device or a pipe must be written to, not replaced.
+            with open(path, "wb") as device:
+                yield (stream := io.BytesIO())
+                device.write(stream.getbuffer())
+            return
         with temporary.open("xb") as file:
             yield file
             if durable:

@@ -16,6 +16,7 @@ from variform.runtime.cpu.threads import thread_count
 
 # Starting a worker costs about as much as compiling this many kernels.
 _JOBS_PER_WORKER = 8
+_MOST_WORKERS = 15
 # A new interpreter, unlike multiprocessing's, doesn't import the caller's main script again.
 _WORKER = (
     "import pickle, sys; sys.path[:] = pickle.load(sys.stdin.buffer);"
@@ -45,7 +46,7 @@ def compile_kernels(
         while (job := _take(pending)) is not None:
             finish(job, run_job(job))
 
-    count = min(thread_count(None) - 1, len(pending) // _JOBS_PER_WORKER)
+    count = min(thread_count(None) - 1, len(pending) // _JOBS_PER_WORKER, _MOST_WORKERS)
     workers = [worker for _ in range(count) if (worker := _start_worker(pending, finish))]
     try:
         drain()

@@ -70,8 +70,14 @@ class CreateOp(Operation):
 
     def commands(self) -> list["CommandOp"]:
         """Those in this op's block, in order."""
-        users = self.result.users
-        return [op for op in self.block or () if op in users and isinstance(op, CommandOp)]
+        remaining = {op for op in self.result.users if op.block is self.block}
+        found, op = [], self.next
+        while op is not None and remaining:
+            if op in remaining and isinstance(op, CommandOp):
+                found.append(op)
+            remaining.discard(op)
+            op = op.next
+        return found
 
     def finalize(self) -> "FinalizeOp":
         for op in self.result.users:

@@ -3,6 +3,7 @@
 import math
 import os
 from collections.abc import Iterator
+from numbers import Integral
 from pathlib import Path
 
 from variform.errors import DeviceError
@@ -19,9 +20,9 @@ def thread_count(requested: int | None) -> int:
 
 
 def _checked(count: object, name: str) -> int:
-    if not isinstance(count, int) or not 1 <= count <= MAX_THREADS:
+    if not isinstance(count, Integral) or not 1 <= int(count) <= MAX_THREADS:
         raise DeviceError(f"{name} must be a whole number from 1 to {MAX_THREADS}, not {count!r}")
-    return count
+    return int(count)
 
 
 def cgroup_limit(root: Path) -> int:
