@@ -103,3 +103,9 @@ def test_patches_are_written_straight_after_the_class_token():
     constants = {"w": floats(16, 3, 2, 2), "s": [1, 16, 6], "token": floats(1, 3, 16)}
     result = dispatch_checked(graph("float[1, 3, 4, 6] x", body, **constants), floats(1, 3, 4, 6))
     assert result.kinds == ["convolution"] and result.dispatches[0].tied != (-1,)
+
+
+def test_a_body_that_reuses_every_value_is_not_walked_path_by_path():
+    steps = "  ".join(f"n{i} = Neg(v{i})  v{i + 1} = Max(v{i}, n{i})" for i in range(40))
+    model = graph("float[3, 8] v0", f"{steps}  p = Mul(v40, v40)  y = ReduceSum(p)")
+    assert dispatch_checked(model, floats(3, 8)).kinds == ["reduction"]

@@ -12,12 +12,12 @@ from typing import NamedTuple
 
 from variform.dialects import arith, linalg, tensor
 from variform.dialects.interfaces import shaped_type
-from variform.dialects.sizes import loop_sizes, shape_of, size_of
+from variform.dialects.sizes import axis_size, shape_of, size_of
 from variform.ir.affine import MapArgument, dim, dim_position, dims, dims_in
 from variform.ir.core import Operation, Value
 from variform.ir.expressions import Expr, Size, substitute, terms_of, unknowns
 from variform.ir.interning import Attribute
-from variform.ir.types import TensorType
+from variform.ir.types import DYNAMIC, TensorType
 from variform.transforms.graph.views import Shape, splat_of
 
 
@@ -76,7 +76,7 @@ class Nest:
             return None
         rank = len(op.parallel_loops)
         known = tuple(fill for fill in fills if fill is not None)
-        nest = Nest(op, loop_sizes(op), rank, _reads_of(op), tuple(dims(op.loop_count)), known)
+        nest = Nest(op, sizes_of_loops(op), rank, _reads_of(op), tuple(dims(op.loop_count)), known)
         written = [loop for loop in op.indexing_maps[-1].positions if loop is not None]
         return nest.permuted([*written, *op.reduction_loops])
 
@@ -189,12 +189,16 @@ class Nest:
         return bool(self.reductions) and (self.contraction is not None or self.has_window)
 
     def _widest_read(self, value: Value) -> Value | None:
-        if value in self.reads:
-            return value
-        if value.producer is None or value.block is not self.op.body:
-            return None
-        found = [key for key in map(self._widest_read, value.producer.operands) if key is not None]
+        found = (key for key in self._sources(value) if key in self.reads)
         return max(found, key=lambda key: len(self.loops_read(self.reads[key])), default=None)
+
+    def _sources(self, value: Value) -> list[Value]:
+        """A value of the body and those that it is computed from, as far back as the reads."""
+        found = [value]
+        for each in found:
+            if each not in self.reads and each.producer and each.block is self.op.body:
+                found += dict.fromkeys(v for v in each.producer.operands if v not in found)
+        return found
 
     @cached_property
     def _loops_by_value(self) -> dict[Value, frozenset[int]]:
@@ -216,6 +220,21 @@ def step_along(index: Size, loop: int) -> int:
 
 def at_loops(index: Size, loops: Sequence[Size]) -> Size:
     return substitute(index, lambda a: loops[a.position] if isinstance(a, MapArgument) else None)
+
+
+def sizes_of_loops(op: linalg.GenericOp) -> Shape:
+    """How far each loop runs: a size from a type if there is one, and else an output's."""
+    sources: dict[int, tuple[Value, int]] = {}
+    sizes: dict[int, Size] = {}
+    for operand, indexing in zip(op.operands, op.indexing_maps, strict=True):
+        for axis, loop in enumerate(indexing.positions):
+            if loop is not None:
+                sources[loop] = operand, axis
+                if (size := shaped_type(operand).shape[axis]) != DYNAMIC:
+                    sizes[loop] = size
+    known: dict[Value, Size] = {}
+    loops = range(len(sources))
+    return tuple(sizes[n] if n in sizes else axis_size(*sources[n], known) for n in loops)
 
 
 def _is_regular(op: linalg.GenericOp) -> bool:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from variform.dialects import arith, cf, flow, linalg, tensor
 from variform.dialects.interfaces import KnowsShape
-from variform.dialects.sizes import SizeEmitter, loop_sizes, shape_of, size_of
+from variform.dialects.sizes import SizeEmitter, shape_of, size_of
 from variform.ir.affine import dim
 from variform.ir.attributes import scalar_attr
 from variform.ir.builder import Builder
@@ -14,7 +14,7 @@ from variform.ir.passes import Pass
 from variform.ir.traits import constant_of
 from variform.ir.types import TensorType, element_type
 from variform.transforms.graph.building import filled, rewrite
-from variform.transforms.graph.nests import Access, Nest
+from variform.transforms.graph.nests import Access, Nest, sizes_of_loops
 from variform.transforms.graph.views import erase_if_dead, replace_op, reshape, squeezed
 
 
@@ -39,7 +39,7 @@ def _resolve(op: tensor.DimOp) -> None:
 
 
 def _tie_operands(op: linalg.GenericOp) -> None:
-    emitter, loops = SizeEmitter(Builder.before(op)), loop_sizes(op)
+    emitter, loops = SizeEmitter(Builder.before(op)), sizes_of_loops(op)
     for position, indexing in enumerate(op.indexing_maps[: len(op.inputs)]):
         operand = op.operands[position]
         if not isinstance(operand.type, TensorType):

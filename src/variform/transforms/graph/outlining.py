@@ -154,6 +154,7 @@ class _Outliner:
         self.tied = [-1] * len(self.root.results)
         self.sizes: dict[Size, Value] = {}
         self.inside: dict[Value, Value] = {}
+        self.scalars: dict[tuple[Value, Builder | None], Value] = {}
 
     def outline(self, kernels: _Kernels) -> None:
         kind = _kind(self.group)
@@ -266,6 +267,11 @@ class _Outliner:
         return self._size(size_of(value))
 
     def _scalar(self, value: Value, body: Builder | None) -> Value:
+        if (value, body) not in self.scalars:
+            self.scalars[value, body] = self._recompute(value, body)
+        return self.scalars[value, body]
+
+    def _recompute(self, value: Value, body: Builder | None) -> Value:
         """A host scalar. A kernel takes only sizes, so it works out the rest again."""
         builder, op = body or self.builder, value.producer
         if value.type is INDEX and constant_of(value) is None and size_of(value) in self.sizes:

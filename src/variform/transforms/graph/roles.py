@@ -109,14 +109,14 @@ def cost(nest: Nest) -> int:
 def only_moves_data(nest: Nest) -> bool:
     """Whether each element is picked, not computed, as in a gather or a pad."""
 
-    def is_picked(value: Value) -> bool:
-        op = value.producer
-        if isinstance(op, arith.SelectOp):
-            return is_picked(op.true_value) and is_picked(op.false_value)
-        return value in nest.reads or isinstance(op, ConstantLike)
-
-    has_loops = any(op.regions for op in nest.op.body)
-    return not has_loops and is_picked(nest.op.body.terminator.operands[0])
+    picked = set(nest.reads)
+    for op in nest.op.body:
+        if op.regions:
+            return False
+        picks = isinstance(op, arith.SelectOp) and picked.issuperset(op.operands[1:])
+        if picks or isinstance(op, ConstantLike):
+            picked.add(op.results[0])
+    return nest.op.body.terminator.operands[0] in picked
 
 
 def padding_of(value: Value) -> Nest | None:
