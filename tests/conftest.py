@@ -20,6 +20,12 @@ def vulkan_drivers():
 
 
 @pytest.fixture
+def checking_mode(monkeypatch):
+    """Models that a test loads run between guard pages."""
+    monkeypatch.setenv("VARIFORM_CHECK_MEMORY", "1")
+
+
+@pytest.fixture
 def validated(monkeypatch, capfd):
     """Fails a test that emits invalid SPIR-V, or makes Vulkan's validation layer speak."""
     yield from vulkan.watch(monkeypatch, capfd)

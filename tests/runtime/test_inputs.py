@@ -134,6 +134,12 @@ def test_impossible_sizes_are_errors_that_leave_the_model_usable(size):
     assert model(2.0, [1, 2, 3]).sum() == 12
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_an_input_whose_copy_cannot_be_made(dtype):
+    with pytest.raises(variform.DeviceError, match="out of memory for a copy of input 'x'"):
+        negate()(np.broadcast_to(dtype(1), (2**55, 3)))
+
+
 def test_the_signature(model):
     assert [str(spec) for spec in model.inputs] == [
         "ids: int64[batch, length]",

@@ -2,6 +2,7 @@
 
 import gc
 import os
+import re
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -131,3 +132,43 @@ def test_closing_frees_everything_without_the_collector(folder):
     np.testing.assert_allclose(outputs["text"].sum(axis=-1), 1, rtol=1e-5)
     with pytest.raises(variform.Error, match="the model is closed"):
         model.run(inputs)
+
+
+def test_ctrl_c_while_the_threads_start(folder):
+    script = """
+import signal, os
+import numpy as np, variform
+from variform.runtime.cpu.image import libc
+
+signal.signal(signal.SIGINT, signal.default_int_handler)
+model, inputs = variform.load("model.vfm", threads=4), dict(np.load("inputs.npz"))
+create = libc.pthread_create
+
+def interrupted(*arguments):
+    libc.pthread_create = create
+    create(*arguments)
+    raise KeyboardInterrupt
+
+libc.pthread_create = interrupted
+try:
+    model.run(inputs)
+except KeyboardInterrupt:
+    print("interrupted")
+for _ in range(20):
+    model.run(inputs)
+print(len(os.listdir("/proc/self/task")))
+"""
+    result = run_bare_python(script, folder)
+    assert (result.returncode, result.stdout) == (0, "interrupted\n4\n"), result.stderr
+
+
+def test_processes_share_the_weights(folder):
+    """They stay pages of the file, which no call makes private."""
+    model = variform.load(folder / "model.vfm")
+    model.run(sample_inputs())
+    (mapping,) = re.findall(
+        rf"^\S+ (\S+) .*{re.escape(str(folder))}/model.vfm$(?s:.*?)^Anonymous: +(\d+)",
+        Path("/proc/self/smaps").read_text(),
+        re.MULTILINE,
+    )
+    assert mapping == ("r--s", "0")

@@ -16,14 +16,8 @@ _MAX_ELEMENTS = 20_000
 
 def random_model(seed):
     """A model, and its inputs in order."""
-    graph = _Graph(seed)
-    steps = [getattr(graph, name) for name in dir(graph) if name.startswith("add_")]
-    wanted = graph.random.randint(2, 12)
-    while len(graph.nodes) < wanted:
-        graph.random.choice(steps)(*graph.pick())
-    used = {name for node in graph.nodes for name in node.input}
-    made = [node.output[0] for node in graph.nodes]
-    outputs = [name for name in made if name not in used or graph.random.random() < 0.05]
+    graph = RandomGraph(seed)
+    outputs = graph.grow(graph.random.randint(2, 12))
     symbolic = {
         name: ["batch" if size == BATCH else size for size in array.shape]
         for name, array in graph.inputs.items()
@@ -32,17 +26,29 @@ def random_model(seed):
     return model, list(graph.inputs.values())
 
 
-class _Graph:
+class RandomGraph:
     def __init__(self, seed):
         self.random, self.numbers = random.Random(seed), np.random.default_rng(seed)
         self.nodes, self.inputs, self.constants, self.shapes = [], {}, {}, {}
+        shape = self.first_shape()
+        self.shapes[self.input(shape)] = tuple(shape)
+
+    def grow(self, wanted):
+        """Adds nodes until there are enough, and names the outputs."""
+        steps = [getattr(self, name) for name in dir(self) if name.startswith("add_")]
+        while len(self.nodes) < wanted:
+            self.random.choice(steps)(*self.pick())
+        used = {name for node in self.nodes for name in node.input}
+        made = [name for node in self.nodes for name in node.output]
+        return [name for name in made if name not in used or self.random.random() < 0.05]
+
+    def first_shape(self):
         shape = [self.size() for _ in range(self.random.choice((2, 3, 4, 4, 4)))]
         while math.prod(shape) > 2000:
             shape[self.random.randrange(len(shape))] = self.size()
         if self.random.random() < 0.4:
             shape[self.random.choice((0, 0, 1))] = BATCH
-        name = self.input(shape)
-        self.shapes[name] = tuple(shape)
+        return shape
 
     def size(self):
         return self.random.choice(_SIZES)
@@ -52,9 +58,12 @@ class _Graph:
         name = names[-1] if self.random.random() < 0.8 else self.random.choice(names)
         return name, list(self.shapes[name])
 
+    def array(self, shape, scale=1):
+        return np.asarray(self.numbers.standard_normal(shape) * scale, np.float32)
+
     def input(self, shape, scale=1):
         name = f"input{len(self.inputs)}"
-        self.inputs[name] = np.asarray(self.numbers.standard_normal(shape) * scale, np.float32)
+        self.inputs[name] = self.array(shape, scale)
         return name
 
     def constant(self, array):
@@ -69,7 +78,7 @@ class _Graph:
             return self.random.choice(earlier)
         if any(size % BATCH == 0 for size in shape) or self.random.random() < 0.25:
             return self.input(shape, scale)
-        return self.constant(np.asarray(self.numbers.standard_normal(shape) * scale, np.float32))
+        return self.constant(self.array(shape, scale))
 
     def node(self, op, inputs, shape, /, **attributes):
         if math.prod(shape) <= _MAX_ELEMENTS and min(shape, default=1) > 0:

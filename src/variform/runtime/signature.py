@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from variform.errors import InputError
+from variform.errors import DeviceError, InputError
 from variform.runtime.driver import Array
 from variform.runtime.scalars import dtype_named
 
@@ -33,10 +33,13 @@ def shape_text(shape: Sequence[int | str]) -> str:
 
 def convert(value: Any, spec: TensorSpec) -> Array:
     """A contiguous, aligned array of the input's type, if the values allow it."""
-    array = _as_array(value, spec)
-    if array.dtype != spec.dtype:
-        array = _cast(array, spec, is_literal=isinstance(value, list | tuple | float))
-    return np.require(array, requirements=["C_CONTIGUOUS", "ALIGNED"])
+    try:
+        array = _as_array(value, spec)
+        if array.dtype != spec.dtype:
+            array = _cast(array, spec, is_literal=isinstance(value, list | tuple | float))
+        return np.require(array, requirements=["C_CONTIGUOUS", "ALIGNED"])
+    except MemoryError as error:
+        raise DeviceError(f"out of memory for a copy of input {spec.name!r}: {error}") from None
 
 
 def _as_array(value: Any, spec: TensorSpec) -> Array:

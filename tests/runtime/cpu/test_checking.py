@@ -35,9 +35,7 @@ template.record([0, 1, 10]).execute([device.import_array(np.zeros(99, np.uint8))
 """
 
 
-@pytest.fixture(autouse=True)
-def checking_mode(monkeypatch):
-    monkeypatch.setenv("VARIFORM_CHECK_MEMORY", "1")
+pytestmark = pytest.mark.usefixtures("checking_mode")
 
 
 @pytest.mark.parametrize(("at", "status"), [(-1, -signal.SIGSEGV), (9, 0), (10, -signal.SIGSEGV)])

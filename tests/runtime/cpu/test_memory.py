@@ -1,3 +1,5 @@
+import sys
+
 import numpy as np
 import pytest
 
@@ -33,6 +35,25 @@ def test_a_growing_result_leaves_little_behind():
     for count in range(20_000, 8_000_000, 20_000):
         result(results, count)
     assert results._free_bytes() <= 1.6 * 4 * count
+
+
+def test_dropping_a_result_runs_no_python():
+    """Python prints and ignores a KeyboardInterrupt that it raises in a finalizer."""
+    results, events = Results(), []
+    array = result(results, 100_000)
+    sys.setprofile(lambda frame, event, argument: events.append(event))
+    del array
+    sys.setprofile(None)
+    assert "call" not in events and results._free_bytes()
+
+
+@pytest.mark.parametrize("count", [20_000, 2_000_000])
+def test_dropping_many_results_at_once_leaves_a_bounded_amount(count):
+    results = Results()
+    arrays = [result(results, count) for _ in range(1000 if count < 100_000 else 100)]
+    held = sum(array.nbytes for array in arrays)
+    arrays.clear()
+    assert 0 < results._free_bytes() <= min(256 << 20, 0.6 * held)
 
 
 def test_an_arena_is_reused_after_its_release_if_it_is_large_enough():

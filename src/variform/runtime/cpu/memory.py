@@ -5,6 +5,7 @@ import mmap
 import weakref
 from collections import deque
 from contextlib import suppress
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ _SMALL = 4096
 _WORTH_KEEPING = 64 << 10
 _IDLE_RESULT_BYTES = 8 << 20
 _KEPT_RESULT_BYTES = 256 << 20
+_KEPT_RESULTS = 512
 _KEPT_ARENAS = 16
 _BYTE = np.dtype(np.uint8)
 _OBJECT_HEADER = object.__basicsize__
@@ -74,7 +76,8 @@ class Results:
     """
 
     def __init__(self) -> None:
-        self._free: dict[int, deque[Array]] = {}
+        self._free: dict[int, deque[_Loan]] = {}
+        self._loans: dict[int, _Loan] = {}  # Lent or free, oldest first.
 
     def allocate(self, size: int) -> ResultBuffer:
         try:
@@ -84,45 +87,62 @@ class Results:
                 return ResultBuffer(_aligned_bytes(size))
             # Four sizes of block to an octave, so that a tensor that grows finds its last one.
             capacity = size + -size % (1 << size.bit_length() - 3)
-            return ResultBuffer(np.asarray(_Lease(self._take(capacity), size, self)))
+            return ResultBuffer(self._lend(capacity, size))
         except (MemoryError, ValueError):
             raise _out_of_memory(size) from None
 
-    def _take(self, capacity: int) -> Array:
-        with suppress(KeyError, IndexError):
-            return self._free[capacity].pop()
-        # The sizes have moved on, so free blocks make way for the new one.
-        self._trim(max(self._free_bytes() - capacity, _IDLE_RESULT_BYTES))
-        return _aligned_bytes(capacity)
+    def _lend(self, capacity: int, size: int) -> Array:
+        free = self._free.setdefault(capacity, deque())
+        try:
+            block = free.pop().block
+        except IndexError:
+            self._make_way(capacity)
+            block = _aligned_bytes(capacity)
+        lease = _Lease(block, size)
+        # The callback is not Python code, in which a pending Ctrl-C would be raised and lost.
+        loan = _Loan(lease, free.append)
+        loan.block = block
+        self._loans[id(block)] = loan
+        return np.asarray(lease)
 
-    def give_back(self, block: Array) -> None:
-        if self._free_bytes() + block.size <= _KEPT_RESULT_BYTES:
-            self._free.setdefault(block.size, deque()).append(block)
+    def _make_way(self, capacity: int) -> None:
+        """The sizes have moved on, so free blocks go first, and then the oldest loans."""
+        limit = max(self._free_bytes() - capacity, _IDLE_RESULT_BYTES)
+        for loans in self._free.copy().values():
+            with suppress(IndexError):
+                while loans and self._free_bytes() > limit:
+                    self._loans.pop(id(loans.pop().block), None)
+        while (kept := list(self._loans.values())) and (
+            len(kept) >= _KEPT_RESULTS
+            or sum(map(_block_size, kept)) > _KEPT_RESULT_BYTES - capacity
+        ):
+            self._loans.pop(id(kept[0].block), None)
+            with suppress(ValueError):
+                self._free[kept[0].block.size].remove(kept[0])
 
     def _free_bytes(self) -> int:
-        return sum([capacity * len(blocks) for capacity, blocks in self._free.copy().items()])
-
-    def _trim(self, limit: int) -> None:
-        for blocks in self._free.copy().values():
-            with suppress(IndexError):
-                while self._free_bytes() > limit:
-                    blocks.pop()
+        return sum([capacity * len(loans) for capacity, loans in self._free.copy().items()])
 
 
 class _Lease:
     """The base of an array over a block, and so of every view of that array."""
 
-    __slots__ = ("__array_interface__", "_block", "_home")
+    __slots__ = ("__array_interface__", "__weakref__", "_block")
 
-    def __init__(self, block: Array, size: int, home: Results) -> None:
+    def __init__(self, block: Array, size: int) -> None:
         self._block = block
-        self._home = weakref.ref(home)
         data = address_of(block), False
         self.__array_interface__ = {"data": data, "shape": (size,), "typestr": "|u1", "version": 3}
 
-    def __del__(self) -> None:
-        if (home := self._home()) is not None:
-            home.give_back(self._block)
+
+class _Loan(weakref.ref[_Lease]):
+    """Joins the free ones when its lease dies, unless it has been forgotten."""
+
+    __slots__ = ("block",)
+    block: Array
+
+
+_block_size = attrgetter("block.size")
 
 
 def _aligned_bytes(size: int) -> Array:

@@ -32,9 +32,12 @@ class Pool:
     def start(self) -> None:
         with _lock:
             if self._workers is None:
-                self._workers = _Workers(self._image, self.symbols, self.threads)
-                self._stop = weakref.finalize(self, self._workers.stop)
-                self.address = self._workers.address
+                # Ctrl-C can come at any line, so what threads use has an owner before any runs.
+                workers = _Workers(self._image, self.symbols, self.threads)
+                self._stop = weakref.finalize(self, workers.stop)
+                self._workers = workers
+            self._workers.start()
+            self.address = self._workers.address
 
     def forget_workers(self) -> None:
         """A forked child has none of its parent's threads."""
@@ -51,22 +54,25 @@ class _Workers:
         self._state = mmap.mmap(-1, (_HEADER_LINES + threads) * _LINE_BYTES, mmap.MAP_PRIVATE)
         struct.pack_into("q", self._state, _THREAD_COUNT_OFFSET, threads)
         self.address = ctypes.addressof(ctypes.c_char.from_buffer(self._state))
-        self._handles: list[ctypes.c_ulong] = []
-        start, state = ctypes.c_void_p(symbols["serve"]), ctypes.c_void_p(self.address)
-        # Workers inherit this mask, so Ctrl-C always reaches a thread that runs Python.
-        mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals() - _FAULTS)
+        self._serve = symbols["serve"]
+        self._handles = [ctypes.c_ulong() for _ in range(threads - 1)]
+
+    def start(self) -> None:
+        """Starts the threads that don't run yet."""
+        serve, state = ctypes.c_void_p(self._serve), ctypes.c_void_p(self.address)
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, ())
         try:
-            for _ in range(threads - 1):
-                handle = ctypes.c_ulong()
-                # If the system refuses a thread, the others take over its share.
-                if libc.pthread_create(ctypes.byref(handle), None, start, state) == 0:
-                    self._handles.append(handle)
+            # Workers inherit this mask, so Ctrl-C always reaches a thread that runs Python.
+            signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals() - _FAULTS)
+            for handle in self._handles:
+                if not handle and libc.pthread_create(ctypes.byref(handle), None, serve, state):
+                    handle.value = 0  # The system refused it, so the others take over its share.
         finally:
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
     def stop(self) -> None:
         self._ask_to_stop(self.address)
-        for handle in self._handles:
+        for handle in filter(None, self._handles):
             libc.pthread_join(handle, None)
 
 

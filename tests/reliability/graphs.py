@@ -1,0 +1,129 @@
+"""Random graphs in machine code, against the reference interpreter and ONNX Runtime."""
+
+import os
+import random
+from contextlib import suppress
+from unittest import mock
+
+import numpy as np
+
+import variform
+from tests.reliability.campaign import FAULT, run_campaign
+from tests.reliability.generator import ORT_ERRORS, SYMBOLS, is_float, prune, random_graph
+from tests.support.onnx_models import run_module, run_onnxruntime
+from variform.codegen.llvm.targets import CPU_TARGETS
+from variform.compiler.targets import host_target
+from variform.frontends.onnx import import_onnx
+
+# Of the largest value that went into a result, by the coarsest type on the way.
+_TOLERANCES = {"bfloat16": 2**-4, "float16": 2**-7, "float32": 1e-4, "float64": 1e-7}
+_OTHER_SIZES = ((0, 1, 1, 2), (3, 4, 5, 6, 7, 8), (12, 16, 17, 19, 33))
+
+
+def cpu_targets():
+    """Every target that runs here, and the schedules of wider ones in this CPU's instructions."""
+    host = host_target()
+    return {
+        name: row if set(row.features) <= set(host.features) else row.with_instructions_of(host)
+        for name, row in CPU_TARGETS.items()
+        if row.architecture == host.architecture
+    }
+
+
+def check_seed(seed, targets, devices=()):
+    return check_graph(random_graph(seed), targets, devices)
+
+
+def check_graph(graph, targets, devices=()):
+    """Runs on each CPU target, plainly and between guard pages, and on each Vulkan device."""
+    model = graph.model()
+    module = variform.compile(model, [*targets, *["vulkan"] * bool(devices)])
+    runners = {device: variform.load(module, device) for device in devices}
+    for target in targets:
+        runners[target.name] = variform.load(module, variant=target.name, threads=3)
+        with mock.patch.dict(os.environ, VARIFORM_CHECK_MEMORY="1"):
+            runners[f"{target.name}, checked"] = variform.load(module, variant=target.name)
+    imported = import_onnx(model)
+    for inputs in _input_sets(graph):
+        expected = _unless_refused(run_module, imported, inputs)
+        for name, runner in runners.items():
+            outputs = _unless_refused(runner.run, inputs)
+            _compare(graph, outputs and list(outputs.values()), expected, name, inputs)
+        # ONNX Runtime's answers for empty tensors aren't dependable.
+        if expected is not None and all(a.size for a in (*inputs.values(), *expected)):
+            with suppress(*ORT_ERRORS):
+                _compare(graph, run_onnxruntime(model, inputs), expected, "ONNX Runtime", inputs)
+    return "agrees"
+
+
+def _input_sets(graph):
+    """The graph's own inputs, and then the same values at other sizes."""
+    inputs = {name: graph.values[name] for name in graph.inputs}
+    yield inputs
+    if graph.dynamic == "some" and any(set(a.shape) & set(SYMBOLS) for a in inputs.values()):
+        chance = random.Random(sum(array.size for array in inputs.values()))
+        columns = [chance.sample(_OTHER_SIZES, len(_OTHER_SIZES)) for _ in SYMBOLS]
+        for choices in zip(*columns, strict=True):
+            sizes = dict(zip(SYMBOLS, map(chance.choice, choices), strict=True))
+            yield {
+                name: np.resize(array, [sizes.get(size, size) for size in array.shape])
+                for name, array in inputs.items()
+            }
+
+
+def _unless_refused(run, *arguments):
+    try:
+        return run(*arguments)
+    except variform.InputError:
+        return None
+
+
+def _compare(graph, outputs, expected, runner, inputs):
+    where = f"{runner}, at {[array.shape for array in inputs.values()]}"
+    assert (outputs is None) == (expected is None), (
+        f"{where}: {'it' if outputs is None else 'the reference'} alone refuses the inputs"
+    )
+    for name, got, want in zip(graph.outputs, outputs or (), expected or (), strict=False):
+        assert (got.shape, got.dtype) == (want.shape, want.dtype), (
+            f"{where}: {name} is {got.dtype}{got.shape}, not {want.dtype}{want.shape}"
+        )
+        if is_float(want.dtype):
+            got, want = got.astype(np.float64), want.astype(np.float64)
+            wrong = ~np.isclose(got, want, 0, _tolerance(graph, name, want), equal_nan=True)
+        else:
+            wrong = got != want
+        assert not wrong.any(), (
+            f"{where}: {name} has {got[wrong][:3]} for {want[wrong][:3]}, "
+            f"{wrong.sum()} of {wrong.size} from {np.argwhere(wrong)[0]}"
+        )
+
+
+def _tolerance(graph, name, expected):
+    nodes = prune(graph._replace(outputs=[name])).nodes
+    arrays = [graph.values[each] for node in nodes for each in node.output]
+    floats = [array for array in arrays if is_float(array.dtype)]
+    largest = max(np.abs(a[np.isfinite(a)]).max(initial=1) for a in (expected, *floats))
+    return float(largest) * max(_TOLERANCES[array.dtype.name] for array in floats)
+
+
+def shrink(graph, check):
+    """A graph that still fails `check`, and that does so no longer without any one node."""
+
+    def fails(candidate):
+        (outcome,) = run_campaign(lambda _: check(candidate), [0])
+        return outcome.kind == FAULT
+
+    while smaller := next(filter(fails, _smaller_graphs(graph)), None):
+        graph = smaller
+    return graph
+
+
+def _smaller_graphs(graph):
+    candidates = [graph._replace(outputs=node.output[:1]) for node in graph.nodes]
+    candidates += [
+        graph._replace(nodes=[other for other in graph.nodes if other is not node])
+        for node in graph.nodes
+        if not set(node.output) & set(graph.outputs)
+    ]
+    smaller = [each for each in map(prune, candidates) if len(each.nodes) < len(graph.nodes)]
+    return sorted(smaller, key=lambda each: len(each.nodes))

@@ -1,0 +1,52 @@
+"""The first seeds of each campaign, and that a campaign notices what goes wrong."""
+
+import ctypes
+import time
+from functools import partial
+
+import pytest
+
+from tests.reliability import damage, graphs
+from tests.reliability.campaign import FAULT, Caps, run_campaign
+from tests.reliability.generator import random_graph
+
+TARGETS = list(graphs.cpu_targets().values())
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_a_random_graph_agrees_with_the_reference(seed):
+    assert graphs.check_seed(seed, [TARGETS[seed % len(TARGETS)]]) == "agrees"
+
+
+def test_a_damaged_module_is_refused_or_still_right(tmp_path):
+    outcomes = {damage.check_module(seed, tmp_path) for seed in range(300)}
+    assert outcomes == {"refused", "still right"}
+
+
+def test_a_mutated_model_is_refused_or_compiles(tmp_path):
+    outcomes = {damage.check_model(seed, tmp_path) for seed in range(0, 300, 3)}
+    assert outcomes == {"refused", "compiles"}
+
+
+def test_each_kind_of_fault_costs_only_its_own_case():
+    cases = [
+        partial(ctypes.string_at, 8),
+        partial(time.sleep, 60),
+        partial(bytearray, 1 << 40),
+        lambda: "fine",
+    ]
+    crash, hang, greed, fine = run_campaign(lambda at: cases[at](), range(4), Caps(seconds=2))
+    assert (crash.kind, crash.detail) == (FAULT, "crashed with SIGSEGV")
+    assert (hang.kind, hang.detail) == (FAULT, "ran out of time")
+    assert greed.kind == FAULT and "MemoryError" in greed.detail
+    assert fine == (3, "fine", "")
+
+
+def test_shrinking_leaves_the_node_at_fault():
+    graph = next(each for each in map(random_graph, range(50)) if len(each.nodes) > 5)
+    culprit = graph.nodes[3]
+
+    def check(candidate):
+        assert culprit not in candidate.nodes
+
+    assert graphs.shrink(graph, check).nodes == [culprit]
