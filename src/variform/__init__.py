@@ -6,6 +6,13 @@ from typing import TYPE_CHECKING, Any
 from variform.errors import CompileError, DeviceError, Error, InputError, LoadError
 
 if TYPE_CHECKING:
+    from variform.adapters.onnxruntime import (
+        ExecutionMode,
+        GraphOptimizationLevel,
+        InferenceSession,
+        SessionOptions,
+        get_available_providers,
+    )
     from variform.format import Module
     from variform.frontends.extension import Extension
     from variform.runtime.model import Model, load
@@ -17,12 +24,17 @@ __all__ = [
     "CompileError",
     "DeviceError",
     "Error",
+    "ExecutionMode",
     "Extension",
+    "GraphOptimizationLevel",
+    "InferenceSession",
     "InputError",
     "LoadError",
     "Model",
     "Module",
+    "SessionOptions",
     "compile",
+    "get_available_providers",
     "load",
     "tune",
 ]
@@ -35,6 +47,12 @@ _HOMES = {
     "load": "variform.runtime.model",
     "Model": "variform.runtime.model",
     "Module": "variform.format",
+    # With these, `import variform as ort` serves a script that was written for ONNX Runtime.
+    "InferenceSession": "variform.adapters.onnxruntime",
+    "SessionOptions": "variform.adapters.onnxruntime",
+    "ExecutionMode": "variform.adapters.onnxruntime",
+    "GraphOptimizationLevel": "variform.adapters.onnxruntime",
+    "get_available_providers": "variform.adapters.onnxruntime",
 }
 
 

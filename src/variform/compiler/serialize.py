@@ -49,6 +49,8 @@ def serialize(root: ModuleOp) -> Module:
         "variants": variants,
         "targets": _target_rows(),
     }
+    if isinstance(metadata := root.attributes.get(flow.METADATA), StringAttr):
+        manifest["metadata"] = json.loads(metadata.value)
     return Module({MANIFEST: [encode_json(manifest)], **entries, WEIGHTS: weights.pieces})
 
 
@@ -99,7 +101,7 @@ def _exports(variant: executables.VariantOp, weights: Weights) -> Json:
                 "details": extra,
             }
         )
-    return {"layout": details["layout"], "exports": rows}
+    return {"layout": details["layout"], "exports": rows, "recipes": details.get("recipes")}
 
 
 def _entry_point(function: FuncOp) -> Json:

@@ -11,7 +11,10 @@ from typing import Any
 from variform.dialects.func import CallOp
 from variform.errors import CompileError
 from variform.frontends.extension import Extension, context_with
+from variform.frontends.hub import local_model
 from variform.frontends.mlir.importer import import_mlir, read_ir
+from variform.frontends.pytorch import export, is_pytorch
+from variform.frontends.pytorch.exported import Exported
 from variform.ir.builtin import ModuleOp
 from variform.ir.diagnostics import IRError
 from variform.ir.passes import PassManager
@@ -30,13 +33,20 @@ def import_model(
     model: Any, shapes: Shapes | None, extensions: Sequence[Extension] = ()
 ) -> ModuleOp:
     lowering = [step for extension in extensions for step in extension.lowering]
+    model = local_model(model)
     if is_mlir(model):
         return import_mlir(Source.read(Path(model)), context_with(extensions), shapes, lowering)
     # Imported here, so that the processes that compile kernels start without ONNX.
     from variform.frontends.onnx import OperatorTable, import_onnx
 
     tables = filter(None, (extension.onnx_operators for extension in extensions))
-    module = import_onnx(model, shapes, reduce(or_, tables, OperatorTable()))
+    operators = reduce(or_, tables, OperatorTable())
+    model = export(model) if is_pytorch(model) else model
+    if isinstance(model, Exported):
+        module = import_onnx(model.model, shapes, operators)
+        model.complete(module)
+    else:
+        module = import_onnx(model, shapes, operators)
     PassManager(lowering, verify_each=True).run(module)
     return module
 
@@ -61,4 +71,4 @@ def showing_lines(model: Any) -> Iterator[None]:
     except IRError as error:
         if not is_mlir(model):
             raise
-        raise Source.read(Path(model)).explain(error) from None
+        raise Source.read(Path(local_model(model))).explain(error) from None

@@ -35,6 +35,8 @@ from variform.ir.types import DYNAMIC, INDEX, TensorType
 
 # Attributes of an entry point's arguments and results.
 NAME, DTYPE, DIMS = "flow.name", "flow.dtype", "flow.dims"
+# An attribute of the top module: JSON text about the source model, for the manifest.
+METADATA = "flow.metadata"
 # Marks a function as a kernel, and names the device family of a nested module.
 KERNEL, FAMILY = "flow.kernel", "flow.family"
 

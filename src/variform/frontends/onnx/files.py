@@ -27,6 +27,10 @@ def read_model(path: Path) -> onnx.ModelProto:
         contents = path.read_bytes()
     except OSError as error:
         raise CompileError(f"can't be read: {error.strerror}") from None
+    return parse_model(contents)
+
+
+def parse_model(contents: bytes) -> onnx.ModelProto:
     if not contents:
         raise CompileError("is empty")
     for start, problem in _IMPOSTORS.items():

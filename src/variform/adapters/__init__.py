@@ -1,0 +1,1 @@
+"""Variform behind other tools' interfaces."""
