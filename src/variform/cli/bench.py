@@ -1,16 +1,22 @@
 """`variform bench`."""
 
-import json
 import statistics
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
 import typer
 
 from variform.cli import options
+from variform.cli.explain import variant_rows
 from variform.cli.inputs import read_inputs
 from variform.cli.profile import kernel_rows, measure_peaks, print_kernels
+from variform.errors import Error
+from variform.format import Archive, atomic_file
+from variform.report.timeline import Timeline
+from variform.report.units import time_text
+from variform.runtime.devices import find_device
 from variform.runtime.model import load
 from variform.runtime.samples import complete_inputs
 from variform.runtime.signature import shape_text
@@ -18,6 +24,8 @@ from variform.runtime.signature import shape_text
 _T = TypeVar("_T")
 _LEAST_CALLS = 3
 _MOST_PROFILES = 200
+# The bytes that are read over and over to measure each.
+_MEMORIES = {"cache": 1 << 18, "main memory": 1 << 28}
 
 
 def bench(
@@ -25,6 +33,10 @@ def bench(
     input: options.Inputs = None,
     shape: options.Shapes = None,
     profile: Annotated[bool, typer.Option("--profile", help="Also time each kernel.")] = False,
+    page: Annotated[
+        Path | None, typer.Option("--report", help="Write the profile as one HTML page.")
+    ] = None,
+    trace: Annotated[Path | None, typer.Option(help="Write one call as JSON for Perfetto.")] = None,
     seconds: Annotated[float, typer.Option(min=0, help="How long to measure for.")] = 2.0,
     device: options.DeviceName = "cpu",
     variant: options.VariantName = None,
@@ -35,6 +47,9 @@ def bench(
 ) -> None:
     """Time a module, on given or random inputs."""
     model = load(module, device, threads=threads, variant=variant)
+    for path in filter(None, (page, trace)):
+        if path.exists() and path.samefile(module):
+            raise Error(f"{path} is the module itself; choose another name")
     function = model[entry or model.name]
     given = read_inputs(input, function.inputs)
     inputs = complete_inputs(given, function.inputs, options.parse_shapes(shape), seed, (1, 128))
@@ -48,21 +63,43 @@ def bench(
     times = _repeat(timed, seconds)
     report: dict[str, Any] = {
         "device": model.device,
+        "hardware": find_device(model.device, threads).device.description,
         "variant": model.variant,
         "shapes": {name: array.shape for name, array in inputs.items()},
         "calls": len(times),
         "median_seconds": statistics.median(times),
         "least_seconds": min(times),
     }
-    if profile:
+    if profile or page or trace:
         runs = _repeat(lambda: function.profile(inputs), seconds / 2, _MOST_PROFILES)
         if peaks := measure_peaks(model.variant, threads):
             report["peak_flops"] = peaks.flops
+            report["peak_bandwidths"] = {name: peaks.bandwidth(n) for name, n in _MEMORIES.items()}
         report["kernels"] = kernel_rows(runs, peaks)
+        runs.sort(key=lambda run: sum(timing.seconds for timing in run))
+        timeline = Timeline.of(runs[len(runs) // 2], model.device)
+        if trace:
+            _write(trace, timeline.trace())
+        if page:
+            _write(page, _page(module, report, timeline))
     if as_json:
-        print(json.dumps(report, indent=2))
+        options.print_json(report)
     else:
-        _print(report)
+        _print(report, profile)
+
+
+def _page(module: Path, report: dict[str, Any], timeline: Timeline) -> str:
+    from variform.report.listings import kernel_listings
+    from variform.report.page import render_page
+
+    archive = Archive(module, verify_weights=False)
+    listings = kernel_listings(archive, report["variant"])
+    return render_page(module.name, report, variant_rows(archive), timeline, listings)
+
+
+def _write(path: Path, text: str) -> None:
+    with atomic_file(path) as file:
+        file.write(text.encode(errors="replace"))
 
 
 def _repeat(action: Callable[[], _T], seconds: float, most: int = 1_000_000) -> list[_T]:
@@ -73,16 +110,13 @@ def _repeat(action: Callable[[], _T], seconds: float, most: int = 1_000_000) -> 
     return results
 
 
-def _print(report: dict[str, Any]) -> None:
+def _print(report: dict[str, Any], with_kernels: bool) -> None:
     shapes = "".join(f", {name} {shape_text(shape)}" for name, shape in report["shapes"].items())
     print(f"{report['variant']} on {report['device']}{shapes}")
-    median, least = (
-        options.time_text(report["median_seconds"]),
-        options.time_text(report["least_seconds"]),
-    )
+    median, least = time_text(report["median_seconds"]), time_text(report["least_seconds"])
     print(f"median {median}, least {least}, over {report['calls']} calls")
     if "peak_flops" in report:
         print(f"this machine's peak: {report['peak_flops'] / 1e9:.0f} GFLOP/s in f32")
-    if "kernels" in report:
+    if with_kernels:
         print()
         print_kernels(report["kernels"])

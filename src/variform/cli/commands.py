@@ -1,24 +1,49 @@
 """The list of commands. They import the compiler only when they run."""
 
+from typing import Annotated
+
 import typer
 
+import variform
 from variform.cli import bench, compile, explain, opt, run, tune, verify
+from variform.cli.examples import epilog
 
 app = typer.Typer(
     help="Compile a model once into one file that picks the best code for each device.",
     no_args_is_help=True,
-    add_completion=False,
+    epilog=epilog(""),
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    # Plain help is the same in a pipe, and comes in half the time.
+    rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-app.command()(compile.compile)
-app.command()(run.run)
-app.command()(explain.inspect)
-app.command()(explain.devices)
-app.command()(verify.verify)
-app.command()(bench.bench)
-app.command()(tune.tune)
-app.command()(tune.schedule)
-app.command()(tune.merge)
+for command in (
+    compile.compile,
+    run.run,
+    explain.inspect,
+    explain.devices,
+    verify.verify,
+    bench.bench,
+    tune.tune,
+    tune.schedule,
+    tune.merge,
+):
+    app.command(epilog=epilog(command.__name__), short_help=command.__doc__)(command)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"variform {variform.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _main(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    pass
 
 
 # Listed here for --help. `main` runs it without importing the others.

@@ -10,12 +10,23 @@ from typing import Annotated
 import typer
 
 from variform.cli import extensions
-from variform.cli.options import Precision, Schedules, Shapes, Tuning, byte_text, parse_shapes
+from variform.cli.options import (
+    AsJson,
+    Precision,
+    Schedules,
+    Shapes,
+    Tuning,
+    parse_shapes,
+    print_json,
+)
 from variform.errors import Error
+from variform.report.units import byte_text
 
 
 def compile(
-    model: Annotated[Path, typer.Argument(help="An ONNX file, or MLIR text in a .mlir file.")],
+    model: Annotated[
+        Path, typer.Argument(help="An ONNX, .pt2 or .mlir file, or hf://OWNER/NAME/PATH.")
+    ],
     output: Annotated[
         Path | None, typer.Option("--output", "-o", help="By default, MODEL's name with .vfm.")
     ] = None,
@@ -43,6 +54,7 @@ def compile(
     extension: Annotated[
         list[str] | None, typer.Option(metavar="MODULE:NAME", help=extensions.HELP)
     ] = None,
+    as_json: AsJson = False,
 ) -> None:
     """Compile a model into one file for every target."""
     from variform import compiler
@@ -79,10 +91,11 @@ def compile(
             compile_from=compile_from,
         )
         module.save(output)
-    seconds = time.perf_counter() - start
-    print(
-        f"wrote {output} ({byte_text(output.stat().st_size)}) in {seconds:.1f} s", file=sys.stderr
-    )
+    size, seconds = output.stat().st_size, time.perf_counter() - start
+    if as_json:
+        print_json({"output": str(output), "size": size, "seconds": seconds})
+    else:
+        print(f"wrote {output} ({byte_text(size)}) in {seconds:.1f} s", file=sys.stderr)
 
 
 def _checked(output: Path, model: Path) -> Path:
@@ -95,13 +108,13 @@ def _checked(output: Path, model: Path) -> Path:
 
 @contextmanager
 def _progress() -> Iterator[Callable[[str, int, int], None]]:
-    """A bar on a terminal, and otherwise a line for each phase."""
+    """A bar on a terminal, and otherwise nothing."""
     from rich.console import Console
     from rich.progress import BarColumn, Progress, SpinnerColumn, TimeElapsedColumn
 
     console = Console(stderr=True)
     if not console.is_terminal:
-        yield lambda phase, done, total: None if total else print(f"{phase} ...", file=sys.stderr)
+        yield lambda phase, done, total: None
         return
     columns = SpinnerColumn(), "{task.description}", BarColumn(), TimeElapsedColumn()
     with Progress(*columns, console=console, transient=True) as bar:

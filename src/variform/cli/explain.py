@@ -1,13 +1,13 @@
 """`variform inspect` and `variform devices`."""
 
-import json
 import textwrap
 from collections.abc import Iterator
 from typing import Any
 
-from variform.cli.options import AsJson, ModulePath, byte_text, print_table
+from variform.cli.options import AsJson, ModulePath, print_json, print_table
 from variform.errors import DeviceError
 from variform.format import WEIGHTS, Archive
+from variform.report.units import byte_text
 from variform.runtime.devices import DRIVERS, family_devices
 from variform.runtime.signature import shape_text
 from variform.runtime.variants import needs, variants_of
@@ -22,12 +22,10 @@ def inspect(module: ModulePath, as_json: AsJson = False) -> None:
         "format_version": archive.manifest["format_version"],
         "compiler_version": archive.manifest["compiler_version"],
         "entry_points": archive.manifest["entry_points"],
-        "variants": [
-            row for name in archive.manifest["programs"] for row in _variants(archive, name)
-        ],
+        "variants": variant_rows(archive),
     }
     if as_json:
-        print(json.dumps(report, indent=2))
+        print_json(report)
         return
     sizes = f"{byte_text(archive.size)}, of which {byte_text(report['weights_size'])} is weights"
     print(f"{module}: {sizes}; compiled by Variform {report['compiler_version']}")
@@ -44,6 +42,10 @@ def inspect(module: ModulePath, as_json: AsJson = False) -> None:
         for row in report["variants"]
     ]
     print_table(("", "variant", "code", "on this machine", "condition"), rows, right=[2])
+
+
+def variant_rows(archive: Archive) -> list[dict[str, Any]]:
+    return [row for family in archive.manifest["programs"] for row in _variants(archive, family)]
 
 
 def _variants(archive: Archive, family: str) -> Iterator[dict[str, Any]]:
@@ -96,7 +98,7 @@ def devices(as_json: AsJson = False) -> None:
                 queries.setdefault(category, {})[key] = answer
             rows.append({"name": name, "description": device.description, "queries": queries})
     if as_json:
-        print(json.dumps({"devices": rows, "unavailable": absent}, indent=2))
+        print_json({"devices": rows, "unavailable": absent})
         return
     for row in rows:
         print(f"{row['name']}: {row['description']}")

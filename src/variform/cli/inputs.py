@@ -2,12 +2,24 @@
 
 import zipfile
 from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 
-from variform.errors import InputError
+from variform.errors import CompileError, InputError
 from variform.runtime.driver import Array
+from variform.runtime.scalars import dtype_named
 from variform.runtime.signature import TensorSpec
+
+_SAFETENSORS_TYPES = {
+    "BOOL": "bool",
+    "BF16": "bfloat16",
+    "F8_E4M3": "float8_e4m3fn",
+    "F8_E5M2": "float8_e5m2",
+    **{f"F{bits}": f"float{bits}" for bits in (16, 32, 64)},
+    **{f"I{bits}": f"int{bits}" for bits in (8, 16, 32, 64)},
+    **{f"U{bits}": f"uint{bits}" for bits in (8, 16, 32, 64)},
+}
 
 
 def read_inputs(texts: Sequence[str] | None, specs: Sequence[TensorSpec]) -> dict[str, Array]:
@@ -17,11 +29,18 @@ def read_inputs(texts: Sequence[str] | None, specs: Sequence[TensorSpec]) -> dic
         # A name may itself hold an equals sign, so the model's own names are tried first.
         names = [spec.name for spec in specs if text.startswith(f"{spec.name}=")]
         name = max(names, key=len, default=text.partition("=")[0] if "=" in text else None)
-        content = _read(text if name is None else text[len(name) + 1 :])
+        path = text if name is None else text[len(name) + 1 :]
+        content: Array | dict[str, Array]
+        if path.endswith(".pb"):
+            own_name, content = _read_onnx_tensor(path)
+            if name is None and own_name and len(specs) != 1:
+                name = own_name
+        else:
+            content = _read_safetensors(path) if path.endswith(".safetensors") else _read(path)
         if isinstance(content, dict) and name is None:
             inputs.update(content)
         elif isinstance(content, dict):
-            raise InputError(f"{text}: a .npz file names its own arrays; give it without NAME=")
+            raise InputError(f"{text}: this file names its own arrays; give it without NAME=")
         elif name is None and len(specs) != 1:
             raise InputError(f"say which input {text} is: --input NAME={text}")
         else:
@@ -40,3 +59,39 @@ def _read(path: str) -> Array | dict[str, Array]:
         raise InputError(f"{path}: can't read the file: {error.strerror or error}") from None
     except (ValueError, EOFError, zipfile.BadZipFile):
         raise InputError(f"{path} is not a whole .npy or .npz file of numbers") from None
+
+
+def _bytes_of(path: str) -> bytes:
+    try:
+        return Path(path).read_bytes()
+    except OSError as error:
+        raise InputError(f"{path}: can't read the file: {error.strerror or error}") from None
+
+
+def _read_safetensors(path: str) -> dict[str, Array]:
+    import safetensors
+
+    try:
+        tensors = safetensors.deserialize(_bytes_of(path))
+    except safetensors.SafetensorError as error:
+        raise InputError(f"{path} is not a whole .safetensors file: {error}") from None
+    arrays = {}
+    for name, tensor in tensors:
+        if tensor["dtype"] not in _SAFETENSORS_TYPES:
+            raise InputError(f"{path}: {name!r} has the unsupported type {tensor['dtype']}")
+        dtype = dtype_named(_SAFETENSORS_TYPES[tensor["dtype"]])
+        arrays[name] = np.frombuffer(tensor["data"], dtype).reshape(tensor["shape"])
+    return arrays
+
+
+def _read_onnx_tensor(path: str) -> tuple[str, Array]:
+    from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
+    from onnx import TensorProto
+
+    from variform.frontends.onnx.files import TensorReader
+
+    try:
+        tensor = TensorProto.FromString(_bytes_of(path))
+        return tensor.name, TensorReader(Path(path)).read(tensor)
+    except (DecodeError, CompileError) as error:
+        raise InputError(f"{path} is not a whole ONNX tensor: {error}") from None

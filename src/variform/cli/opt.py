@@ -42,6 +42,7 @@ def _parser() -> argparse.ArgumentParser:
         prog="variform opt",
         usage="%(prog)s [FILE] [--PASS[=OPTIONS] ...] [options]",
         description=SUMMARY,
+        epilog="Example: variform opt file.mlir --inline --canonicalize --cse",
         allow_abbrev=False,
     )
     parser.add_argument("-o", "--output", metavar="FILE", help="By default, standard output.")

@@ -1,5 +1,6 @@
 """Arguments that several commands share, and how they print."""
 
+import json
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Annotated
@@ -11,7 +12,9 @@ from variform.errors import InputError
 ModulePath = Annotated[Path, typer.Argument(metavar="MODULE", help="A compiled .vfm file.")]
 Inputs = Annotated[
     list[str] | None,
-    typer.Option("--input", "-i", help="NAME=FILE.npy, or a FILE.npz of several. Repeats."),
+    typer.Option(
+        "--input", "-i", help="NAME=FILE.npy or .pb, or a FILE.npz or .safetensors. Repeats."
+    ),
 ]
 Shapes = Annotated[
     list[str] | None, typer.Option("--shape", help="An input's sizes: NAME=1x3x224x224. Repeats.")
@@ -59,9 +62,5 @@ def print_table(
         print("  ".join(cells).rstrip())
 
 
-def byte_text(size: int) -> str:
-    return f"{size / 1e6:.1f} MB" if size >= 1e6 else f"{size / 1e3:.1f} kB"
-
-
-def time_text(seconds: float) -> str:
-    return f"{seconds * 1e3:.2f} ms" if seconds >= 1e-3 else f"{seconds * 1e6:.1f} µs"
+def print_json(report: object) -> None:
+    print(json.dumps(report, indent=2))

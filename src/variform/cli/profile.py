@@ -5,7 +5,8 @@ import statistics
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from variform.cli.options import print_table, time_text
+from variform.cli.options import print_table
+from variform.report.units import time_text
 from variform.runtime.recording import Timing
 
 if TYPE_CHECKING:

@@ -9,7 +9,16 @@ import numpy as np
 import typer
 
 from variform.cli.inputs import read_inputs
-from variform.cli.options import DeviceName, Entry, Inputs, ModulePath, Threads, VariantName
+from variform.cli.options import (
+    AsJson,
+    DeviceName,
+    Entry,
+    Inputs,
+    ModulePath,
+    Threads,
+    VariantName,
+    print_json,
+)
 from variform.errors import Error
 from variform.format import atomic_file
 from variform.runtime.driver import Array
@@ -28,6 +37,7 @@ def run(
     variant: VariantName = None,
     threads: Threads = None,
     entry: Entry = None,
+    as_json: AsJson = False,
 ) -> None:
     """Run a module once. Without --output, print the results."""
     model = load(module, device, threads=threads, variant=variant)
@@ -35,10 +45,26 @@ def run(
     outputs = function.run(read_inputs(input, function.inputs))
     if output is not None:
         _save(outputs, output)
+    if as_json:
+        print_json({name: _described(array, output is None) for name, array in outputs.items()})
+        return
     for name, array in outputs.items():
         print(f"{name}: {array.dtype}{shape_text(array.shape)}")
         if output is None:
             print(np.array2string(array, threshold=64))
+
+
+def _described(array: Array, with_values: bool) -> dict[str, object]:
+    """JSON has no NaN or infinity, so those are strings."""
+    described: dict[str, object] = {"dtype": array.dtype.name, "shape": array.shape}
+    if with_values and "float" in array.dtype.name:
+        wide = array.astype(np.float64)
+        values, special = wide.astype(object), ~np.isfinite(wide)
+        values[special] = wide[special].astype(str)
+        described["values"] = values.tolist()
+    elif with_values:
+        described["values"] = array.tolist()
+    return described
 
 
 def _save(outputs: Mapping[str, Array], path: Path) -> None:

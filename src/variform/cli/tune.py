@@ -5,6 +5,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
+from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -51,6 +52,7 @@ def tune(
         str | None,
         typer.Option(metavar="ADDRESS", help="Run trials on this Dask cluster, for all targets."),
     ] = None,
+    as_json: options.AsJson = False,
 ) -> None:
     """Find the fastest choices in a model's schedules, by measurement."""
     start, seconds, shapes = time.monotonic(), _parse_budget(budget), _shape_sets(shape or ())
@@ -79,6 +81,9 @@ def tune(
             f"interrupted; the trials are in {db}, and a rerun goes on from them", file=sys.stderr
         )
         raise typer.Exit(130) from None
+    if as_json:
+        options.print_json(asdict(report))
+        return
     _print(report)
     print(f"{report.new_trials} trials in {time.monotonic() - start:.0f} s; use with --tuning {db}")
 

@@ -1,7 +1,7 @@
 """`variform verify`."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated
 
@@ -33,6 +33,7 @@ def verify(
         float | None, typer.Option(min=0, help="The relative L2 error that passes.")
     ] = None,
     entry: options.Entry = None,
+    as_json: options.AsJson = False,
 ) -> None:
     """Check every variant that this machine can run against the reference interpreter."""
     archive = Archive(module)
@@ -46,12 +47,16 @@ def verify(
     check_shapes([array.shape for array in arrays], specs)
     expected = _reference(against, row["name"], specs, arrays)
 
-    verdicts = []
-    for device, variant in _runnable(archive):
+    runs = []
+    for device, variant in _runnable(archive, (lambda line: None) if as_json else print):
         with Model(archive, device, variant) as model:
             passed, text = _judge(model[row["name"]].run(inputs), expected, tolerance)
-        print(f"{variant} on {device.name}: {'ok' if passed else 'MISMATCH'}, {text}")
-        verdicts.append(passed)
+        runs.append({"variant": variant, "device": device.name, "ok": passed, "details": text})
+        if not as_json:
+            print(f"{variant} on {device.name}: {'ok' if passed else 'MISMATCH'}, {text}")
+    if as_json:
+        options.print_json({"runs": runs})
+    verdicts = [run["ok"] for run in runs]
     if not verdicts:
         raise DeviceError(f"this machine can run none of the variants of {module}")
     if not all(verdicts):
@@ -72,17 +77,17 @@ def _reference(
     return run_function(function, arrays)
 
 
-def _runnable(archive: Archive) -> Iterator[tuple[NamedDevice, str]]:
+def _runnable(archive: Archive, say: Callable[[str], None]) -> Iterator[tuple[NamedDevice, str]]:
     for family in archive.manifest["programs"]:
         try:
             devices = family_devices(family)
         except DeviceError as error:
-            print(f"{family}: skipped, {error}")
+            say(f"{family}: skipped, {error}")
             continue
         for device in devices:
             for variant in variants_of(archive, family):
                 if lacking := variant.lacks(device.device):
-                    print(f"{variant.name} on {device.name}: skipped, {needs(lacking)}")
+                    say(f"{variant.name} on {device.name}: skipped, {needs(lacking)}")
                 else:
                     yield device, variant.name
 

@@ -63,5 +63,8 @@ class Variant(VariantDescription, Protocol):
         Raises `CompileError` if this variant can't have the kernel.
         """
 
+    def assembly(self, kernel: FuncOp, script: ModuleOp | None = None) -> str:
+        """What `compile_kernel` makes, for people to read."""
+
     def link(self, kernels: Mapping[str, CompiledKernel]) -> LinkedCode:
         """Join the kernels, given by name in the order of their ordinals."""

@@ -8,8 +8,9 @@ import numpy as np
 
 from variform.codegen.backend import CompiledKernel, Variant
 from variform.compiler.cache import KernelCache
-from variform.compiler.jobs import Outcome
+from variform.compiler.jobs import Job, Outcome
 from variform.compiler.kernels import compile_kernels
+from variform.compiler.recipes import Recipe, pack
 from variform.compiler.schedules import Schedules
 from variform.compiler.targets import Target
 from variform.dialects.func import FuncOp
@@ -65,7 +66,7 @@ class GenerateCode(Pass):
                     continue
                 try:
                     results = dict(zip(jobs[variant.name], builds[position], strict=True))
-                    _install(ops[variant.name], variant, results)
+                    _install(ops[variant.name], variant, results, jobs[variant.name])
                 except CompileError as error:
                     errors.append(error)
                     ops[variant.name].erase()
@@ -87,7 +88,10 @@ def _all_built(outcomes: Sequence[Outcome]) -> bool:
 
 
 def _install(
-    op: executables.VariantOp, variant: Variant, results: Mapping[FuncOp, Outcome]
+    op: executables.VariantOp,
+    variant: Variant,
+    results: Mapping[FuncOp, Outcome],
+    jobs: Mapping[FuncOp, Job],
 ) -> None:
     kernels: dict[str, CompiledKernel] = {}
     for kernel, outcome in results.items():
@@ -96,11 +100,13 @@ def _install(
             raise IRError(kernel.location, message)
         kernels[kernel.sym_name] = outcome.kernel()
     linked = variant.link(kernels)
+    recipes = {f.sym_name: Recipe.of(job, kernels[f.sym_name].code) for f, job in jobs.items()}
     op.kernels.erase()
     for export in op.exports:
         _set_launch(export, kernels[export.sym_name].launch)
     data = ElementsAttr.of(TensorType((len(linked.data),), I8), np.frombuffer(linked.data, np.int8))
-    details = encode_json({"layout": linked.layout, "exports": linked.exports}).decode()
+    facts = {"layout": linked.layout, "exports": linked.exports, "recipes": pack(recipes)}
+    details = encode_json(facts).decode()
     Builder(op.body, op.location).insert(executables.CodeOp(data, details))
     deduced = [item for kernel in kernels.values() for item in kernel.requirements]
     set_condition(op, [*variant.requirements, *deduced])

@@ -12,6 +12,7 @@ from variform.compiler.collection import collecting_rarely
 from variform.dialects.func import FuncOp
 from variform.dialects.registry import STANDARD_DIALECTS
 from variform.errors import CompileError
+from variform.ir.builtin import ModuleOp
 from variform.ir.context import Context
 from variform.ir.diagnostics import IRError
 from variform.ir.parser import parse_module
@@ -47,7 +48,7 @@ Outcome = Product | CompileError
 
 def run_job(job: Job) -> Outcome:
     try:
-        script = None if job.script is None else parse_module(job.script, _context())
+        script = parse_script(job.script)
         kernel = job.variant.compile_kernel(parse_function(job.kernel), script)
     except CompileError as error:
         # A position in a schedule's file helps the user; one in the kernel's text doesn't.
@@ -72,6 +73,10 @@ def serve() -> None:
 @cache
 def _context() -> Context:
     return Context(STANDARD_DIALECTS)
+
+
+def parse_script(text: str | None) -> ModuleOp | None:
+    return None if text is None else parse_module(text, _context())
 
 
 def parse_function(text: str) -> FuncOp:

@@ -1,5 +1,7 @@
 """Finding devices by name."""
 
+import platform
+import sys
 from collections.abc import Iterator, Sequence
 from importlib import import_module
 from typing import NamedTuple
@@ -17,7 +19,16 @@ class NamedDevice(NamedTuple):
     device: Device
 
 
+def check_system() -> None:
+    machine = platform.machine()
+    if sys.platform != "linux" or machine not in ("x86_64", "aarch64") or sys.maxsize < 2**32:
+        raise DeviceError(
+            f"Variform runs on 64-bit Linux on x86-64 and Arm; this is {sys.platform} on {machine}"
+        )
+
+
 def family_devices(family: str, threads: int | None = None) -> Sequence[NamedDevice]:
+    check_system()  # Elsewhere, even importing a driver may fail.
     open_devices: OpenDevices = import_module(DRIVERS[family]).open_devices
     return [
         NamedDevice(f"{family}:{number}" if number else family, family, device)

@@ -76,11 +76,23 @@ class Fault(NamedTuple):
     code: int
 
 
+class Span(NamedTuple):
+    """When a thread worked on the command at this position, by `time.monotonic`."""
+
+    command: int
+    thread: int
+    start: float
+    end: float
+
+
 class Recording(Protocol):
-    def execute(self, table: Sequence[Buffer], seconds: list[float] | None) -> Fault | None:
+    def execute(
+        self, table: Sequence[Buffer], seconds: list[float] | None, spans: list[Span] | None = None
+    ) -> Fault | None:
         """Run the commands on these buffers and wait for them. Executions may overlap.
 
-        If `seconds` is a list, append each command's time to it, barriers included.
+        If `seconds` is a list, append each command's time to it, barriers included. A driver
+        that has threads of its own then also appends to `spans`.
         """
 
 

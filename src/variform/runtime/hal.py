@@ -69,6 +69,7 @@ class HalLinker(Linker):
         super().__init__(RULES)
         self.environment = environment
         self.recorders: dict[Register, Recorder] = {}
+        self.arenas: set[Register] = set()
 
     def launch(self, ordinal: int, part: str, arguments: Sequence[Register]) -> Results:
         """What an export's "workgroups" or "scratch" block gives."""
@@ -129,8 +130,10 @@ def _memoize(linker: HalLinker, op: Op, device: Register, affinity: Register) ->
 def _allocate(linker: HalLinker, op: Op, *operands: Register) -> Results:
     _, _, memory_type, _, size = operands
     device = linker.environment.device
-    mappable = "HostVisible" in linker.value(memory_type)
-    return [linker.call(device.allocate_mappable if mappable else device.allocate_transient, size)]
+    if "HostVisible" in linker.value(memory_type):
+        return [linker.call(device.allocate_mappable, size)]
+    linker.arenas.add(arena := linker.call(device.allocate_transient, size))
+    return [arena]
 
 
 def _deallocate(linker: HalLinker, op: Op, allocator: Register, buffer: Register) -> Results:
@@ -238,7 +241,9 @@ def _finalize(linker: HalLinker, op: Op, commands: Register) -> Results:
 
 def _execute(linker: HalLinker, op: Op, *operands: Register) -> Results:
     commands, *table = operands[4:]
-    linker.call(CommandBuffer.execute, commands, PROFILE, *table[: len(table) // 3])
+    buffers = table[: len(table) // 3]
+    arenas = tuple(slot for slot, buffer in enumerate(buffers) if buffer in linker.arenas)
+    linker.call(CommandBuffer.execute, commands, PROFILE, linker.constant(arenas), *buffers)
     return ()
 
 

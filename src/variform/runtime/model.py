@@ -9,7 +9,7 @@ import numpy as np
 
 from variform.errors import Error, InputError
 from variform.format import Archive, Module, PathLike
-from variform.runtime.devices import NamedDevice, accelerators, find_device
+from variform.runtime.devices import NamedDevice, accelerators, check_system, find_device
 from variform.runtime.driver import Array, Device
 from variform.runtime.recording import Timing
 from variform.runtime.session import Function, Session
@@ -145,6 +145,7 @@ def load(
     `device` is "cpu", "vulkan", "vulkan:1" or "auto". `variant` forces one, if the device can run
     it. `verify=False` skips the weights' checksum.
     """
+    check_system()
     archive = Archive(source, verify)
     if device == "auto":
         for candidate in accelerators(list(archive.manifest["programs"])):

@@ -1,6 +1,6 @@
 """Command buffers: gathered when a program is linked, and recorded once per set of sizes."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from itertools import zip_longest
 from typing import NamedTuple
 
@@ -15,6 +15,7 @@ from variform.runtime.driver import (
     Field,
     Fill,
     Recording,
+    Span,
 )
 from variform.runtime.interpreter import CORE_RULES, Block, Linker, Register, Registers, getter
 
@@ -32,7 +33,8 @@ class Timing(NamedTuple):
     """One command of a profiled call. `sizes` are a dispatch's constants.
 
     `bytes` estimates what it reads and writes, of which `weight_bytes` are constant, and
-    `operations` counts the multiplications and additions of its contractions.
+    `operations` counts the multiplications and additions of its contractions. `spans` has one for
+    each thread that took part, and `arena` the offset and length of what it binds there.
     """
 
     name: str
@@ -42,6 +44,8 @@ class Timing(NamedTuple):
     sizes: tuple[int, ...]
     weight_bytes: int
     operations: int
+    spans: Sequence[Span]
+    arena: Sequence[tuple[int, int]]
 
 
 class Recorder:
@@ -95,17 +99,30 @@ class CommandBuffer(NamedTuple):
     notes: Sequence[Note]
     values: Sequence[int]
 
-    def execute(self, profile: list[Timing] | None, *table: Buffer) -> None:
+    def execute(self, profile: list[Timing] | None, arenas: Container[int], *table: Buffer) -> None:
+        """`arenas` are the slots of the table that hold one."""
         seconds: list[float] | None = None if profile is None else []
-        fault = self.recording.execute(table + self.buffers, seconds)
+        spans: list[Span] | None = None if profile is None else []
+        fault = self.recording.execute(table + self.buffers, seconds, spans)
         if fault is not None:
             raise InputError(self.notes[fault.command].messages[fault.code - 1])
         if profile is not None and seconds is not None:
-            for command, note, time in zip(self.commands, self.notes, seconds, strict=True):
+            shares: list[list[Span]] = [[] for _ in self.commands]
+            for span in spans or ():
+                shares[span.command].append(span)
+            rows = zip(self.commands, self.notes, seconds, shares, strict=True)
+            for command, note, time, share in rows:
                 if _bindings(command):
-                    profile.append(self._timing(command, note, time))
+                    profile.append(self._timing(command, arenas, note, time, share))
 
-    def _timing(self, command: Command, note: Note, seconds: float) -> Timing:
+    def _timing(
+        self,
+        command: Command,
+        arenas: Container[int],
+        note: Note,
+        seconds: float,
+        spans: list[Span],
+    ) -> Timing:
         fields = command.constants if isinstance(command, Dispatch) else ()
         sizes = tuple(self.values[field] for field in fields)
         operations, *bounds = (0,) if note.cost is None else _evaluate(note.cost, sizes)
@@ -116,7 +133,14 @@ class CommandBuffer(NamedTuple):
             length = length if bound < 0 else min(bound, length)
             touched += length
             weights += 0 if isinstance(binding.buffer, int) else length
-        return Timing(note.name, note.source, seconds, touched, sizes, weights, operations)
+        arena = [
+            (self.values[offset], self.values[length])
+            for buffer, offset, length in _bindings(command)
+            if isinstance(buffer, int) and buffer in arenas
+        ]
+        return Timing(
+            note.name, note.source, seconds, touched, sizes, weights, operations, spans, arena
+        )
 
 
 def _evaluate(block: Block, arguments: Sequence[int]) -> list[int]:

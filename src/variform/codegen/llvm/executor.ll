@@ -355,7 +355,20 @@ start:
   %from = shl i64 %begin, %shift
   %limit = shl i64 %end, %shift
   %to = call i64 @llvm.smin.i64(i64 %limit, i64 %count)
-  %code = call i32 %kernel(ptr %bindings, ptr %constants, i64 %from, i64 %to, ptr %scratch)
+  %times.at = getelementptr %Call, ptr %call, i32 0, i32 4
+  %times = load ptr, ptr %times.at
+  %timed = icmp ne ptr %times, null
+  br i1 %timed, label %watched, label %plain
+plain:
+  %plain.code = call i32 %kernel(ptr %bindings, ptr %constants, i64 %from, i64 %to, ptr %scratch)
+  br label %judge
+watched:
+  %before = call i64 @nanoseconds()
+  %watched.code = call i32 %kernel(ptr %bindings, ptr %constants, i64 %from, i64 %to, ptr %scratch)
+  call void @extend_span(ptr %times, ptr %command, i64 %thread, i64 %before)
+  br label %judge
+judge:
+  %code = phi i32 [%plain.code, %plain], [%watched.code, %watched]
   %passed = icmp eq i32 %code, 0
   br i1 %passed, label %exit, label %fail
 fail:
@@ -367,6 +380,27 @@ fail:
   cmpxchg ptr %fault, i64 0, i64 %both monotonic monotonic
   br label %exit
 exit:
+  ret void
+}
+
+; After the commands' times comes a row for each thread: when it first started on each command,
+; and when it last finished. The word before the times is the length of a row.
+define internal void @extend_span(ptr %times, ptr %command, i64 %thread, i64 %before) nounwind {
+  %now = call i64 @nanoseconds()
+  %length.at = getelementptr i64, ptr %times, i64 -1
+  %length = load i64, ptr %length.at
+  %row = add i64 %thread, 1
+  %skipped = mul i64 %row, %length
+  %spans = getelementptr i64, ptr %times, i64 %skipped
+  %id.at = getelementptr %Command, ptr %command, i32 0, i32 7
+  %id = load i64, ptr %id.at
+  %start.at = getelementptr [2 x i64], ptr %spans, i64 %id, i64 0
+  %end.at = getelementptr [2 x i64], ptr %spans, i64 %id, i64 1
+  %earlier = load i64, ptr %start.at
+  %is.first = icmp eq i64 %earlier, 0
+  %start = select i1 %is.first, i64 %before, i64 %earlier
+  store i64 %start, ptr %start.at
+  store i64 %now, ptr %end.at
   ret void
 }
 

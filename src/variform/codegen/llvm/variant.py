@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from variform.codegen.backend import CompiledKernel, LinkedCode, Plan, Requirement
 from variform.codegen.llvm.backend import generate_kernel, plan_kernel
 from variform.codegen.llvm.executor import link_variant
-from variform.codegen.llvm.machine import compile_object
+from variform.codegen.llvm.machine import compile_assembly, compile_object
 from variform.codegen.llvm.targets import CpuTarget
 from variform.dialects.func import FuncOp
 from variform.ir.builtin import ModuleOp
@@ -50,6 +50,9 @@ class CpuVariant:
     def compile_kernel(self, kernel: FuncOp, script: ModuleOp | None = None) -> CompiledKernel:
         generated = generate_kernel(kernel, self.target, script)
         return CompiledKernel(compile_object(generated.llvm_ir, self.target), generated.launch)
+
+    def assembly(self, kernel: FuncOp, script: ModuleOp | None = None) -> str:
+        return compile_assembly(generate_kernel(kernel, self.target, script).llvm_ir, self.target)
 
     def link(self, kernels: Mapping[str, CompiledKernel]) -> LinkedCode:
         return link_variant(self.target, [kernel.code for kernel in kernels.values()], kernels)

@@ -13,7 +13,16 @@ from variform.runtime.cpu.commands import CpuExecutable, CpuTemplate
 from variform.runtime.cpu.image import libc
 from variform.runtime.cpu.memory import Arenas, HostBuffer, address_of
 from variform.runtime.cpu.pool import Pool
-from variform.runtime.driver import Array, Binding, Buffer, Command, Dispatch, Fault, Recording
+from variform.runtime.driver import (
+    Array,
+    Binding,
+    Buffer,
+    Command,
+    Dispatch,
+    Fault,
+    Recording,
+    Span,
+)
 
 _PAGE = mmap.PAGESIZE
 _SCRATCH_ALIGNMENT = 64
@@ -40,7 +49,9 @@ class _CheckedRecording:
         self._steps = steps
         self._values = values
 
-    def execute(self, table: Sequence[Buffer], seconds: list[float] | None) -> Fault | None:
+    def execute(
+        self, table: Sequence[Buffer], seconds: list[float] | None, spans: list[Span] | None = None
+    ) -> Fault | None:
         for position, step in enumerate(self._steps):
             start = time.perf_counter()
             if isinstance(step, CpuTemplate):

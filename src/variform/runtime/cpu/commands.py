@@ -24,6 +24,7 @@ from variform.runtime.driver import (
     Fault,
     Field,
     Fill,
+    Span,
 )
 
 _CALL_WORDS = 6
@@ -119,19 +120,21 @@ class CpuRecording:
         self._scratch_bytes = scratch + -scratch % _CACHE_LINE
         self._parallel = parallel
 
-    def execute(self, table: Sequence[Buffer], seconds: list[float] | None) -> Fault | None:
+    def execute(
+        self, table: Sequence[Buffer], seconds: list[float] | None, spans: list[Span] | None = None
+    ) -> Fault | None:
         template, stride = self._template, self._scratch_bytes
         pool = template.pool
         if self._parallel and not pool.address:
             pool.start()
         scratch = template.scratch.take(stride * pool.threads) if stride else None
-        times = None if seconds is None else np.zeros(len(template.commands) + 1, np.int64)
+        times = None if seconds is None else _Times(len(template.commands), pool.threads)
         call = _call_packer(len(table))(
             self._address,
             pool.address,
             0 if scratch is None else scratch.address,
             stride,
-            0 if times is None else address_of(times),
+            0 if times is None else times.address,
             0,
             *map(_address, table),
         )
@@ -141,7 +144,30 @@ class CpuRecording:
         if fault:
             return Fault(fault >> 32, fault & 0xFFFF_FFFF)
         if times is not None and seconds is not None:
-            spans = np.zeros(len(template.commands))
-            spans[template.ids] = np.diff(times[[*template.ids, -1]]) * 1e-9
-            seconds += spans.tolist()
+            seconds += times.seconds(template.ids)
+            if spans is not None:
+                spans += times.spans()
         return None
+
+
+class _Times:
+    """Where the executor notes nanoseconds: see its functions `stamp` and `extend_span`."""
+
+    def __init__(self, commands: int, threads: int) -> None:
+        length = 2 * (commands + 1)
+        words = np.zeros(1 + (1 + threads) * length, np.int64)
+        words[0] = length
+        self._starts = words[1 : commands + 2]
+        self._spans = words[1 + length :].reshape(threads, commands + 1, 2)
+        self.address = address_of(self._starts)
+
+    def seconds(self, ids: Sequence[int]) -> list[float]:
+        seconds = np.zeros(len(self._starts) - 1)
+        seconds[ids] = np.diff(self._starts[[*ids, -1]]) * 1e-9
+        return list(seconds.tolist())
+
+    def spans(self) -> list[Span]:
+        return [
+            Span(command, thread, *(self._spans[thread, command] * 1e-9).tolist())
+            for thread, command in np.argwhere(self._spans[..., 1]).tolist()
+        ]

@@ -3,12 +3,11 @@
 import ctypes
 import platform
 import struct
-import sys
 from collections.abc import Callable
 from functools import cache
 
-from variform.errors import DeviceError
 from variform.runtime.cpu.image import MappedImage, libc
+from variform.runtime.devices import check_system
 
 Cpuid = Callable[[int, int], tuple[int, ...]]
 
@@ -67,12 +66,8 @@ _XGETBV = bytes.fromhex(
 
 
 def architecture() -> str:
-    machine = platform.machine()
-    if sys.platform != "linux" or machine not in ("x86_64", "aarch64") or sys.maxsize < 2**32:
-        raise DeviceError(
-            f"Variform runs on 64-bit Linux on x86-64 and Arm; this is {sys.platform} on {machine}"
-        )
-    return machine
+    check_system()
+    return platform.machine()
 
 
 @cache
