@@ -37,6 +37,7 @@ _HOMES = {
     "inline": "transforms.inline:Inline",
     "keep-operands-narrow": "transforms.graph.widening:KeepOperandsNarrow",
     "keep-weights-narrow": "transforms.graph.widening:KeepWeightsNarrow",
+    "lower-to-upstream": "transforms.upstream:LowerToUpstream",
     "outline-kernels": "transforms.graph.outlining:OutlineKernels",
     "pack-weights": "transforms.graph.packing:PackWeights",
     "recognize-gelu": "transforms.graph.idioms:RecognizeGelu",

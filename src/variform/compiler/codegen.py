@@ -26,7 +26,7 @@ from variform.ir.passes import Pass
 from variform.ir.traits import constant_of
 from variform.ir.types import I8, INDEX, TensorType
 from variform.transforms.dce import eliminate_dead_code
-from variform.transforms.hal.conditions import set_condition
+from variform.transforms.hal.conditions import tighten_condition
 from variform.transforms.hal.conversion import family_modules
 
 
@@ -109,7 +109,7 @@ def _install(
     details = encode_json(facts).decode()
     Builder(op.body, op.location).insert(executables.CodeOp(data, details))
     deduced = [item for kernel in kernels.values() for item in kernel.requirements]
-    set_condition(op, [*variant.requirements, *deduced])
+    tighten_condition(op, variant.requirements, deduced)
 
 
 def _set_launch(export: executables.ExportOp, launch: FuncOp) -> None:

@@ -11,11 +11,11 @@ from variform.dialects.arith_flags import EXACT, FASTMATH, OVERFLOW, fastmath_fl
 from variform.dialects.elementwise import (
     BOOL_LIKE,
     FIXED_WIDTH,
-    FLOAT_LIKE,
     INTEGER_LIKE,
     Folded,
     KeepsShape,
 )
+from variform.dialects.elementwise import FLOAT_LIKE as FLOAT_LIKE
 from variform.dialects.elementwise import Array as Array
 from variform.dialects.elementwise import BinaryOp as BinaryOp
 from variform.dialects.elementwise import ConstantOp as ConstantOp

@@ -1,7 +1,6 @@
 """Reading attributes and locations."""
 
 import math
-import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -47,7 +46,6 @@ from variform.ir.types import (
 Resources = Mapping[str, NDArray[Any]]
 
 _CONSTANTS: dict[str, Attribute] = {"true": TRUE, "false": FALSE, "unit": UNIT}
-_METADATA = re.compile(r"^[ \t]*\{-#", re.MULTILINE)
 _ALIGNMENT_BYTES = 4
 # What NumPy can give a shape to.
 _HIGHEST_RANK, _MOST_ELEMENTS = 32, 2**59
@@ -64,7 +62,9 @@ class AttributeParser(TypeParser):
     ) -> None:
         super().__init__(text, context, filename, first_line)
         self._given_resources = {} if resources is None else resources
-        self._embedded_resources: dict[str, NDArray[Any]] | None = None
+        self._embedded_resources: dict[str, NDArray[Any]] = {}
+        self._section_ends: dict[int, int] = {}
+        self._has_looked_ahead = False
         self._maps: dict[str, Attribute] = {}
         self._readers: dict[str, Callable[[], Attribute]] = {
             "[": lambda: ArrayAttr(tuple(self.listed("[", self.attribute, "]"))),
@@ -222,11 +222,11 @@ class AttributeParser(TypeParser):
         self.expect("<")
         position, name = self.start, self.word()
         type = self._elements_type()
-        if self._embedded_resources is None:
+        if not self._has_looked_ahead:
             # The section that defines resources follows their uses.
-            self._embedded_resources, resume = {}, self.start
-            if section := _METADATA.search(self.text, resume):
-                self.seek(section.start())
+            self._has_looked_ahead, resume = True, self.start
+            if (section := self.text.rfind("{-#", resume)) >= 0:
+                self.seek(section)
                 self.metadata()
                 self.seek(resume)
         data = self._embedded_resources.get(name)
@@ -245,15 +245,15 @@ class AttributeParser(TypeParser):
             if len(path) < 2:
                 self.listed("{", lambda: entry(*path, key), "}")
             elif path == ("dialect_resources", "builtin"):
-                self._embedded_resources = self._embedded_resources or {}
-                if key in self._embedded_resources and self.at_string:
-                    self.advance()
-                else:
-                    self._embedded_resources[key] = literals.parse_hex(self)[_ALIGNMENT_BYTES:]
+                self._embedded_resources[key] = literals.parse_hex(self)[_ALIGNMENT_BYTES:]
             else:
                 self.word()
 
-        self.listed("{-#", entry, "#-}")
+        start = self.start
+        if start not in self._section_ends:
+            self.listed("{-#", entry, "#-}")
+            self._section_ends[start] = self.start
+        self.seek(self._section_ends[start])
 
     def source_location(self) -> Location:
         """`loc(...)`."""

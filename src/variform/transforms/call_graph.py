@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from variform.ir.attributes import SymbolRefAttr
+from variform.ir.builtin import ModuleOp
 from variform.ir.core import Operation
 from variform.ir.functions import FunctionLike
 from variform.ir.interning import Attribute
@@ -22,7 +23,9 @@ def _references_in(part: object) -> Iterator[SymbolRefAttr]:
 
 
 def is_private(function: FunctionLike) -> bool:
-    return function.sym_visibility == "private"
+    """Inside another op than a module, such as an executable, that op may use it by its name."""
+    owners = function.parent.ancestors() if function.parent else ()
+    return function.sym_visibility == "private" and all(isinstance(op, ModuleOp) for op in owners)
 
 
 class CallGraph:

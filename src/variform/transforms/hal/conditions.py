@@ -1,6 +1,6 @@
 """Conditions, written from what a variant's code requires."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import reduce
 from typing import NamedTuple
 
@@ -10,6 +10,7 @@ from variform.dialects.hal.types import DEVICE
 from variform.ir.attributes import FALSE, IntegerAttr
 from variform.ir.builder import Builder
 from variform.ir.core import Block, Value
+from variform.ir.equivalence import structural_key
 from variform.ir.types import I1, I64
 
 
@@ -47,8 +48,25 @@ def set_condition(variant: executables.VariantOp, requirements: Iterable[Require
     if variant.condition is not None:
         variant.condition.erase()
     if requirements := merge(requirements):
-        builder = Builder(Block([DEVICE]), variant.location)
-        test = emit_test(builder, builder.block.arguments[0], requirements)
-        builder.insert(executables.ReturnOp([test]))
-        condition = executables.ConditionOp(builder.block)
-        Builder(variant.body, variant.location, variant.body.first).insert(condition)
+        Builder(variant.body, variant.location, variant.body.first).insert(_condition(requirements))
+
+
+def tighten_condition(
+    variant: executables.VariantOp, stated: Sequence[Requirement], deduced: Iterable[Requirement]
+) -> None:
+    """Adds what the generated code needs. A condition that was written by hand must hold too."""
+    condition = variant.condition
+    if condition is None or structural_key(condition) == structural_key(_condition(merge(stated))):
+        set_condition(variant, [*stated, *deduced])
+        return
+    end = condition.body.terminator
+    builder = Builder.before(end)
+    test = emit_test(builder, condition.body.arguments[0], merge([*stated, *deduced]))
+    end.set_operands([builder.emit(arith.AndIOp(end.operands[0], test))])
+
+
+def _condition(requirements: Iterable[Requirement]) -> executables.ConditionOp:
+    builder = Builder(Block([DEVICE]))
+    test = emit_test(builder, builder.block.arguments[0], requirements)
+    builder.insert(executables.ReturnOp([test]))
+    return executables.ConditionOp(builder.block)
