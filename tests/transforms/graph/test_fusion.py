@@ -109,3 +109,9 @@ def test_a_body_that_reuses_every_value_is_not_walked_path_by_path():
     steps = "  ".join(f"n{i} = Neg(v{i})  v{i + 1} = Max(v{i}, n{i})" for i in range(40))
     model = graph("float[3, 8] v0", f"{steps}  p = Mul(v40, v40)  y = ReduceSum(p)")
     assert dispatch_checked(model, floats(3, 8)).kinds == ["reduction"]
+
+
+def test_a_little_arithmetic_on_a_vector_joins_the_epilogue_that_broadcasts_it():
+    body = "p = MatMul(x, w)  n = Neg(number)  s = Mul(n, scales)  y = Mul(p, s)"
+    model = graph("float[n, 8] x, float number", body, w=floats(8, 16), scales=floats(16))
+    assert dispatch_checked(model, floats(3, 8), floats()).kinds == ["matmul"]

@@ -130,12 +130,18 @@ def _is_cheap_in_reader(edge: Edge) -> bool:
         return False
     if edge.is_exclusive and not edge.repeats:
         return True
+    is_cheap = roles.cost(producer) <= _REPEATABLE_COST
     if not producer.reads:
-        return roles.cost(producer) <= _REPEATABLE_COST
+        return is_cheap
     if edge.repeats:
-        is_lookup = roles.only_moves_data(producer) and consumer.is_linear(edge.read)
-        return is_lookup and edge.is_exclusive and consumer.is_elementwise
-    if roles.cost(producer) > _REPEATABLE_COST or edge.crossing != ({}, {}):
+        if not consumer.is_elementwise or not consumer.is_linear(edge.read):
+            return False
+        if not edge.is_exclusive and producer.rank:
+            return False
+        return roles.only_moves_data(producer) or (
+            is_cheap and not any(roles.finished_reads(producer))
+        )
+    if not is_cheap or edge.crossing != ({}, {}):
         return False
     reads = producer.reads.values()
     full = [read for read in reads if len(producer.loops_read(read)) == producer.rank]
@@ -156,7 +162,7 @@ def _can_write_transposed(edge: Edge) -> bool:
         return False
     if roles.heavy_read(producer):
         return crossing == ({}, {}) and read.is_contiguous_along(consumer.rank - 1)
-    leading = (tuple(dims(count)) for count in range(producer.rank))
+    leading = (tuple(dims(count)) for count in range(1, producer.rank))
     statistics = {*leading} & {r.indices for r in producer.reads.values() if roles.producer_of(r)}
     return not statistics
 

@@ -110,13 +110,16 @@ def only_moves_data(nest: Nest) -> bool:
     """Whether each element is picked, not computed, as in a gather or a pad."""
 
     picked = set(nest.reads)
+
+    def is_picked(value: Value) -> bool:
+        return value in picked or isinstance(value.producer, ConstantLike)
+
     for op in nest.op.body:
         if op.regions:
             return False
-        picks = isinstance(op, arith.SelectOp) and picked.issuperset(op.operands[1:])
-        if picks or isinstance(op, ConstantLike):
-            picked.add(op.results[0])
-    return nest.op.body.terminator.operands[0] in picked
+        if isinstance(op, arith.SelectOp) and all(map(is_picked, op.operands[1:])):
+            picked.add(op.result)
+    return is_picked(nest.op.body.terminator.operands[0])
 
 
 def padding_of(value: Value) -> Nest | None:
