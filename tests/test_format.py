@@ -50,6 +50,11 @@ def test_other_files(tmp_path, content, message):
         variform.load(tmp_path / "x")
 
 
+def test_a_file_s_contents_in_place_of_its_path(path):
+    with pytest.raises(variform.LoadError, match="a path or a Module, not bytes"):
+        variform.load(path.read_bytes())
+
+
 @pytest.mark.parametrize("key", ["format_version", "kernel_abi_version"])
 def test_a_newer_module_says_which_version_it_needs(key):
     manifest = {**Archive(sample_module()).manifest, key: 99, "compiler_version": "7.1"}

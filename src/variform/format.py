@@ -92,6 +92,8 @@ class Archive:
     """A module, mapped and checked. Views of its entries keep the mapping alive."""
 
     def __init__(self, source: PathLike | Module, verify_weights: bool = True) -> None:
+        if not isinstance(source, str | os.PathLike | Module):
+            raise LoadError(f"expected a path or a Module, not {type(source).__name__}")
         self.name = "the module" if isinstance(source, Module) else os.fspath(source)
         memory = _map_module(source) if isinstance(source, Module) else self._map_file()
         self.size = len(memory)

@@ -29,8 +29,9 @@ def parse_options():
     parser.add_argument("seeds", type=seed_range, help="START:STOP, or one seed")
     parser.add_argument("--seconds", type=float, default="inf", help="start no case after this")
     parser.add_argument("--journal", type=Path, help="keeps outcomes; its seeds aren't run again")
-    parser.add_argument("--target", action="append", choices=graphs.cpu_targets())
-    parser.add_argument("--device", action="append", default=[], help="also run on vulkan:N")
+    parser.add_argument(
+        "--on", nargs="+", metavar="PLACE", help="CPU targets (all by default) or Vulkan devices"
+    )
     return parser.parse_args()
 
 
@@ -54,8 +55,12 @@ def main(folder):
     options = parse_options()
     os.environ.setdefault("VARIFORM_CACHE", str(folder))
     os.environ["VARIFORM_THREADS"] = "1"  # The caps see only one process.
-    targets = [graphs.cpu_targets()[name] for name in options.target or graphs.cpu_targets()]
-    where = {"targets": targets, "devices": options.device}
+    cpus = graphs.cpu_targets()
+    places = options.on or cpus
+    where = {
+        "targets": [cpus[name] for name in places if name in cpus],
+        "devices": [name for name in places if name not in cpus],
+    }
     gc.freeze()
     if options.campaign == "shrink":
         for seed in options.seeds:

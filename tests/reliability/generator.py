@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import ml_dtypes
 import numpy as np
+import onnx.parser
 from onnx import helper
 from onnxruntime.capi import onnxruntime_pybind11_state as ort
 
@@ -27,12 +28,30 @@ _FLOATS = ("float32",) * 9 + ("float16", "float16", "float64", "bfloat16")
 _INTEGERS = ("int8", "int16", "int32", "int32", "int64", "int64")
 _INTEGERS += ("uint8", "uint8", "uint16", "uint32", "uint64")
 _TYPES = (*_FLOATS, *_FLOATS, *_INTEGERS, "bool", "bool")
+# Enough for Winograd convolution, cache blocks and several threads.
+_LARGE_SIZES = (16, 32, 40, 48, 64, 67, 96, 130, 257, 520)
 _MAX_ELEMENTS = 12_000
+_MAX_LARGE_ELEMENTS = 150_000
 _MAX_MAGNITUDE = 200
 # These round nothing, so a comparison of their results can't go either way.
 _EXACT = """Abs Ceil Clip Compress Concat DepthToSpace Expand Flatten Floor Gather GatherElements
     GatherND Identity Max MaxPool Min Neg Pad ReduceMax ReduceMin Relu Reshape Round ScatterND Sign
     Slice SpaceToDepth Split Squeeze Tile TopK Transpose Trilu Unsqueeze Where""".split()  # noqa: SIM905
+_UPDATES = (
+    "{0} = Max(v, u)",
+    "{0} = Sub(u, v)",
+    "{0} = Identity(u)",
+    "{0}0 = Gather(u, row) {0} = ScatterND(v, rows, {0}0)",
+    "{0}0 = Slice(v, row, one) {0}1 = Slice(u, one, end) {0} = Concat<axis=0>({0}1, {0}0)",
+)
+_LOOP = """body (int64 turn, bool on, v, u) => (go, {carried}, each) {{
+    go = Identity(on)  zero = Constant<value_int=0>()  is_first = Equal(turn, zero)
+    row = Constant<value_ints=[0]>()  rows = Unsqueeze(row, row)
+    one = Constant<value_ints=[1]>()  end = Constant<value_ints=[999999]>()
+    w = If(is_first) <then_branch = a () => (p) {{ {first} }},
+                      else_branch = b () => (q) {{ {second} }}>
+    w2 = Identity(w)  each = Min(w, v)
+}}"""
 
 
 class Graph(NamedTuple):
@@ -89,9 +108,12 @@ class _TypedGraph(RandomGraph):
 
     def __init__(self, seed):
         self.values, self.rounded, self.dtype = {}, set(), None
+        self.sizes, self.most_elements = _SIZES, _MAX_ELEMENTS
         super().__init__(seed)
 
     def first_shape(self):
+        if self.random.random() < 0.2:
+            return self.large_shape()
         self.dtype = self.any_type()
         shape = [self.size() for _ in range(self.random.choice((1, 2, 2, 3, 3, 4, 4, 4, 5)))]
         for size in SYMBOLS:
@@ -101,12 +123,21 @@ class _TypedGraph(RandomGraph):
             shape[self.axis(shape)] = self.random.choice((1, 2, 3))
         return shape
 
+    def large_shape(self):
+        self.dtype = np.dtype(self.one_of("float32 float32 float32 float32 float16 uint8"))
+        self.sizes, self.most_elements = _LARGE_SIZES, _MAX_LARGE_ELEMENTS
+        small = self.random.choice((1, 2, BATCH))
+        if self.random.random() < 0.5:
+            return [small, self.random.choice((LENGTH, 37, 70)), self.size()][small == 1 :]
+        sides = [self.random.choice((LENGTH, 7, 12, 14, 17)) for _ in "hw"]
+        return [small, self.random.choice(_LARGE_SIZES[:6]), *sides]
+
     def any_type(self):
         name = self.random.choice(_TYPES)
         return np.dtype(ml_dtypes.bfloat16 if name == "bfloat16" else name)
 
     def size(self):
-        return self.random.choice(_SIZES)
+        return self.random.choice(self.sizes)
 
     def pick(self):
         name, shape = super().pick()
@@ -155,7 +186,7 @@ class _TypedGraph(RandomGraph):
         names = [f"value{len(self.nodes)}{'abc'[at] if at else ''}" for at in range(results)]
         node = helper.make_node(op, inputs, names, names[0], **attributes)
         arrays = self.evaluate(node)
-        if arrays is None or not all(map(_is_fit, arrays)):
+        if arrays is None or not all(_is_fit(array, self.most_elements) for array in arrays):
             return None
         self.nodes.append(node)
         for name, array in zip(names, arrays, strict=True):
@@ -381,15 +412,33 @@ class _TypedGraph(RandomGraph):
             else:
                 self.node("AveragePool", [x], count_include_pad=self.random.randrange(2), **window)
 
+    def add_wide_layer(self, x, shape):
+        if self.sizes is _LARGE_SIZES and is_float(self.dtype):
+            if len(shape) == 4 and shape[1] < 100:
+                kernel = self.given(self.array([self.size() % 100, shape[1], 3, 3], 0.05))
+                self.node("Conv", [x, kernel], pads=[self.random.randrange(2)] * 4)
+            else:
+                self.node("MatMul", [x, self.given(self.array([shape[-1], self.size()], 0.05))])
+
+    add_second_wide_layer = add_third_wide_layer = add_fourth_wide_layer = add_wide_layer
+
+    def add_loop(self, x, shape):
+        """Two tensors take turns, so an update in place must not reach the other."""
+        first, second = (self.random.choice(_UPDATES).format(name) for name in "pq")
+        carried = self.random.choice(("w, v", "w, u", "u, w", "w, w2"))
+        body = onnx.parser.parse_graph(_LOOP.format(first=first, second=second, carried=carried))
+        count = self.given(np.asarray(self.random.randint(1, 3)))
+        self.node("Loop", [count, "", x, self.operand(shape)], results=3, body=body)
+
     def add_resize(self, x, shape):
         if len(shape) == 4 and is_float(self.dtype):
             scales = np.float32([1, 1, *(self.random.choice((1, 2, 2, 0.5)) for _ in "hw")])
             self.node("Resize", [x, "", self.constant(scales)], mode=self.one_of("nearest linear"))
 
 
-def _is_fit(array):
+def _is_fit(array, most_elements):
     """Errors stay comparable while values are finite and moderate."""
-    if not 0 < array.size <= _MAX_ELEMENTS or array.ndim > 6:
+    if not 0 < array.size <= most_elements or array.ndim > 6:
         return False
     limit = _MAX_MAGNITUDE if is_float(array.dtype) else 2**22
     return bool((np.abs(array.astype(np.float64)) <= limit).all())

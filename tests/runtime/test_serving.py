@@ -2,6 +2,7 @@
 
 import gc
 import os
+import pickle
 import re
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -160,6 +161,11 @@ print(len(os.listdir("/proc/self/task")))
 """
     result = run_bare_python(script, folder)
     assert (result.returncode, result.stdout) == (0, "interrupted\n4\n"), result.stderr
+
+
+def test_a_model_cannot_be_sent_to_another_process():
+    with pytest.raises(variform.Error, match="load the module in each process"):
+        pickle.dumps(variform.load(sample_module()))
 
 
 def test_processes_share_the_weights(folder):

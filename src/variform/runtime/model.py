@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from functools import lru_cache, partial
 from types import TracebackType
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 
 import numpy as np
 
@@ -55,6 +55,9 @@ class EntryPoint:
         timings: list[Timing] = []
         self._call(self._ordered(inputs), timings)
         return timings
+
+    def __reduce__(self) -> NoReturn:
+        raise Error("a loaded model can't be pickled or copied; load the module in each process")
 
     def _ordered(self, inputs: Mapping[str, Any]) -> list[Any]:
         if type(inputs) is not dict and not isinstance(inputs, Mapping):

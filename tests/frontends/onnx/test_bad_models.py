@@ -44,6 +44,7 @@ def test_files_that_are_not_models(tmp_path, contents, pattern):
 def test_a_missing_file_and_a_folder(tmp_path):
     refuses(tmp_path / "absent.onnx", "absent.onnx: can't be read: No such file")
     refuses(tmp_path, "can't be read")
+    refuses(adding().SerializeToString(), "a path or a ModelProto, not bytes")
 
 
 @pytest.mark.parametrize(

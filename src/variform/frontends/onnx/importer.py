@@ -47,6 +47,8 @@ def import_onnx(
     table = _installed_operators() | (operators or OperatorTable())
     if isinstance(source, onnx.ModelProto):
         return _import_model(source, None, shapes or {}, table)
+    if not isinstance(source, str | os.PathLike):
+        raise CompileError(f"expected a path or a ModelProto, not {type(source).__name__}")
     path = Path(source)
     try:
         return _import_model(read_model(path), path, shapes or {}, table)
