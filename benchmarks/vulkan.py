@@ -20,6 +20,7 @@ from variform.runtime.devices import find_device
 
 TOLERANCE = 1e-3
 _SIDE = 1024
+_PATIENCE_SECONDS = 120
 MATMUL = Case(
     "matmul-1024",
     "matmul-1024",
@@ -56,6 +57,7 @@ def _with_fixed_sizes(path, inputs):
 
 def load_iree(path, inputs, hardware, target):
     """A call on inputs that are already on the device, and its outputs."""
+    import iree._runtime_libs
     import iree.runtime
 
     flags = ["--iree-hal-target-device=vulkan"]
@@ -69,14 +71,17 @@ def load_iree(path, inputs, hardware, target):
     found = next(d for d in driver.query_available_devices() if d["name"].startswith(hardware.name))
     # Its Python binding can't read results back from software devices.
     with tempfile.TemporaryDirectory() as folder:
-        command = [Path(sys.executable).with_name("iree-run-module"), f"--module={module}"]
+        command = [
+            Path(iree._runtime_libs.__file__).with_name("iree-run-module"),
+            f"--module={module}",
+        ]
         command += [f"--device=vulkan://{found['path']}", f"--function={graph.name}"]
         for number, array in enumerate(arrays):
             np.save(f"{folder}/in{number}.npy", array)
             command.append(f"--input=@{folder}/in{number}.npy")
         results = [f"{folder}/out{number}.npy" for number in range(len(graph.output))]
         command += [f"--output=@{result}" for result in results]
-        subprocess.run(command, check=True, capture_output=True)
+        subprocess.run(command, check=True, capture_output=True, timeout=_PATIENCE_SECONDS)
         outputs = [np.load(result) for result in results]
 
     config = iree.runtime.Config(device=driver.create_device(found))
@@ -101,6 +106,10 @@ def race(name, device, rounds, iree_target):
         if (theirs := relative_error(outputs, expected)) > TOLERANCE:
             raise WrongAnswer(f"its error is {theirs:.2g}")
         calls["iree"] = call
+    except subprocess.TimeoutExpired:
+        print(
+            f"{name}: IREE is left out: one call takes over {_PATIENCE_SECONDS} s", file=sys.stderr
+        )
     except Exception as failure:
         reason = getattr(failure, "stderr", b"").decode() or str(failure)
         print(f"{name}: IREE is left out: {reason[:300]}", file=sys.stderr)

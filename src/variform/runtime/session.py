@@ -108,10 +108,14 @@ class Session:
         return needs(variant.lacks(self.device))
 
     def _remedy(self) -> str:
+        built = {variant.family for variant in variants_of(self._archive)}
         for target in self._archive.manifest["targets"]:
             keys = map(tuple, target["needs"])
             if target["family"] == self._named.family and all(
                 map(self.device.properties.get, keys)
             ):
+                # A target that is a whole family already has every variant that the model allows.
+                if target["name"] in built:
+                    return "Run it on another device."
                 return f"Compile it with --target {target['name']}."
         return "No --target serves this device."

@@ -1,5 +1,6 @@
 """Converted types and deduced requirements, compared with mlir-opt's."""
 
+import contextlib
 import itertools
 import re
 import subprocess
@@ -32,6 +33,7 @@ CAPABILITY_SETS = [
     "UniformAndStorageBuffer8BitAccess, StorageUniform16",
     "StoragePushConstant8, StoragePushConstant16, StorageInputOutput16",
 ]
+WORD_PAIR = "vector<2xi32>"
 EXTENSIONS = "SPV_KHR_storage_buffer_storage_class, SPV_KHR_8bit_storage, SPV_KHR_16bit_storage"
 
 
@@ -48,10 +50,8 @@ def target(version, capabilities, extensions):
 
 def our_type(converter, type):
     """A type that can't be converted is left as it is, as in MLIR."""
-    try:
+    with contextlib.suppress(UnsupportedTypeError):
         type = converter.convert(type)
-    except UnsupportedTypeError:
-        pass
     return AttributePrinter().type(type)
 
 
@@ -59,12 +59,10 @@ def deliberately(scalar, storage_class, theirs, emulate):
     """Our type, given MLIR's. docs/vulkan.md lists the differences."""
     if scalar in ("f16", "bf16") and storage_class:
         return theirs.replace(" x f32", " x i32").replace("<f32", "<i32")
-    if scalar == "i64" and emulate and not storage_class and theirs == "unconverted":
-        return "vector<2xi32>"
     if scalar == "i64" and emulate and theirs.startswith("memref"):
         laid_out = storage_class in EXPLICIT_LAYOUT
         array = "rtarray<" if "?" in theirs else "array<5 x "
-        elements = f"vector<2xi32>{', stride=8> [0]' if laid_out else '>'}"
+        elements = f"{WORD_PAIR}{', stride=8> [0]' if laid_out else '>'}"
         return f"!spirv.ptr<!spirv.struct<(!spirv.{array}{elements})>, {storage_class}>"
     return theirs
 
@@ -96,15 +94,12 @@ def test_types(available, capabilities, emulate):
     module = parse_module(text, CONTEXT)
     converter = SpirvTypeConverter(module.attributes[TARGET_ENV], emulate)
     ours = [our_type(converter, op.function_type.inputs[0]) for op in module.find_all(FuncOp)]
-    expected = [
-        deliberately(
-            scalar,
-            where,
-            "unconverted" if (dialect, theirs) == ("func", "i64") and emulate else theirs,
-            emulate,
+    expected = []
+    for (scalar, where, _), (dialect, theirs) in zip(cases, converted, strict=True):
+        is_wide_value = (dialect, theirs) == ("func", "i64") and emulate
+        expected.append(
+            WORD_PAIR if is_wide_value else deliberately(scalar, where, theirs, emulate)
         )
-        for (scalar, where, _), (dialect, theirs) in zip(cases, converted, strict=True)
-    ]
     assert dict(zip(cases, ours, strict=True)) == dict(zip(cases, expected, strict=True))
 
 

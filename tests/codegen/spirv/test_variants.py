@@ -57,7 +57,7 @@ def test_f64_has_no_variant_without_float64():
     source = parse_model("double (double[n] x) => (double[n] y) { y = Mul(x, x) }")
     x = np.array([1 + 2**-26])
     assert load_on("lavapipe", source)(x) == x * x
-    with pytest.raises(DeviceError, match="Float64"):
+    with pytest.raises(DeviceError, match=r"(?s)needs Float64.*another device"):
         load_on("swiftshader", source)
 
 
@@ -66,7 +66,7 @@ def test_a_model_that_vulkan_cannot_take_keeps_its_cpu_variants(tmp_path):
     schedule = tmp_path / "too_many_threads.mlir"
     schedule.write_text("""
         module attributes {transform.with_named_sequence, variform.target = "vulkan"} {
-          transform.named_sequence @__transform_main(%kernel: !transform.any_op {transform.readonly}) {
+          transform.named_sequence @__transform_main(%kernel: !transform.any_op) {
             transform.variform.map_to_workgroups %kernel threads [4096] : (!transform.any_op) -> ()
             transform.yield
           }

@@ -1,8 +1,10 @@
 """The limits of Vulkan devices, and the ways in which they fail."""
 
+import gc
 import os
 import subprocess
 import sys
+import weakref
 
 import numpy as np
 import pytest
@@ -151,3 +153,15 @@ def test_the_validation_layer_sees_a_hazard(capfd, has_barrier):
     table = [driver.allocate_transient(64) for _ in range(3)]
     driver.prepare(commands).record([0, 64]).execute(table, None)
     assert ("SYNC-HAZARD-READ-AFTER-WRITE" in capfd.readouterr().out) != has_barrier
+
+
+def test_a_buffer_in_a_garbage_cycle_returns_live_memory(limited):
+    """The collector runs a cycle's finalizers even if `__del__` then saves what they free."""
+    driver = limited()
+    cycle = [driver.allocate_mappable(64)]
+    cycle.append(cycle)
+    serial, allocation = cycle[0].device.serial, weakref.ref(cycle[0].device)
+    del cycle
+    gc.collect()
+    assert driver.allocate_mappable(64).device.serial == serial
+    assert allocation() is not None

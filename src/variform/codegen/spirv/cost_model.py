@@ -153,7 +153,7 @@ def _contraction(shape: _Product, target: VulkanTarget) -> dict[str, int]:
     column_tiles = -(-_estimate(shape.columns) // columns)
     tiles = shape.batch * row_tiles * column_tiles
 
-    threads = 128 if target.is_wide else 32
+    threads = 128 if target.is_wide else 64
     wanted = _WIDE_THREADS if target.is_wide else _NARROW_THREADS
     steps = _estimate(shape.run) // shape.unroll
     # Partial results meet in shared memory.

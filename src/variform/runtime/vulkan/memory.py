@@ -91,6 +91,8 @@ class Memory:
         (unified,) = Placement.UNIFIED.value
         self.is_unified = not always_stage and any(t & unified == unified for t in self._types)
         self._free: list[Allocation] = []
+        # Held here, or the collector could destroy one whose borrower is about to return it.
+        self._lent: set[Allocation] = set()
         self._lock = threading.Lock()
         # The garbage collector returns allocations at any moment, so that can't take the lock.
         self._returned: deque[Allocation] = deque()
@@ -116,7 +118,7 @@ class Memory:
             return Allocation(self, size, placement)
         except OutOfMemoryError:
             with self._lock:
-                self._returned.clear()
+                self._collect_returns()
                 self._free.clear()
         try:
             return Allocation(self, size, placement)
@@ -129,14 +131,14 @@ class Memory:
         A repeated call gets the same ones in the same order, so its command buffers still fit.
         """
         with self._lock:
-            while self._returned:
-                self._free.append(self._returned.popleft())
+            self._collect_returns()
             del self._free[:-_POOLED_ALLOCATIONS]
             alike = [free for free in self._free if free.placement is placement]
             fitting = [free for free in alike if size <= free.size <= max(4 * size, _SMALLEST)]
             if fitting:
                 best = min(fitting, key=lambda free: (free.size, free.serial))
                 self._free.remove(best)
+                self._lent.add(best)
                 return best
             # Sizes that grow from call to call would otherwise leave a trail of unused memory.
             for outgrown in alike:
@@ -144,4 +146,11 @@ class Memory:
                     self._free.remove(outgrown)
         roomy = round_up(size, max(1 << size.bit_length() >> 3, _SMALLEST)) or _SMALLEST
         limit = self.connection.hardware.limits.allocation_size
-        return self.allocate(max(size, min(roomy, limit)), placement)
+        fresh = self.allocate(max(size, min(roomy, limit)), placement)
+        self._lent.add(fresh)
+        return fresh
+
+    def _collect_returns(self) -> None:
+        while self._returned:
+            self._free.append(self._returned.popleft())
+            self._lent.remove(self._free[-1])

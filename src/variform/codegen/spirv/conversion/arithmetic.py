@@ -79,7 +79,7 @@ _UNSIGNED: dict[type[Operation], Formula] = {
     arith.ShRUIOp: lambda lhs, rhs: lhs.shift_right_unsigned(rhs),
 }
 _INTEGER = _WIDTH_PRESERVING | _SIGNED | _UNSIGNED
-_DIVISIONS = (arith.DivSIOp, arith.DivUIOp, arith.FloorDivSIOp, arith.RemSIOp, arith.RemUIOp)
+DIVISIONS = (arith.DivSIOp, arith.DivUIOp, arith.FloorDivSIOp, arith.RemSIOp, arith.RemUIOp)
 _FLOAT: dict[type[Operation], Formula] = {
     arith.AddFOp: operator.add,
     arith.SubFOp: operator.sub,
@@ -141,7 +141,7 @@ def _integer_op(op: arith.Elementwise, site: Site) -> Term:
         operands = [operand.as_number(I32, -1) for operand in operands]
     if kind in _UNSIGNED:
         operands = [numbers.zero_extended(operand, type) for operand in operands]
-    if kind in _DIVISIONS and type is not INDEX and (operands[1].known or 0) <= 0:
+    if kind in DIVISIONS and type is not INDEX and (operands[1].known or 0) <= 0:
         operands[1] = _safe_divisor(*operands, signed=kind not in _UNSIGNED)
     result = _INTEGER[kind](*operands)
     return result if kind in _WIDTH_PRESERVING and type is not I1 else numbers.wrapped(result, type)

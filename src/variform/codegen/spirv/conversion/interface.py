@@ -10,7 +10,6 @@ from variform.dialects.spirv.types import ArrayType, PointerType, RuntimeArrayTy
 from variform.ir.builder import Builder
 from variform.ir.core import Block
 from variform.ir.interning import Type
-from variform.ir.locations import Location
 from variform.ir.types import I32, VectorType
 from variform.runtime.vulkan import abi
 

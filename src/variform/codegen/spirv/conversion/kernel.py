@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 from variform.codegen.spirv.alignment import is_aligned
-from variform.codegen.spirv.conversion.arithmetic import ARITHMETIC_RULES
+from variform.codegen.spirv.conversion.arithmetic import ARITHMETIC_RULES, DIVISIONS
 from variform.codegen.spirv.conversion.control_flow import CONTROL_FLOW_RULES
 from variform.codegen.spirv.conversion.groups import GROUP_RULES
 from variform.codegen.spirv.conversion.interface import Interface
@@ -30,7 +30,7 @@ from variform.ir.conversion import (
 )
 from variform.ir.core import Block, Operation, Value
 from variform.ir.passes import Pass
-from variform.ir.types import DYNAMIC, INDEX, FunctionType, MemRefType
+from variform.ir.types import DYNAMIC, I64, INDEX, FunctionType, MemRefType
 from variform.runtime.vulkan import abi
 from variform.transforms.gpu.dependence import written_buffers
 from variform.transforms.kernel.tile_sizes import upper_bound
@@ -143,6 +143,9 @@ def _iterations(op: Operation) -> float:
             return math.inf
         span = upper - lower if isinstance(lower, int) else upper
         return (max(span, 0) // step + 2) * (inside + 1)
+    if isinstance(op, DIVISIONS) and op.results[0].type is I64:
+        # It may be emulated, a bit at a time.
+        return I64.width + 2
     return math.inf if isinstance(op, scf.WhileOp) else inside
 
 
