@@ -133,6 +133,46 @@ def test_copies(target, indexing):
 
 
 @every_target
+@pytest.mark.parametrize("stride", [-1, 2, 3, 9])
+@pytest.mark.parametrize("length", [3, 21, 32])
+def test_a_strided_read_stays_within_its_span(target, stride, length):
+    k, span = KernelBuilder(), (length - 1) * abs(stride) + 1
+    indexing = lambda i: [(i * stride + (span - 1 if stride < 0 else 0),)]  # noqa: E731
+    kernel = k.finish(k.generic((length,), 0, [k.input(span)], indexing, lambda emit, x: x))
+    NativeKernel(kernel, target).check([], [normal(span)])
+
+
+@every_target
+def test_a_transpose_of_any_size(target):
+    k = KernelBuilder()
+    rows, columns = k.size(), k.size()
+    x, indexing = k.input(columns, 2, rows), lambda i, b, j: [(j, b, i)]
+    native = NativeKernel(
+        k.finish(k.generic((rows, 2, columns), 0, [x], indexing, lambda e, x: x)), target
+    )
+    for shape in [(1, 1), (8, 8), (37, 19), (64, 300)]:
+        native.check(list(shape), [normal(shape[1], 2, shape[0])])
+
+
+@every_target
+@pytest.mark.parametrize(("before", "limit"), [(3, 1000), (3, 19), (0, 19), (40, 19)])
+def test_a_clamped_read_touches_only_what_its_lanes_need(target, before, limit):
+    k = KernelBuilder()
+    length = k.size()
+    x = k.input(20)
+
+    def padded(emit):
+        shift, low, high = (emit(arith.constant(n, INDEX)) for n in (before, 0, limit))
+        position = emit(arith.SubIOp(emit(linalg.IndexOp(0)), shift))
+        position = emit(arith.MaxSIOp(position, low)) if before else position
+        return emit(tensor.ExtractOp(x, [emit(arith.MinSIOp(position, high))]))
+
+    native = NativeKernel(k.finish(k.generic((length,), 0, [], lambda i: [], padded)), target)
+    for size in (1, 17, 23, *([70] if limit < 20 else [])):
+        native.check([size], [normal(20)])
+
+
+@every_target
 @pytest.mark.parametrize("rows_of", [1, 21])
 def test_a_gather_checks_its_indices_and_no_others(target, rows_of):
     k = KernelBuilder()

@@ -9,7 +9,12 @@ from variform.dialects.linalg import GenericOp
 from variform.dialects.sizes import loop_sizes
 from variform.ir.expressions import Size, product, substitute
 from variform.ir.types import byte_width
-from variform.transforms.kernel.families import Classification, Family, reduces_along_memory
+from variform.transforms.kernel.families import (
+    Classification,
+    Family,
+    reads_transposed,
+    reduces_along_memory,
+)
 from variform.transforms.kernel.preparing import sharing_loops
 from variform.transforms.kernel.structure import read_inputs
 from variform.transforms.kernel.tiling import fusable_loops
@@ -151,7 +156,24 @@ def _contraction(root: GenericOp, anchor: GenericOp, target: CpuTarget) -> dict[
 
 
 def _convolution(root: GenericOp, anchor: GenericOp, target: CpuTarget) -> dict[str, int]:
-    return _product_choices(_Product.of(anchor), target)
+    shape, width = _Product.of(anchor), loop_sizes(anchor)[anchor.reduction_loops[-1]]
+    choices = _product_choices(shape, target)
+    if not shape.lanewise:
+        return choices
+    # Depthwise and pools. With a line of the window unrolled, neighbouring pixels share their
+    # loads. A workgroup takes every channel of its pixels, to read memory in order.
+    vectors = _ceildiv(16 * max(shape.element_bytes, 4), target.vector_bytes)
+    most = min(14, target.vector_registers // vectors)
+    return choices | {
+        "rows": _even_share(_estimate(shape.rows), most) if isinstance(shape.rows, int) else 4,
+        "columns": 16,
+        "block_lines": 1,
+        "row_tiles": 1,
+        "column_tiles": 16,
+        "row_step": 0,
+        "unroll": width if isinstance(width, int) and width <= 7 else 4,
+        "prefetch": 0,
+    }
 
 
 def _vector_columns(root: GenericOp, target: CpuTarget) -> int:
@@ -165,9 +187,13 @@ def _row_length(sizes: Sequence[Size]) -> int:
 
 def _elementwise(root: GenericOp, anchor: GenericOp, target: CpuTarget) -> dict[str, int]:
     columns = _row_length(loop_sizes(root)[-1:])
+    side = min(native_width(target), 8)
+    if reads_transposed(root) and _estimate(loop_sizes(root)[-2]) >= side:
+        return {"block_rows": 32, "block_columns": 256, "rows": side, "columns": side}
     return {
         "block_rows": max(1, _BLOCK_ELEMENTS // columns),
         "block_columns": _BLOCK_ELEMENTS,
+        "rows": 1,
         "columns": _vector_columns(root, target),
     }
 

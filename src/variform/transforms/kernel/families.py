@@ -62,6 +62,15 @@ def reduces_along_memory(op: GenericOp) -> bool:
     return long_enough and _gathers(maps, inner) < _gathers(maps, lane)
 
 
+def reads_transposed(op: GenericOp) -> bool:
+    """Whether an input is contiguous along the last loop but one, and strided along the last."""
+    lane = op.loop_count - 1
+    maps = [map for _, map in read_inputs(op) if lane in map.used_dims]
+    return lane > 0 and any(
+        _is_contiguous(map, lane - 1) and not _is_contiguous(map, lane) for map in maps
+    )
+
+
 def _gathers(maps: list[AffineMap], loop: int) -> int:
     """How many of the operands aren't contiguous along a loop that they depend on."""
     return sum(loop in map.used_dims and not _is_contiguous(map, loop) for map in maps)

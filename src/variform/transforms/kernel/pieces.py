@@ -6,13 +6,11 @@ becomes a broadcast or a plain load, and a gather only when nothing is known.
 """
 
 from collections.abc import Mapping, Sequence
-from functools import lru_cache
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from variform.dialects import arith, memref, scf, vector
-from variform.dialects.interfaces import shaped_type
+from variform.dialects import arith, scf, vector
 from variform.dialects.sizes import INDEX_ARITHMETIC, SizeEmitter
 from variform.ir.affine import MapArgument
 from variform.ir.attributes import IntegerAttr
@@ -120,63 +118,23 @@ class Scope(Builder):
         step, used = (self.value(size, lanes.width) for size in (LANE, lanes.used))
         return self.emit(arith.CmpIOp("slt", step, used))
 
-    def load(self, buffer: Value, address: Piece, lanes: Lanes, reusable: bool) -> Piece:
-        """`reusable` says that the buffer never changes, so an earlier load will do."""
-        emit = self.emit if reusable else super().emit
-        element = shaped_type(buffer).element
-        if not varies_by_lane(address):
-            return as_piece(emit(memref.LoadOp(buffer, [self.scalar(address)])))
-        type = VectorType((lanes.width,), element)
-        first, stride = _stride_of(address, lanes.width)
-        if stride == 0 and lanes.used is None:
-            return as_piece(emit(memref.LoadOp(buffer, [self.scalar(first)])))
-        if stride == 1 and lanes.used is None:
-            return emit(vector.LoadOp(buffer, [self.scalar(first)], type=type))
-        mask, zeros = (
-            self.mask(lanes),
-            self.value(self.emit(arith.constant(0, element)), lanes.width),
-        )
-        if stride == 1:
-            return emit(vector.MaskedLoadOp(buffer, [self.scalar(first)], mask, zeros))
-        base, offsets = self._base_and_offsets(address, lanes.width)
-        return emit(vector.GatherOp(buffer, [base], offsets, mask, zeros))
-
-    def store(self, buffer: Value, address: Size, lanes: Lanes, piece: Piece) -> None:
-        value = self.value(piece, lanes.width)
-        first, stride = _stride_of(address, lanes.width)
-        if lanes.width == 1:
-            self.insert(memref.StoreOp(value, buffer, [self.scalar(address)]))
-        elif stride != 1:
-            base, offsets = self._base_and_offsets(address, lanes.width)
-            self.insert(vector.ScatterOp(buffer, [base], offsets, self.mask(lanes), value))
-        elif lanes.used is None:
-            self.insert(vector.StoreOp(value, buffer, [self.scalar(first)]))
-        else:
-            self.insert(vector.MaskedStoreOp(buffer, [self.scalar(first)], self.mask(lanes), value))
-
     def run_if(self, condition: Value, inner: "Scope") -> None:
         inner.insert(scf.YieldOp())
         self.insert(scf.IfOp(condition, inner.block))
-
-    def _base_and_offsets(self, address: Piece, width: int) -> tuple[Value, Value]:
-        if isinstance(address, Value):
-            return self.scalar(0), address
-        uniform = _uniform_part(address)
-        return self.scalar(uniform), self.value(address - uniform, width)
 
     def _index_vector(self, size: Size, width: int) -> Value:
         type = VectorType((width,), INDEX)
         if size == LANE:
             return self.make(vector.StepOp, (), type)
         if set(unknowns(size)) == {_LANE_ATOM}:
-            return self.emit(arith.constant([_at_lane(size, lane) for lane in range(width)], type))
+            return self.emit(arith.constant([at_lane(size, lane) for lane in range(width)], type))
 
         def combine(kind: Any, lhs: Size, rhs: Size) -> Value:
             return self.make(kind, (self.value(lhs, width), self.value(rhs, width)), type)
 
         (monomial, coefficient), *others = terms_of(size).items()
         if others:
-            part = _uniform_part(size) or from_terms({monomial: coefficient})
+            part = uniform_part(size) or from_terms({monomial: coefficient})
             return combine(arith.AddIOp, part, size - part)
         if coefficient != 1 or len(monomial) > 1:
             atom = next(atom for atom in monomial if varies_by_lane(Expr.of(atom)))
@@ -191,29 +149,10 @@ class Scope(Builder):
         return combine(kinds[call.function], call.lhs, call.rhs)
 
 
-def _at_lane(size: Size, lane: int) -> Size:
+def at_lane(size: Size, lane: Size) -> Size:
     return substitute(size, lambda atom: lane if atom == _LANE_ATOM else None)
 
 
-def _uniform_part(size: Size) -> Size:
+def uniform_part(size: Size) -> Size:
     terms = terms_of(size).items()
     return from_terms({m: c for m, c in terms if not any(varies_by_lane(Expr.of(a)) for a in m)})
-
-
-def _stride_of(address: Piece, width: int) -> tuple[Size, int | None]:
-    """The first lane's address, and the step from lane to lane if that is a constant."""
-    if isinstance(address, Value):
-        return 0, None
-    uniform = _uniform_part(address)
-    first, stride = _varying_stride(address - uniform, width)
-    return uniform + first, stride
-
-
-@lru_cache(256)  # The loads of a tile differ mostly in their uniform parts.
-def _varying_stride(varying: Size, width: int) -> tuple[Size, int | None]:
-    if varying == LANE:
-        return 0, 1
-    first = _at_lane(varying, 0)
-    stride = _at_lane(varying, 1) - first
-    steady = all(_at_lane(varying, lane) - first == stride * lane for lane in range(2, width))
-    return first, stride if steady and isinstance(stride, int) else None

@@ -36,6 +36,8 @@ def prepare_kernel(kernel: FuncOp) -> None:
         interchange(op, [*_in_output_order(op), *op.reduction_loops])
     reducing = [op for op in generics if op.reduction_loops]
     root = root_of(kernel)
+    if generics == [root] and root is not None and not reducing:
+        _move_transposed_loop_inwards(root)
     if root is not None and reducing and (len(reducing) == 1 or is_product(reducing[-1])):
         _move_sharing_loops_inwards(reducing[-1], root)
 
@@ -84,6 +86,16 @@ def _in_output_order(op: GenericOp) -> list[int]:
     results = op.output_maps[0].results
     axis_of = {loop: axis for axis, result in enumerate(results) for loop in dims_in(result)}
     return sorted(op.parallel_loops, key=lambda loop: axis_of.get(loop, -1))
+
+
+def _move_transposed_loop_inwards(op: GenericOp) -> None:
+    """Puts the loop along which a transposed input is contiguous next to the lanes."""
+    lane = op.loop_count - 1
+    for _, map in read_inputs(op):
+        inner = map.positions[-1] if lane in map.used_dims else None
+        if inner is not None and inner != lane:
+            interchange(op, [*(loop for loop in range(lane) if loop != inner), inner, lane])
+            return
 
 
 def sharing_loops(op: GenericOp) -> list[int]:

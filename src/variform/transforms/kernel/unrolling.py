@@ -18,6 +18,7 @@ from variform.ir.expressions import Size, minimum
 from variform.ir.interning import Type
 from variform.ir.traits import ConstantLike, Pure, ReadOnly
 from variform.ir.types import I1, INDEX, VectorType, element_type
+from variform.transforms.kernel.accesses import Loader, store, stride_of
 from variform.transforms.kernel.pieces import LANE, Lanes, Piece, Scope, as_piece, varies_by_lane
 from variform.transforms.kernel.structure import erase_dead_ops
 from variform.transforms.kernel.tile_sizes import possible_sizes
@@ -132,10 +133,10 @@ class _Unroller:
             address = self._address(op, place)
             if place.doubtful_rows:
                 inner = scope.nested()
-                inner.store(buffer, address, place.lanes, piece)
+                store(inner, buffer, address, place.lanes, piece)
                 scope.run_if(self._rows_exist(place, scope), inner)
             else:
-                scope.store(buffer, address, place.lanes, piece)
+                store(scope, buffer, address, place.lanes, piece)
 
     # Everything else, on demand.
 
@@ -165,8 +166,9 @@ class _Unroller:
                 pending += needed
                 continue
             result = pending.pop()
-            for position in missing(result):
-                self.pieces[result, position] = self._build(op, position, self.scopes[op.block])
+            for position in positions:
+                if (result, position) not in self.pieces:
+                    self.pieces[result, position] = self._build(op, position, self.scopes[op.block])
 
     def _size(self, value: Value) -> Size:
         size = self._piece(value, ())
@@ -188,13 +190,7 @@ class _Unroller:
             case tile.IndexOp():
                 return self._address(op, self._place(type, op.limits, position))
             case tile.ReadOp() | tile.GatherOp():
-                place = self._place(type, op.limits, position)
-                if isinstance(op, tile.ReadOp):
-                    address: Piece = self._address(op, place)
-                else:
-                    address = self._piece(op.indices[0], position)
-                buffer = scope.scalar(self._piece(op.source, ()))
-                return scope.load(buffer, address, place.lanes, op.source not in self.written)
+                return self._load(op, position, scope)
             case tile.MaskOp():
                 return self._mask(self._place(type, op.limits, position), scope)
             case tile.ReduceOp():
@@ -204,6 +200,39 @@ class _Unroller:
         assert isinstance(op, Pure | ReadOnly)
         scalars = self._flatten(op.operands, scope)
         return as_piece(scope.make(op.__class__, scalars, type, op.attributes))
+
+    def _load(self, op: tile.ReadOp | tile.GatherOp, position: Position, scope: Scope) -> Piece:
+        place = self._place(op.result.type, op.limits, position)
+        buffer = scope.scalar(self._piece(op.source, ()))
+        loader = Loader(scope, buffer, place.lanes, op.source not in self.written)
+        if isinstance(op, tile.GatherOp):
+            return loader.load(self._piece(op.indices[0], position))
+        if (square := self._transposed_square(op, position, place.lanes)) is None:
+            return loader.load(self._address(op, place))
+        corner, positions = square
+        self.pieces.update(
+            zip(((op.result, at) for at in positions), loader.transposed(corner), strict=True)
+        )
+        return self.pieces[op.result, position]
+
+    def _transposed_square(
+        self, op: tile.ReadOp, position: Position, lanes: Lanes
+    ) -> tuple[Size, list[Position]] | None:
+        """The first address and the pieces of a full square that is contiguous down its rows."""
+        if len(position) < 2 or lanes.width == 1 or lanes.used is not None:
+            return None
+        *outer, row, column = position
+        top = row - row % lanes.width
+        if top + lanes.width > self.least_limits[op.limits[-2]]:
+            return None
+        positions = [(*outer, top + step, column) for step in range(lanes.width)]
+        places = (self._place(op.result.type, op.limits, at) for at in positions)
+        addresses = (self._address(op, place) for place in places)
+        corner = next(addresses)
+        if stride_of(corner, lanes.width)[1] in (0, 1):
+            return None
+        adjacent = all(address - corner == step for step, address in enumerate(addresses, 1))
+        return (corner, positions) if adjacent else None
 
     def _place(self, type: Type, limits: Sequence[Value], position: Position) -> _Place:
         width = self._width(type)
