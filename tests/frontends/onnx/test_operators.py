@@ -13,6 +13,7 @@ from tests.support.onnx_models import (
     single_node,
 )
 
+pytestmark = pytest.mark.usefixtures("checking_mode")
 _rng = np.random.default_rng(0)
 
 
@@ -175,6 +176,9 @@ REDUCTIONS = [
     case("BatchNormalization", IMAGE, *[weights(3)] * 3, floats(1, 2, 3), opset=9),
 ]
 SEQUENTIAL = [
+    case("TopK", integers(-400, 400, 2, 9001, dtype=np.int32), ints(37), outputs=2),
+    case("TopK", normal(700, 2).round(1), ints(5), axis=0, largest=0, outputs=2),
+    case("TopK", normal(600), ints(200), outputs=2),
     case("CumSum", integers(-9, 9, 3, 70), Constant(1, np.int32), exclusive=1, reverse=1),
     case("CumSum", normal(1, 4), Constant(0, np.int32)),
     case("TopK", integers(0, 20, 3, 77), ints(9), outputs=2),
@@ -231,6 +235,9 @@ RECURRENT = [
 ]
 SCALE, ZERO = Constant(0.125, np.float32), Constant(120, np.uint8)
 QUANTIZED = [
+    case(
+        "ConvInteger", u8(2, 5, 6, 7), Constant(u8(19, 5, 3, 2)), np.uint8(99), ZERO, pads=[1] * 4
+    ),
     case("QuantizeLinear", IMAGE * 9, floats(0.1, 0.2, 0.03), Constant([0, 9, -9], np.int8)),
     case("DequantizeLinear", i8(3, 10), weights(3, 3), Constant(i8(3, 3)), axis=1, block_size=4),
     case("DynamicQuantizeLinear", IMAGE, outputs=3),

@@ -137,6 +137,8 @@ class HostSizes:
 
     def _bounds_of(self, atom: Atom) -> Interval:
         low, high = self._ranges.get(Expr.of(atom), _ANY_INTEGER)
+        # Infinite bounds would multiply and divide to NaN.
+        low, high = max(low, _ANY_INTEGER[0]), min(high, _ANY_INTEGER[1])
         if not isinstance(atom, Call):
             return low, high
         (a, b), (c, d) = self._interval(atom.lhs), self._interval(atom.rhs)

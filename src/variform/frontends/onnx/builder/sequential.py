@@ -3,18 +3,22 @@
 So they need no atomics and no ordering between workgroups, and are the same on every device.
 """
 
+import math
 from collections.abc import Callable
 
-from variform.frontends.onnx.builder import arrays, control, reducing
+from variform.frontends.onnx.builder import arrays, control, dtypes, reducing
 from variform.frontends.onnx.builder.core import Tensor
 from variform.frontends.onnx.builder.dtypes import INT32
 from variform.frontends.onnx.builder.host import LARGEST_SIZE
 from variform.frontends.onnx.builder.scalars import Scalar
+from variform.ir.affine import dims
 from variform.ir.expressions import Size, ceildiv
 
 Combine = Callable[[Scalar, Scalar], Scalar]
 # Each pass of a scan combines 2 ** this many elements.
 _SCAN_BITS = 2
+# Up to this many keys are ordered by comparing all pairs.
+_MOST_RANKED = 512
 
 
 def scan(combine: Combine, x: Tensor, axis: int) -> Tensor:
@@ -125,18 +129,89 @@ def permuted(x: Tensor, positions: Tensor, axis: int = 0) -> Tensor:
     return x.builder.generate(shape, lambda *i: x[arrays.replaced(i, axis, positions[i[axis]])])
 
 
+def greatest_positions(keys: Tensor, count: Size) -> Tensor:
+    """Where on the last axis the greatest of some integers are, in order; of equals, the first."""
+    size = keys.shape[-1]
+    if isinstance(size, int) and size <= _MOST_RANKED:
+        return _by_counting(keys, count)
+    if isinstance(size, int) and isinstance(count, int) and 0 < 4 * count <= size:
+        return _by_blocks(keys, count, round(math.sqrt(size / count)))
+    return sorted_positions(keys, keys.rank - 1, lambda a, b: keys[a] > keys[b], count)
+
+
+def _by_counting(keys: Tensor, count: Size) -> Tensor:
+    """Compares all pairs, which vectorizes."""
+    builder, (*rows, size) = keys.builder, keys.shape
+    *row, own, other = dims(keys.rank + 1)
+
+    def add_if_ahead(total: Scalar, key: Scalar, rival: Scalar) -> Scalar:
+        *_, at, rival_at = (i.astype(INT32) for i in builder.index(keys.rank + 1))
+        return total + (rival_at < at).select(rival >= key, rival > key).astype(INT32)
+
+    def add_if_ranked_here(total: Scalar, rank: Scalar) -> Scalar:
+        *_, wanted, at = (i.astype(INT32) for i in builder.index(keys.rank + 1))
+        return total + rank.equals(wanted).select(at, 0)
+
+    pairs = [keys.at(*row, own), keys.at(*row, other)]
+    ranks = builder.reduce(keys.shape, [size], pairs, 0, INT32, add_if_ahead)
+    return builder.reduce(
+        [*rows, count], [size], [ranks.at(*row, other)], 0, INT32, add_if_ranked_here
+    )
+
+
+def _by_blocks(keys: Tensor, count: int, width: int) -> Tensor:
+    """The greatest `count` keys all lie in the `count` blocks whose own greatest are greatest."""
+    builder, (*rows, size) = keys.builder, keys.shape
+    none = [0] * len(rows)
+    keys = arrays.pad(keys, [*none, 0], [*none, -size % width], dtypes.extremes(keys.dtype)[0])
+    blocks = arrays.reshape(keys, [*rows, ceildiv(size, width), width])
+    best = greatest_positions(reducing.reduce(reducing.MAXIMUM, blocks, [-1], keep=False), count)
+    chosen = picked(best, greatest_positions(-best, count), len(rows))
+    offsets = builder.generate([width], lambda i: i.astype(INT32))
+    places = arrays.reshape(arrays.unsqueeze(chosen, -1) * width + offsets, [*rows, count * width])
+    return picked(places, greatest_positions(picked(keys, places, len(rows)), count), len(rows))
+
+
+def picked(x: Tensor, positions: Tensor, axis: int) -> Tensor:
+    """`take_along_axis`, for positions that are known to be in bounds."""
+    return positions.map(lambda at: x[arrays.replaced(x.builder.index(x.rank), axis, at)])
+
+
+def _grouped(targets: Tensor, count: Size) -> tuple[Tensor, Tensor]:
+    """The order that sorts some targets, and where in it each of `count` starts."""
+    order = greatest_positions(-targets, targets.shape[0])
+    return order, count_below(permuted(targets, order), count + 1)
+
+
 def scatter(x: Tensor, targets: Tensor, updates: Tensor, combine: Combine) -> Tensor:
     """Combines each row of `updates`, in order, into the row of `x` that `targets` names."""
-    order = sorted_positions(targets, 0, lambda a, b: targets[a] < targets[b])
-    starts = count_below(permuted(targets, order), x.shape[0] + 1)
+    order, starts = _grouped(targets, x.shape[0])
 
     def element(value: Scalar) -> Scalar:
-        row, *rest = x.builder.index(x.rank)
+        row, column = x.builder.index(2)
         return value.body.loop(
             starts[row],
             starts[row + 1],
             [value],
-            lambda at, total: [combine(total, updates[[order[at], *rest]])],
+            lambda at, total: [combine(total, updates[[order[at], column]])],
         )[0]
 
     return x.map(element)
+
+
+def overwrite(x: Tensor, targets: Tensor, updates: Tensor) -> Tensor:
+    """`scatter` where the last update of a row wins, so that whole rows are copied."""
+    builder, (rows, width) = x.builder, x.shape
+    order, starts = _grouped(targets, rows)
+
+    def last_update(row: Scalar) -> Scalar:
+        none = builder.body.number(-1, INT32)
+        return builder.body.loop(starts[row], starts[row + 1], [none], lambda at, _: [order[at]])[0]
+
+    def element(old: Scalar, source: Scalar) -> Scalar:
+        return (source < 0).select(old, readable[[source.maximum(0), builder.index(2)[1]]])
+
+    readable = updates
+    if builder.host.lowest(updates.shape[0]) < 1:
+        readable = arrays.concatenate([updates, builder.full([1, width], 0, x.dtype)], 0)
+    return x.map(element, arrays.unsqueeze(builder.generate([rows], last_update), 1))

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from variform.errors import CompileError
 from variform.frontends.onnx.builder import Scalar, Tensor, arrays, reducing
+from variform.frontends.onnx.builder.dtypes import DType
 from variform.frontends.onnx.builder.host import shape_text
 from variform.frontends.onnx.node import Node
 from variform.frontends.onnx.ops import windows
@@ -15,7 +16,9 @@ from variform.ir.expressions import Size, ceildiv
 OPERATORS = OperatorTable()
 
 
-def _slide(x: Tensor, weights: Tensor, slides: Sequence[Window], groups: int) -> Tensor:
+def _slide(
+    x: Tensor, weights: Tensor, slides: Sequence[Window], groups: int, wide: DType | None = None
+) -> Tensor:
     """Convolves an input that is already padded."""
     batch, channels, *padded_sizes = x.shape
     features, depth, *kernel = weights.shape
@@ -36,6 +39,7 @@ def _slide(x: Tensor, weights: Tensor, slides: Sequence[Window], groups: int) ->
         [depth, *kernel],
         x.at(image, *feature[:-1], channel, *positions),
         weights.at(*feature, channel, *taps),
+        wide,
     )
     return arrays.reshape(result, [batch, features, *counts])
 
@@ -47,9 +51,12 @@ def _groups(node: Node) -> int:
     return groups
 
 
-def convolve(node: Node, x: Tensor, weights: Tensor) -> Tensor:
+def convolve(
+    node: Node, x: Tensor, weights: Tensor, fill: Tensor | int = 0, wide: DType | None = None
+) -> Tensor:
+    """`fill` is the padding's value, and `wide` the type to multiply and sum in."""
     slides = windows.sliding_windows(node, x.shape[2:], weights.shape[2:])
-    return _slide(windows.padded(x, slides, 0), weights, slides, _groups(node))
+    return _slide(windows.padded(x, slides, fill), weights, slides, _groups(node), wide)
 
 
 def add_bias(x: Tensor, bias: Tensor | None) -> Tensor:
@@ -105,8 +112,8 @@ def conv_transpose(node: Node, x: Tensor, weights: Tensor, bias: Tensor | None =
         for axis, step in zip(axes, steps, strict=True)
     ]
 
-    def phase_weight(group: Scalar, feature: Scalar, *index: Scalar) -> Scalar:
-        phases, channel, backward = index[:rank], index[rank], index[rank + 1 :]
+    def phase_weight(group: Scalar, *index: Scalar) -> Scalar:
+        phases, (feature, channel, *backward) = index[:rank], index[rank:]
         exists, place = builder.body.index(0).equals(0), []
         for axis, step, count, phase, tap in zip(axes, steps, taps, phases, backward, strict=True):
             offset = (-tap + (count - 1)) * (step * axis.stride) + phase
@@ -116,7 +123,7 @@ def conv_transpose(node: Node, x: Tensor, weights: Tensor, bias: Tensor | None =
         return exists.select(weights[[group * depth + channel, feature, *place]], 0)
 
     strides = [axis.stride for axis in axes]
-    phased = builder.generate([groups, group_features, *strides, depth, *taps], phase_weight)
+    phased = builder.generate([groups, *strides, group_features, depth, *taps], phase_weight)
     phased = arrays.reshape(phased, [None, depth, *taps])
     slides = []
     for axis, step, count in zip(axes, steps, taps, strict=True):
@@ -124,8 +131,9 @@ def conv_transpose(node: Node, x: Tensor, weights: Tensor, bias: Tensor | None =
         slides.append(Window(axis.places, count, 1, step, lead, reached - axis.places, reached))
     result = _slide(windows.padded(x, slides, 0), phased, slides, groups)
     front, places = [x.shape[0], groups * group_features], result.shape[2:]
-    order = [axis for spatial in range(rank) for axis in (2 + rank + spatial, 2 + spatial)]
-    result = arrays.transpose(arrays.reshape(result, [*front, *strides, *places]), [0, 1, *order])
+    result = arrays.reshape(result, [x.shape[0], groups, *strides, group_features, *places])
+    order = [axis for spatial in range(rank) for axis in (3 + rank + spatial, 2 + spatial)]
+    result = arrays.transpose(result, [0, 1, 2 + rank, *order])
     result = arrays.reshape(
         result, [*front, *(n * s for n, s in zip(places, strides, strict=True))]
     )

@@ -137,8 +137,20 @@ def _byte_product(a: Tensor, a_zero: Tensor | None, b: Tensor, b_zero: Tensor | 
 def conv_integer(
     node: Node, x: Tensor, w: Tensor, x_zero: Tensor | None = None, w_zero: Tensor | None = None
 ) -> Tensor:
-    w = centered(w, None if w_zero is None else spread(w_zero, w, 0))
-    return convolve(node, centered(x, None if x_zero is None else spread(x_zero, x, 1)), w)
+    x_zero = None if x_zero is None else arrays.reshape(x_zero, [])
+    w, w_zero = _recoded(w, None if w_zero is None else spread(w_zero, w, 0), INT8)
+    if node.int("group", 1) > 1:
+        return convolve(node, centered(x, x_zero), centered(w, w_zero))
+    x, x_zero = _recoded(x, x_zero, UINT8)
+    fill = 0 if x_zero is None else x_zero.astype(UINT8)
+    sums = convolve(node, x, w, fill, INT32)
+    if x_zero is not None:
+        per_filter = reducing.reduce(SUM, centered(w, w_zero), range(1, w.rank))
+        sums = sums - x_zero * arrays.along(per_filter, 1, x.rank)
+    if w_zero is not None:
+        per_window = convolve(node, x, x.builder.full([1, *w.shape[1:]], 1, INT8), fill, INT32)
+        sums = sums - arrays.along(w_zero, 1, x.rank) * per_window
+    return sums
 
 
 @OPERATORS.define("QLinearMatMul", widen=True)
@@ -244,7 +256,7 @@ def _unpack(packed: Tensor, row: Scalar, column: Scalar, bits: int) -> Scalar:
     """One of the codes in a row of bytes, each of which holds its first in the lowest bits."""
     per_byte = 8 // bits
     byte = packed[[row, column / per_byte]].astype(INT32)
-    return (byte >> (column % per_byte * bits).astype(INT32)) & (2**bits - 1)
+    return (byte >> (column % per_byte * bits).astype(INT32)) & ((1 << bits) - 1)
 
 
 @OPERATORS.define("MatMulNBits", domain=MICROSOFT, widen=True)
@@ -281,7 +293,7 @@ def matmul_n_bits(
         )
         code = _unpack(packed, n, k, bits).astype(a.dtype)
         if zeros is None:
-            return (code - 2 ** (bits - 1)) * scales[[n, own]]
+            return (code - (1 << bits - 1)) * scales[[n, own]]
         zero = _unpack(zeros, n, own, bits) if zeros.dtype == UINT8 else zeros[[n, own]]
         return (code - zero.astype(a.dtype)) * scales[[n, own]]
 

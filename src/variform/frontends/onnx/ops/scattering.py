@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-
 from variform.frontends.onnx.builder import Scalar, Tensor, arrays, sequential
 from variform.frontends.onnx.builder.dtypes import BOOL, INT32, INT64, is_float, widened
 from variform.frontends.onnx.node import Node
@@ -14,7 +13,6 @@ from variform.ir.expressions import Size, product
 OPERATORS = OperatorTable()
 
 _COMBINERS: dict[str, sequential.Combine] = {
-    "none": lambda old, new: new,
     "add": lambda old, new: old | new if old.dtype == BOOL else old + new,
     "mul": Scalar.__mul__,
     "max": Scalar.maximum,
@@ -28,7 +26,9 @@ def _scatter(node: Node, x: Tensor, axes: int, targets: Tensor, updates: Tensor)
     row = product(x.shape[axes:])
     rows = arrays.reshape(x, [product(x.shape[:axes]), row])
     updates = arrays.reshape(updates, [*targets.shape, row])
-    reduction = node.choice("reduction", *_COMBINERS, "mean")
+    reduction = node.choice("reduction", "none", *_COMBINERS, "mean")
+    if reduction == "none":
+        return arrays.reshape(sequential.overwrite(rows, targets, updates), x.shape)
     if reduction != "mean":
         return arrays.reshape(
             sequential.scatter(rows, targets, updates, _COMBINERS[reduction]), x.shape

@@ -4,7 +4,7 @@ import numpy as np
 
 from variform.frontends.onnx.builder import Scalar, Tensor, arrays, control, reducing, sequential
 from variform.frontends.onnx.builder.control import Step
-from variform.frontends.onnx.builder.dtypes import BOOL, INT32, INT64, is_float
+from variform.frontends.onnx.builder.dtypes import BOOL, INT32, INT64, extremes, is_float
 from variform.frontends.onnx.builder.reducing import MAXIMUM
 from variform.frontends.onnx.builder.sequential import permuted, sorted_positions, true_positions
 from variform.frontends.onnx.node import Node
@@ -15,9 +15,13 @@ from variform.ir.expressions import Size, product
 OPERATORS = OperatorTable()
 
 
-def _is_less(a: Scalar, b: Scalar) -> Scalar:
-    """A total order, in which NaN is greatest."""
-    return (a < b) | (b.is_nan() & ~a.is_nan()) if is_float(a.dtype) else a < b
+def _ordinal(x: Scalar) -> Scalar:
+    """An integer that orders as a number does. Zeros are equal, and NaN is greatest."""
+    if not is_float(x.dtype):
+        return x
+    bits = x.bitcast(np.dtype(f"i{x.dtype.itemsize}"))
+    greatest = extremes(bits.dtype)[1]
+    return x.is_nan().select(greatest, (bits < 0).select(-(bits & int(greatest)), bits))
 
 
 @OPERATORS.define("TopK")
@@ -27,12 +31,10 @@ def top_k(node: Node, x: Tensor, k: Tensor | None = None) -> list[Tensor]:
     node.host.require_at_least(count, 0, "k is negative")
     node.host.require_at_least(x.shape[axis], count, f"k is greater than the size of axis {axis}")
 
-    def precedes(a: list[Scalar], b: list[Scalar]) -> Scalar:
-        return _is_less(x[b], x[a]) if node.flag("largest", True) else _is_less(x[a], x[b])
-
-    order = sorted_positions(x, axis, precedes, count)
-    values = order.map(lambda at: x[arrays.replaced(node.builder.index(x.rank), axis, at)])
-    return [values, order.astype(INT64)]
+    keys = arrays.move_axis(x.widened().map(_ordinal), axis, -1)
+    order = sequential.greatest_positions(keys if node.flag("largest", True) else ~keys, count)
+    order = arrays.move_axis(order, -1, axis)
+    return [sequential.picked(x, order, axis), order.astype(INT64)]
 
 
 @OPERATORS.define("NonZero")
@@ -57,19 +59,19 @@ def unique(node: Node, x: Tensor) -> list[Tensor]:
     source = x if node.has("axis") else arrays.flatten(x)
     axis, builder = source.axis(node.int("axis", 0)), node.builder
     size, width = source.shape[axis], product(arrays.replaced(source.shape, axis))
-    rows = arrays.reshape(arrays.move_axis(source, axis, 0), [size, width])
+    rows = arrays.reshape(arrays.move_axis(source.widened().map(_ordinal), axis, 0), [size, width])
 
     def precedes(a: list[Scalar], b: list[Scalar]) -> Scalar:
         def compare(column: Scalar, is_less: Scalar, is_decided: Scalar) -> list[Scalar]:
             first, second = rows[[*a, column]], rows[[*b, column]]
-            below, above = _is_less(first, second), _is_less(second, first)
+            below, above = first < second, second < first
             return [is_decided.select(is_less, below), is_decided | below | above]
 
         no = builder.body.number(False, BOOL)
         return builder.body.loop(0, width, [no, no], compare)[0]
 
     def ascending(keys: Tensor) -> Tensor:
-        return sorted_positions(keys, 0, lambda a, b: keys[a] < keys[b])
+        return sequential.greatest_positions(-keys, keys.shape[0])
 
     order = sorted_positions(builder.empty([size], BOOL), 0, precedes)
     is_new = builder.generate(

@@ -79,7 +79,7 @@ def sliding_windows(node: Node, sizes: Sequence[Size], kernel: Sequence[Size]) -
     return windows
 
 
-def padded(x: Tensor, windows: Sequence[Window], fill: Number) -> Tensor:
+def padded(x: Tensor, windows: Sequence[Window], fill: Tensor | Number) -> Tensor:
     """Pads the trailing axes, so that every tap of every window is in bounds."""
     leading: list[Size] = [0] * (x.rank - len(windows))
     before = [window.before for window in windows]

@@ -1,0 +1,91 @@
+"""Whole models against ONNX Runtime: `pytest -m slow tests/models`."""
+
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+from huggingface_hub import hf_hub_download
+
+import variform
+from benchmarks.cases import CASES, TOLERANCE, relative_error
+from benchmarks.contenders import load_onnxruntime, load_variform
+from benchmarks.models import CACHE, model_path
+from examples.generate_text import generate
+
+pytestmark = pytest.mark.slow
+
+FULL_SIZED = ["resnet18", "mobilenetv2", "vit", "convnext"]
+FULL_SIZED += ["bert-1x384", "t5-encoder-1x128", "whisper-encoder"]
+BOTH_EXPORTERS = ["bert", "deberta", "detr", "gpt2", "llama", "mobilenetv2", "roberta"]
+BOTH_EXPORTERS += ["segformer", "swin", "t5", "unet", "vit", "wav2vec2"]
+# The older exporter fails on Whisper, and the newer one fixes a recurrent layer's length.
+EXPORTS = [("whisper", "dynamo"), ("tagger", "torchscript")]
+EXPORTS += [(name, exporter) for name in BOTH_EXPORTERS for exporter in ("dynamo", "torchscript")]
+
+
+def runners(path):
+    ours = load_variform(variform.compile(path, targets=["host"]), threads=2)
+    return ours, load_onnxruntime(path, threads=2)
+
+
+def exported(name, exporter):
+    """The folder with a model and its inputs, which is made at first use."""
+    folder = CACHE / "architectures" / f"{name}-{exporter}"
+    if not folder.exists():
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        unfinished = Path(tempfile.mkdtemp(dir=folder.parent))
+        script = [sys.executable, "-m", "tests.models.architectures", name, exporter]
+        subprocess.run(
+            [*script, unfinished / "model.onnx"], check=True, cwd=Path(__file__).parents[2]
+        )
+        unfinished.rename(folder)
+    return folder
+
+
+@pytest.mark.parametrize("name", FULL_SIZED)
+def test_full_sized_model(name):
+    ours, theirs = runners(model_path(CASES[name].model))
+    inputs = CASES[name].inputs()
+    assert relative_error(ours(inputs), theirs(inputs)) < TOLERANCE
+
+
+@pytest.mark.parametrize(("name", "exporter"), EXPORTS)
+def test_architecture(name, exporter):
+    folder = exported(name, exporter)
+    ours, theirs = runners(folder / "model.onnx")
+    for number in range(3):
+        inputs = dict(np.load(folder / f"model.{number}.npz"))
+        assert relative_error(ours(inputs), theirs(inputs)) < TOLERANCE
+
+
+def test_gpt2_generates_the_same_tokens_from_an_empty_cache():
+    prompt = [464, 1266, 835, 284, 2193, 257, 649, 3303, 318]
+    ours, theirs = (list(generate(run, prompt, 32)) for run in runners(model_path("gpt2")))
+    assert ours == theirs
+
+
+def test_quantized_minilm_strays_no_further_than_in_onnx_runtime():
+    exact = load_onnxruntime(model_path("minilm"), threads=2)
+    case = CASES["minilm-int8-1x128"]
+    batches = [case.make_inputs(np.random.default_rng(seed)) for seed in range(8)]
+    ours, theirs = (
+        np.mean([relative_error(run(inputs), exact(inputs)) for inputs in batches])
+        for run in runners(model_path(case.model))
+    )
+    print(f"mean error {ours:.4f}, and in ONNX Runtime {theirs:.4f}")
+    assert ours <= 1.25 * theirs
+
+
+def test_piper_speech_without_noise():
+    voice = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
+    ours, theirs = runners(hf_hub_download("rhasspy/piper-voices", voice))
+    for length in (11, 30):
+        inputs = {
+            "input": np.random.default_rng(0).integers(1, 60, (1, length)),
+            "input_lengths": np.array([length]),
+            "scales": np.float32([0, 1, 0]),
+        }
+        assert relative_error(ours(inputs), theirs(inputs)) < TOLERANCE
