@@ -72,7 +72,7 @@ def race_tuned(case, threads, rounds):
                     raise WrongAnswer(f"{case.name}, {start}, {stage} tuning: error {error:.2g}")
                 calls[start, stage] = partial(run, inputs)
     times = interleave(calls, rounds)
-    best = min(times.values(), key=statistics.median)
+    best = min(times.values(), key=lambda series: median_ratio(series, times["real", "before"]))
     rows = {start: {} for start in STARTS}
     for (start, stage), series in times.items():
         rows[start][f"{stage} ms"] = 1e3 * statistics.median(series)

@@ -31,6 +31,7 @@ from variform.runtime.driver import (
     Device,
     Dispatch,
     Executable,
+    Span,
 )
 from variform.runtime.samples import random_array
 from variform.tuning.checking import GUARD_BYTES, WrongAnswer, compare, poisoned
@@ -105,11 +106,16 @@ class _Commands:
         self.add(Dispatch(executable, 0, (x, y, z), scratch, constants, tuple(bound)))
 
     def run(self, table: Sequence[Buffer]) -> list[float]:
-        """Each command's time, with the wait at the barrier that follows it."""
+        """Each command's time."""
         seconds: list[float] = []
+        spans: list[Span] = []
         recording = self._device.prepare(self._commands).record(self._values)
-        if recording.execute(table, seconds):
+        if recording.execute(table, seconds, spans):
             raise WrongAnswer("a check on its data failed")
+        # `seconds` are as one thread saw them, and it may have slept through whole commands.
+        for position in {span.command for span in spans}:
+            own = [span for span in spans if span.command == position]
+            seconds[position] = max(span.end for span in own) - min(span.start for span in own)
         return [own + wait for own, wait in zip(seconds[::2], seconds[1::2], strict=True)]
 
 

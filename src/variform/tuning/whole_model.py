@@ -42,10 +42,13 @@ def profile(place: Place, module: Module, samples: Sequence[Sample]) -> Profile:
     call_seconds = 0.0
     for inputs in _inputs(model, samples):
         runs = [model.profile(inputs) for _ in range(_PROFILES)]
-        least = [min(same, key=lambda t: t.seconds) for same in zip(*runs, strict=True)]
-        total = sum(timing.seconds for timing in least)
+        usual = [
+            sorted(same, key=lambda t: t.seconds)[_PROFILES // 2]
+            for same in zip(*runs, strict=True)
+        ]
+        total = sum(timing.seconds for timing in usual)
         call_seconds += total
-        for timing in least:
+        for timing in usual:
             shares[timing.name, timing.sizes] += timing.seconds / (total or 1) / len(samples)
     # A dynamic kernel has code for remainders that the sizes above may never reach.
     if any(sizes for _, sizes in shares):
