@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from variform.errors import CompileError, DeviceError, Error, InputError, LoadError
+from variform.version import VERSION
 
 if TYPE_CHECKING:
     from variform.adapters.onnxruntime import (
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
     from variform.tuning.applying import compile
     from variform.tuning.tuner import tune
 
-__version__ = "0.1.0"
+__version__ = VERSION
 __all__ = [
     "CompileError",
     "DeviceError",

@@ -13,7 +13,7 @@ from variform.ir.core import Block
 from variform.ir.types import F32, F64, I1, I8, I32, I64, INDEX, dtype_of
 from variform.runtime import scalars
 
-OPS = Context(STANDARD_DIALECTS).ops
+CONTEXT = Context(STANDARD_DIALECTS)
 VALUES = {
     I1: [0, 1],
     I8: [-128, -7, -1, 0, 1, 2, 7, 127],
@@ -36,7 +36,7 @@ CASTS = {
 def cases():
     for name in sorted(scalars.OPERATIONS):
         op_name, _, predicate = name.partition(" ")
-        kind = OPS.get(op_name)
+        kind = CONTEXT.op(op_name)
         if kind is None or kind is arith.SelectOp:
             continue
         if issubclass(kind, arith.CastOp):
@@ -56,7 +56,7 @@ def is_defined(name, values):
 @pytest.mark.parametrize(("name", "source", "target"), list(cases()), ids=str)
 def test_agrees_with_folding(name, source, target):
     op_name, *predicate = name.split()
-    kind = OPS[op_name]
+    kind = CONTEXT.op(op_name)
     arity = len(kind.declaration.by_kind["operand"])
     op = kind(*predicate, *Block([source] * arity).arguments, type=target)
     function = scalars.function(name, str(source), str(target))

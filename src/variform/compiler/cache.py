@@ -10,7 +10,6 @@ from pathlib import Path
 import llvmlite
 import platformdirs
 
-import variform
 from variform.codegen.backend import Requirement
 from variform.compiler.jobs import Job, Product
 from variform.errors import Error
@@ -24,7 +23,7 @@ _SIZE_LIMIT = 256 << 20
 def compiler_fingerprint() -> str:
     """Changes with LLVM and with any file of this package, schedules included."""
     digest = hashlib.sha256(llvmlite.__version__.encode())
-    root = Path(variform.__file__).parent
+    root = Path(__file__).parents[1]
     for path in sorted(root.rglob("*")):
         if path.suffix in (".py", ".mlir", ".ll", ".json"):
             digest.update(f"{path.relative_to(root)}\0".encode() + path.read_bytes())

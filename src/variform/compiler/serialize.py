@@ -3,7 +3,6 @@
 import json
 from collections.abc import Sequence
 
-import variform
 from variform.compiler.program import Json, Weights, encode_block
 from variform.compiler.targets import default_targets
 from variform.dialects import flow, util
@@ -22,6 +21,7 @@ from variform.format import (
 from variform.ir.attributes import ArrayAttr, DictionaryAttr, IntegerAttr, StringAttr
 from variform.ir.builtin import ModuleOp
 from variform.transforms.hal.conversion import family_modules
+from variform.version import VERSION
 
 # A scratch block for the exports that need none.
 _NO_SCRATCH = [["constant", [-1], [], {"value": 0}, []], ["yield", [], [-1], {}, []]]
@@ -43,7 +43,7 @@ def serialize(root: ModuleOp) -> Module:
     manifest = {
         "format_version": FORMAT_VERSION,
         "kernel_abi_version": KERNEL_ABI_VERSION,
-        "compiler_version": variform.__version__,
+        "compiler_version": VERSION,
         "entry_points": list(map(_entry_point, _functions(next(iter(families.values()))))),
         "programs": programs,
         "variants": variants,
