@@ -3,6 +3,7 @@
 import shutil
 import sqlite3
 import warnings
+import zipfile
 from importlib.resources import files
 
 import onnx
@@ -23,8 +24,10 @@ def command(line):
 
 def compiled(options="", model="model.onnx"):
     command(f"compile {model} -o out.vfm --target host {options}")
-    with open("out.vfm", "rb") as file:
-        return file.read()
+    with zipfile.ZipFile("out.vfm") as module:
+        code = {name: module.read(name) for name in module.namelist() if name.endswith(".bin")}
+    assert any(name.startswith("variants/") for name in code)
+    return code
 
 
 @pytest.fixture(scope="module")
@@ -46,7 +49,7 @@ def in_copy(tuned_folder, tmp_path, monkeypatch):
         yield
 
 
-def test_printed_schedules_give_the_same_module_as_the_database(tmp_path):
+def test_printed_schedules_give_the_same_code_as_the_database(tmp_path):
     tuned = compiled("--schedule own.mlir --tuning model.db")
     assert tuned != compiled("--schedule own.mlir")
     text = command("schedule model.onnx --schedule own.mlir --tuning model.db")
