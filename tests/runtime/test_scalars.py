@@ -50,6 +50,8 @@ def cases():
 def is_defined(name, values):
     if "sh" in name:
         return 0 <= values[1] < 8
+    if ("div" in name or "rem" in name) and name.endswith("i"):
+        return values[1] != 0 and values not in [(-128, -1), (-(2**63), -1)]
     return name != "arith.fptosi" or np.isfinite(values[0])
 
 
@@ -66,6 +68,11 @@ def test_agrees_with_folding(name, source, target):
             (expected,) = op.fold([scalar_attr(value, source) for value in values])
             actual = scalar_attr(function(*map(hold, values)), target)
             np.testing.assert_equal(actual.value, expected.value, str(values))
+
+
+@pytest.mark.parametrize("name", ["divsi", "divui", "floordivsi", "ceildivsi", "remsi", "remui"])
+def test_division_by_zero_gives_zero(name):
+    assert scalars.function(f"arith.{name}", "index", "index")(7, 0) == 0
 
 
 def test_an_index_never_wraps():

@@ -54,7 +54,7 @@ def _wrap(value: int, width: int) -> int:
     return (value + half) % (1 << width) - half
 
 
-# Division by zero gives 0, as it does when the compiler folds it.
+# Division by zero gives 0, which leaves it to the program's own checks to say what is wrong.
 def _floor_divide(lhs: int, rhs: int) -> int:
     return lhs // rhs if rhs else 0
 
