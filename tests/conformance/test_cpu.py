@@ -1,0 +1,25 @@
+"""Every node test passes on the CPU, apart from those in a list that may only shrink."""
+
+import pytest
+
+from tests.conformance.suite import PASSES, listed_outcomes, node_cases, run_case
+
+# ONNX takes seconds to make its cases, so collecting tests doesn't ask for their names.
+SHARDS = 24
+
+
+@pytest.mark.usefixtures("checking_mode")
+@pytest.mark.parametrize("shard", range(SHARDS))
+def test_node_cases(shard):
+    listed, names = listed_outcomes(), sorted(node_cases())
+    size = -(-len(names) // SHARDS)
+    surprises = []
+    for name in names[shard * size : (shard + 1) * size]:
+        outcome, reason = run_case(name)
+        if outcome != listed.get(name, PASSES):
+            surprises.append(f"{name} {outcome}, but is listed as {listed.get(name)}: {reason}")
+    assert not surprises, "\n".join(surprises)
+
+
+def test_the_list_names_only_real_cases():
+    assert set(listed_outcomes()) <= set(node_cases())
