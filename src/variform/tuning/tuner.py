@@ -30,8 +30,9 @@ from variform.tuning.whole_model import Sample
 
 Shapes = Mapping[str, Sequence[int]]
 
-# The races may use up this much of the budget, if it is left over.
-_RACE_SHARE = 0.1
+# A small gain takes many turns to show. The races get the first share of the budget, and up to
+# the second if it is left over.
+_LEAST_RACE_SHARE, _MOST_RACE_SHARE = 0.04, 0.1
 
 
 @dataclass(frozen=True)
@@ -115,12 +116,12 @@ def tune(
             progress(report())
         end = start + budget
         with quiet_optuna():
-            session.search(end)
+            session.search(end - _LEAST_RACE_SHARE * budget)
         for position, campaign in enumerate(session.campaigns, 1):
             for study in campaign.studies:
                 session.rerun(study)
             later = sum(each.closing_seconds for each in session.campaigns[position:])
-            campaign.conclude(end - later, _RACE_SHARE * budget / len(assigned))
+            campaign.conclude(end - later, _MOST_RACE_SHARE * budget / len(assigned))
         return report(is_final=True)
 
 
