@@ -17,7 +17,7 @@ class Caps(NamedTuple):
 
     memory: int = 2 << 30
     cpu_seconds: float = 30
-    seconds: float = 300
+    seconds: float = 600
 
 
 class Outcome(NamedTuple):

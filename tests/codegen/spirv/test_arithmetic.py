@@ -220,6 +220,20 @@ def test_halves_round_to_nearest_even(check, half):
     check([op(arith.TruncFOp, type=type)], type, values)
 
 
+def test_widened_integers_compare_with_constants(check):
+    """Mesa 22 gets some of these wrong if they are left to it."""
+
+    def compare(predicate, bound):
+        return lambda emit, number: emit(
+            arith.CmpIOp(
+                predicate, emit(arith.ExtSIOp(number, type=I64)), emit(arith.constant(bound, I64))
+            )
+        )
+
+    cases = itertools.product(("slt", "sgt"), (-2, 0, 2**31 - 1, 2**31, -(2**31), -(2**31) - 1))
+    check(list(itertools.starmap(compare, cases)), I1, integers(I32))
+
+
 @pytest.mark.parametrize("setup", ["words-swiftshader", "storage", "storage-gpu"])
 def test_an_index_beyond_32_bits_saturates(setup):
     target, kind = SETUPS[setup]

@@ -220,8 +220,26 @@ class Term:
         return self.apply(alu.FOrdEqualOp if is_float else alu.IEqualOp, other)
 
     def less(self, other: Term | float) -> Term:
-        is_float = isinstance(self.element, FloatType)
-        return self.apply(alu.FOrdLessThanOp if is_float else alu.SLessThanOp, other)
+        if isinstance(self.element, FloatType):
+            return self.apply(alu.FOrdLessThanOp, other)
+        rhs = self.like(other)
+        # Mesa 22 orders an integer that was widened to 64 bits wrongly against a constant.
+        if rhs.known is not None and (narrow := self._unwidened()):
+            return narrow._at_most(rhs.known - 1)
+        if self.known is not None and (narrow := rhs._unwidened()):
+            return ~narrow._at_most(self.known)
+        return self.apply(alu.SLessThanOp, rhs)
+
+    def _unwidened(self) -> Term | None:
+        producer = self.value.producer
+        if self.bits == 64 and isinstance(producer, alu.SConvertOp):
+            return self.code.term(producer.operands[0])
+        return None
+
+    def _at_most(self, bound: int) -> Term:
+        """The bound may lie outside this type's range."""
+        half = 1 << self.bits - 1
+        return self.less(-half) if bound < -half else ~self.like(min(bound, half - 1)).less(self)
 
     def less_unsigned(self, other: Term | int) -> Term:
         return self.apply(alu.ULessThanOp, other)
