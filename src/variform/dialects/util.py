@@ -14,8 +14,8 @@ from variform.ir.fields import (
     Result,
     instance_of,
 )
-from variform.ir.inlining import INLINE_ANYWHERE
 from variform.ir.functions import FunctionLike
+from variform.ir.inlining import INLINE_ANYWHERE
 from variform.ir.interning import Attribute, Type
 from variform.ir.parser import Parser
 from variform.ir.printer import Printer
