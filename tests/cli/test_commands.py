@@ -1,15 +1,20 @@
 import json
+import os
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
+import safetensors.numpy
 from onnx import numpy_helper
 
 from tests.support.modules import CPU_TARGET_NAMES, sample_inputs, sample_model, sample_module
 from tests.support.onnx_models import assert_same_outputs, run_onnxruntime
+from variform import __version__
 from variform.cli import main
+from variform.cli.examples import EXAMPLES
 from variform.compiler import PHASES
 from variform.compiler.targets import host_target
 from variform.runtime.cpu import device
@@ -44,6 +49,54 @@ def test_compile_then_run(variform, inputs):
     assert_same_outputs(list(outputs.values()), run_onnxruntime(sample_model(), sample_inputs()))
 
 
+@pytest.mark.parametrize("inputs", ["-i all.safetensors", "-i named.pb -i image=nameless.pb"])
+def test_run_reads_other_formats_and_prints_json(variform, inputs):
+    arrays = sample_inputs(1, 2)
+    arrays["image"][0, 0, 0, 0] = 1e6
+    safetensors.numpy.save_file(arrays, "all.safetensors")
+    onnx.save_tensor(numpy_helper.from_array(arrays["ids"], "ids"), "named.pb")
+    onnx.save_tensor(numpy_helper.from_array(arrays["image"]), "nameless.pb")
+    report = json.loads(variform(f"run all.vfm {inputs} --json"))
+    assert report["half"]["values"][0][0][0][0] == "inf"
+    outputs = [np.array(row["values"], row["dtype"]) for row in report.values()]
+    assert_same_outputs(outputs, run_onnxruntime(sample_model(), arrays))
+
+
+@pytest.mark.parametrize("suffix", ["pb", "safetensors"])
+def test_a_damaged_tensor_file(variform, tmp_path, suffix):
+    (tmp_path / f"x.{suffix}").write_bytes(b"\xff" * 20)
+    assert f"x.{suffix} is not a whole" in variform(f"run all.vfm -i x.{suffix}", fails=True)
+
+
+def test_compile_and_verify_print_json(variform, tmp_path):
+    report = json.loads(variform("compile model.onnx --target host --json"))
+    assert report["size"] == (tmp_path / report["output"]).stat().st_size
+    (run,) = json.loads(variform("verify model.vfm --against model.onnx --json"))["runs"]
+    assert (run["variant"], run["ok"]) == (host_target().name, True)
+
+
+def test_help_has_examples_that_use_real_options(variform):
+    assert variform("--version") == f"variform {__version__}\n"
+    helps = {command: variform(f"{command} --help") for command in EXAMPLES}
+    for command, text in helps.items():
+        assert "Examples:" in text and "\x1b" not in text
+        for line in EXAMPLES[command].strip().splitlines():
+            _, name, *words = line.split()
+            listed = helps[name].partition("Examples:")[0].replace(",", " ").split()
+            assert all(word in listed for word in words if word.startswith("-")), line
+
+
+def test_completion_loads_no_compiler():
+    script = """import atexit, sys, variform.cli
+atexit.register(lambda: print({"rich", "onnx", "llvmlite", "variform.ir"} & set(sys.modules)))
+variform.cli.main()"""
+    asking = {"_VARIFORM_COMPLETE": "complete_bash", "COMP_WORDS": "variform be", "COMP_CWORD": "1"}
+    result = subprocess.run(
+        [sys.executable, "-c", script], env=os.environ | asking, capture_output=True, text=True
+    )
+    assert result.stdout == "bench\nset()\n"
+
+
 def test_stopping_at_a_phase_and_dumping_each(variform, tmp_path):
     text = variform(
         "compile model.onnx --target host --compile-to hal --shape ids=5x7 --dump-dir d"
@@ -67,6 +120,34 @@ def test_inspect_explains_the_choice(variform, monkeypatch):
     assert report["variants"][3]["condition"] == ["neon"]
     text = variform("inspect all.vfm")
     assert "\n*  x86-64-v3 " in text and "ids: int64[batch, length]" in text
+
+
+def test_inspect_names_the_kernels_that_got_the_plain_schedule(variform):
+    assert "scalar" not in variform("inspect all.vfm")
+    Path("sums.mlir").write_text("""
+        func.func @main(%x: tensor<50xf32>) -> tensor<50xf32> {
+          %empty = tensor.empty() : tensor<50xf32>
+          %sums = linalg.generic
+              {indexing_maps = [affine_map<(i) -> (i)>], iterator_types = ["parallel"]}
+              outs(%empty : tensor<50xf32>) {
+          ^bb0(%out: f32):
+            %start = arith.constant 0 : index
+            %step = arith.constant 1 : index
+            %zero = arith.constant 0.0 : f32
+            %stop = linalg.index 0 : index
+            %sum = scf.for %i = %start to %stop step %step iter_args(%so_far = %zero) -> f32 {
+              %term = tensor.extract %x[%i] : tensor<50xf32>
+              %next = arith.addf %so_far, %term : f32
+              scf.yield %next : f32
+            }
+            linalg.yield %sum : f32
+          } -> tensor<50xf32>
+          return %sums : tensor<50xf32>
+        }
+    """)
+    variform("compile sums.mlir -o sums.vfm --target host")
+    (row,) = json.loads(variform("inspect sums.vfm --json"))["variants"]
+    assert row["plain_kernels"] and row["plain_kernels"][0] in variform("inspect sums.vfm")
 
 
 def test_devices(variform):

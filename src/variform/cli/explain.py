@@ -42,6 +42,9 @@ def inspect(module: ModulePath, as_json: AsJson = False) -> None:
         for row in report["variants"]
     ]
     print_table(("", "variant", "code", "on this machine", "condition"), rows, right=[2])
+    plain = dict.fromkeys(name for row in report["variants"] for name in row["plain_kernels"])
+    if plain:
+        print(f"\nNo fast CPU schedule takes these kernels, so they are scalar: {', '.join(plain)}")
 
 
 def variant_rows(archive: Archive) -> list[dict[str, Any]]:
@@ -68,6 +71,11 @@ def _variants(archive: Archive, family: str) -> Iterator[dict[str, Any]]:
             "format": variant.format,
             "size": len(archive.read(variant.code)),
             "condition": variant.terms(),
+            "plain_kernels": [
+                export["name"]
+                for export in archive.read_json(variant.exports)["exports"]
+                if export["details"].get("schedule") == "plain"
+            ],
             "picked": "picked" in verdicts.values(),
             "devices": verdicts or {family: absent},
         }

@@ -279,7 +279,7 @@ class GeneralizeOp(TransformOp):
     syntax = f"$target {_TYPES}"
 
 
-def _check_mixed(op: Operation, values: Sequence[Value], static: Sequence[int] | None) -> None:
+def check_mixed(op: Operation, values: Sequence[Value], static: Sequence[int] | None) -> None:
     if (static or ()).count(DYNAMIC_ENTRY) != len(values):
         op.fail("expected one param for each dynamic size")
 
@@ -300,7 +300,7 @@ class TilingOp(TransformOp):
         return join_mixed(self.dynamic_sizes, self.static_sizes)
 
     def check(self) -> None:
-        _check_mixed(self, self.dynamic_sizes, self.static_sizes)
+        check_mixed(self, self.dynamic_sizes, self.static_sizes)
 
 
 class TileUsingForOp(TilingOp):
@@ -367,8 +367,8 @@ class TileUsingForallOp(TransformOp):
             self.fail("has packed sizes, which are not supported")
         if bool(self.static_num_threads) == bool(self.static_tile_sizes):
             self.fail("needs either num_threads or tile_sizes")
-        _check_mixed(self, self.num_threads, self.static_num_threads)
-        _check_mixed(self, self.tile_sizes, self.static_tile_sizes)
+        check_mixed(self, self.num_threads, self.static_num_threads)
+        check_mixed(self, self.tile_sizes, self.static_tile_sizes)
 
 
 CORE_TRANSFORM = Dialect.of_module("transform", globals())

@@ -208,7 +208,7 @@ class ShuffleOp(Pure):
 
     def check(self) -> None:
         lanes = sum(shaped_type(operand).element_count for operand in self.operands)
-        if not all(-1 <= lane < lanes for lane in self.mask):
+        if not self.mask or not all(-1 <= lane < lanes for lane in self.mask):
             self.fail("mask index out of range")
         _check_inferred(self)
 

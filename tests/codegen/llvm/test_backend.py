@@ -5,8 +5,11 @@ import pytest
 
 from tests.support.kernels import KernelBuilder, NativeKernel, guarded, multiply_add, native_targets
 from variform.dialects import arith, flow, linalg, math, scf, tensor
+from variform.errors import CompileError
 from variform.ir.builder import Builder
 from variform.ir.types import BF16, F16, F32, F64, I1, I32, I64, INDEX, dtype_of
+from variform.transforms.kernel.structure import Inapplicable
+from variform.transforms.schedule import steps
 
 TARGETS = native_targets()
 every_target = pytest.mark.parametrize("target", TARGETS, ids=lambda target: target.name)
@@ -222,6 +225,18 @@ def test_booleans_and_divisions_that_would_trap(target):
     result = guarded(np.zeros(5, np.uint8))
     assert native.run([], [np.int32([-(2**31)] * 5), np.int32([0, -1, 0, -1, 0]), result]) == 0
     assert set(result.tolist()) <= {0, 1}
+
+
+def test_a_kernel_that_its_schedule_cannot_take_gets_the_plain_one(monkeypatch):
+    def refuse(*arguments):
+        raise Inapplicable("too large")
+
+    monkeypatch.setattr(steps, "vectorize", refuse)
+    kernel = NativeKernel(packed_matmul(), TARGETS[0])
+    assert kernel.generated.family == "plain"
+    kernel.check([37], [normal(37, 19), normal(5, 19, 16), normal(70)])
+    with pytest.raises(CompileError, match="can't apply: too large"):
+        NativeKernel(packed_matmul(), TARGETS[0], choices={"rows": 2})
 
 
 def test_a_body_with_a_loop_gets_the_plain_schedule():

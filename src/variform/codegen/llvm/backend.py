@@ -11,12 +11,13 @@ from variform.codegen.schedules import default_schedule
 from variform.dialects.func import FuncOp
 from variform.ir.builtin import ModuleOp
 from variform.transforms.kernel.byte_products import group_byte_products
-from variform.transforms.kernel.families import classify
+from variform.transforms.kernel.families import Family, classify
 from variform.transforms.kernel.lowering import lower_kernel
 from variform.transforms.kernel.preparing import prepare_kernel
 from variform.transforms.math import expand_math
 from variform.transforms.schedule.choices import Choices, fill_choices
 from variform.transforms.schedule.interpreter import apply_script
+from variform.transforms.schedule.state import SilenceableFailure
 
 
 @dataclass(frozen=True)
@@ -40,17 +41,29 @@ def generate_kernel(
     script: ModuleOp | None = None,
     choices: Choices | None = None,
 ) -> GeneratedKernel:
-    """What `script` already selects wins over `choices`, and they over the cost model."""
-    kernel = _prepared(kernel)
-    plan = _plan(kernel, target)
-    script = plan.script if script is None else script.clone()
-    selected = fill_choices(script, {**plan.choices, **(choices or {})})
-    apply_script(script, kernel)
+    """What `script` already selects wins over `choices`, and they over the cost model.
+
+    With neither, a kernel that its family's schedule can't take gets the plain one.
+    """
+    prepared = _prepared(kernel)
+    plan = _plan(prepared, target)
+    if script is not None or choices:
+        own = plan.script if script is None else script.clone()
+        return _apply(prepared, target, Plan(plan.family, own, {**plan.choices, **(choices or {})}))
+    try:
+        return _apply(prepared, target, plan)
+    except SilenceableFailure:
+        prepared = _prepared(kernel)
+        return _apply(prepared, target, _plan(prepared, target, "plain"))
+
+
+def _apply(kernel: FuncOp, target: CpuTarget, plan: Plan) -> GeneratedKernel:
+    selected = fill_choices(plan.script, plan.choices)
+    apply_script(plan.script, kernel)
     lowered = lower_kernel(kernel, cost_model.native_width(target))
     launch = assign_workgroups(lowered)
-    return GeneratedKernel(
-        emit_llvm(lowered, target.features), lowered, launch, plan.family, selected
-    )
+    llvm_ir = emit_llvm(lowered, target.features)
+    return GeneratedKernel(llvm_ir, lowered, launch, plan.family, selected)
 
 
 def _prepared(kernel: FuncOp) -> FuncOp:
@@ -61,7 +74,8 @@ def _prepared(kernel: FuncOp) -> FuncOp:
     return kernel
 
 
-def _plan(kernel: FuncOp, target: CpuTarget) -> Plan:
+def _plan(kernel: FuncOp, target: CpuTarget, family: Family | None = None) -> Plan:
     found = classify(kernel)
+    found = found._replace(family=family or found.family)
     script = default_schedule("cpu", found.family)
     return Plan(found.family, script, cost_model.choose(found, target))

@@ -1,7 +1,7 @@
 """A CPU target as a variant of an executable."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from variform.codegen.backend import CompiledKernel, LinkedCode, Plan, Requirement
 from variform.codegen.llvm.backend import generate_kernel, plan_kernel
@@ -49,10 +49,13 @@ class CpuVariant:
 
     def compile_kernel(self, kernel: FuncOp, script: ModuleOp | None = None) -> CompiledKernel:
         generated = generate_kernel(kernel, self.target, script)
-        return CompiledKernel(compile_object(generated.llvm_ir, self.target), generated.launch)
+        code = compile_object(generated.llvm_ir, self.target)
+        return CompiledKernel(code, generated.launch, details={"schedule": generated.family})
 
     def assembly(self, kernel: FuncOp, script: ModuleOp | None = None) -> str:
         return compile_assembly(generate_kernel(kernel, self.target, script).llvm_ir, self.target)
 
     def link(self, kernels: Mapping[str, CompiledKernel]) -> LinkedCode:
-        return link_variant(self.target, [kernel.code for kernel in kernels.values()], kernels)
+        linked = link_variant(self.target, [kernel.code for kernel in kernels.values()], kernels)
+        rows = zip(linked.exports, kernels.values(), strict=True)
+        return replace(linked, exports=[{**row, **kernel.details} for row, kernel in rows])
