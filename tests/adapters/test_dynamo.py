@@ -63,7 +63,12 @@ def test_new_weights_are_noticed_and_gradients_refused(torch, calls):
 def test_updates_in_place_and_numbers(torch, calls):
     def step(state, x, count, scale):
         state.add_(x * scale)
-        return state[1:], x.sum() + count, x.shape[0] * 2, x.to(torch.bfloat16)
+        return (
+            state[1:],
+            x.sum() + count * torch.tensor([1.0, 2.0]),
+            x.shape[0] * 2,
+            x.to(torch.bfloat16),
+        )
 
     compiled = torch.compile(step, backend="variform", dynamic=True)
     for size, count, scale in ((3, 4, 0.5), (6, 9, 0.25)):
@@ -73,6 +78,31 @@ def test_updates_in_place_and_numbers(torch, calls):
         torch.testing.assert_close(ours, theirs)
         assert actual[0].data_ptr() == ours[1:].data_ptr()
     assert len(calls) == 2
+
+
+def test_batch_normalization_in_training_mode(torch):
+    ours, theirs, x = torch.nn.BatchNorm1d(4), torch.nn.BatchNorm1d(4), torch.randn(5, 4)
+    assert_close(torch.compile(ours, backend="variform")(x).detach(), theirs(x))
+    assert_close(ours.running_var, theirs.running_var)
+
+
+@pytest.mark.slow
+def test_the_fast_paths_of_transformer_layers(torch):
+    first, second = (
+        torch.nn.TransformerEncoderLayer(16, 2, 24, batch_first=True, **options).eval()
+        for options in ({}, {"activation": "gelu", "norm_first": True})
+    )
+    padding = torch.arange(5) >= torch.tensor([[5], [3]])
+    future = torch.ones(5, 5, dtype=torch.bool).triu(1)
+
+    def encode(x):
+        x = second(first(x, src_key_padding_mask=padding), src_mask=future)
+        return x, *first.self_attn(x, x, x), first.self_attn(x, x, x, padding, False)[0]
+
+    with torch.no_grad():
+        x = torch.randn(2, 5, 16)
+        actual = torch.compile(encode, backend="variform")(x)
+        torch.testing.assert_close(actual, encode(x), rtol=1e-4, atol=1e-5)
 
 
 def test_an_unknown_option(torch):

@@ -19,6 +19,7 @@ from torch.fx import GraphModule, Node
 from torch.utils._python_dispatch import _disable_current_modes
 
 from variform import compiler
+from variform.adapters.decompositions import decompositions
 from variform.errors import CompileError, Error, InputError
 from variform.frontends.pytorch import export
 from variform.frontends.pytorch.exported import Exported
@@ -49,7 +50,9 @@ def backend(
     ]
     forward = partial(_CompiledGraph, freeze=(options or {}).get("freeze", True))
     with torch.no_grad():
-        run = aot_autograd(fw_compiler=forward, bw_compiler=_no_gradients)(graph, example_inputs)
+        run: Callable[..., Any] = aot_autograd(
+            fw_compiler=forward, bw_compiler=_no_gradients, decompositions=decompositions()
+        )(graph, example_inputs)
     if not any(differentiable):
         return run
 
@@ -57,9 +60,9 @@ def backend(
         with torch.no_grad():
             outputs = run(*inputs)
         anchor = torch.empty(0, requires_grad=True)
-        with torch.enable_grad():  # type: ignore[no-untyped-call]
+        with torch.enable_grad():
             return [
-                _RefuseBackward.apply(output, anchor) if wanted else output  # type: ignore[no-untyped-call]
+                _RefuseBackward.apply(output, anchor) if wanted else output
                 for output, wanted in zip(outputs, differentiable, strict=True)
             ]
 
@@ -162,7 +165,7 @@ class _Traceable(torch.nn.Module):
 
     def __init__(self, graph: GraphModule) -> None:
         super().__init__()
-        self.graph = graph
+        self.traced = graph
         self._examples = [node.meta["val"] for node in graph.graph.find_nodes(op="placeholder")]
         dimensions = {
             size.node.expr: (at, axis)
@@ -187,7 +190,7 @@ class _Traceable(torch.nn.Module):
     def forward(self, inputs: Sequence[Any]) -> list[Any]:
         given = dict(zip(self.positions, inputs, strict=True))
         given |= {at: given[source].shape[axis] for at, (source, axis) in self._sizes.items()}
-        results = self.graph(*(given[at] for at in sorted(given)))
+        results = self.traced(*(given[at] for at in sorted(given)))
         return [results[at] for at in self.computed]
 
     def export(self, inputs: Sequence[Any]) -> Exported:

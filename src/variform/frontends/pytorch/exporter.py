@@ -147,8 +147,8 @@ def _limits(program: ExportedProgram, inputs: list[str]) -> Iterator[Limit]:
         if node.name not in inputs or not isinstance(example, torch.Tensor):
             continue
         for axis, size in enumerate(example.shape):
-            bounds = isinstance(size, torch.SymInt) and program.range_constraints.get(
-                size.node.expr
+            bounds = (
+                None if isinstance(size, int) else program.range_constraints.get(size.node.expr)
             )
             if bounds and bounds.lower > _ASSUMED_LEAST_SIZE:
                 yield Limit(node.name, axis, False, int(bounds.lower))
