@@ -25,7 +25,8 @@ def _across(start: float, end: float, total: float) -> dict[str, str]:
 def _time_axis(total: float, height: int) -> Iterator[Markup]:
     power = 10 ** math.floor(math.log10(total / 10))
     step = next(power * factor for factor in (1, 2, 5, 10) if total / (power * factor) <= 10)
-    for number in range(math.ceil(total / step)):
+    # The last label needs room.
+    for number in range(math.ceil(0.94 * total / step)):
         x = f"{number * step / total:.3%}"
         yield tag("line", x1=x, x2=x, y1=0, y2=height + 16, class_="grid")
         yield tag("text", time_text(number * step) if number else "0", x=x, dx=4, y=height + 15)
@@ -92,7 +93,7 @@ def roofline_chart(
         if row["operations"] and row["bytes"] and row["seconds"]
     ]
     if not points:
-        return tag("p", "No kernel has a matrix product or a convolution.", id="roofline")
+        return tag("p", "No kernel sums products.", id="roofline")
     peaks = [peak_flops / 1e9] if peak_flops else []
     ridges = [peak * 1e9 / rate for peak in peaks for rate in bandwidths.values()]
     x = _LogAxis([point[1] for point in points] + ridges, _LEFT, _WIDTH - _MARGIN)
@@ -127,7 +128,8 @@ def _roofs(
     x: _LogAxis, y: _LogAxis, peak: float, bandwidths: Mapping[str, float]
 ) -> Iterator[Markup]:
     right = x.ticks[-1]
-    yield tag("text", f"peak, {peak:.0f} GFLOP/s", x=x(right) - 6, y=y(peak) - 6, text_anchor="end")
+    ridge = min((peak * 1e9 / rate for rate in bandwidths.values()), default=x.ticks[0])
+    yield tag("text", f"peak, {peak:.0f} GFLOP/s", x=x(ridge) + 6, y=y(peak) - 6)
     for name, bandwidth in bandwidths.items():
         slope = bandwidth / 1e9
         left = max(x.ticks[0], y.ticks[0] / slope)

@@ -16,7 +16,7 @@ from variform.runtime.signature import shape_text
 Row = Mapping[str, Any]
 
 _COLOURS = 10
-_NODE = re.compile(r"node '.*?' \(\w+, opset \d+\)")
+_NODE = re.compile(r"node .*? \((\w+), opset \d+\)")
 _COLUMNS = "kernel", "runs", "time", "share", "GFLOP/s", "GB/s"
 
 
@@ -88,15 +88,19 @@ def _kernel(row: Row, rank: int, total: float, listing: Listing) -> Markup:
     def rate(key: str) -> str:
         return f"{row[key] / row['seconds'] / 1e9:.1f}" if row[key] and row["seconds"] else ""
 
+    operators = list(dict.fromkeys(_NODE.findall(row["sources"][0])))
     cells = [
-        (tag("i", class_=_colour(rank)), row["name"]),
+        (tag("i", class_=_colour(rank)), row["name"], tag("small", ", ".join(operators))),
         str(row["dispatches"]),
         time_text(row["seconds"]),
         f"{row['seconds'] / total:.1%}",
         rate("operations"),
         rate("bytes"),
     ]
-    sources = ("\n".join(_NODE.findall(text)) or text for text in dict.fromkeys(row["sources"]))
+    sources = (
+        "\n".join(node[0] for node in _NODE.finditer(text)) or text
+        for text in dict.fromkeys(row["sources"])
+    )
     texts = {"source nodes": "\n\n".join(sources), **listing.texts}
     return tag(
         "details",
