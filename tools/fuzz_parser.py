@@ -6,6 +6,7 @@ Any text must either raise `IRError`, or verify, print and parse back to the sam
 """
 
 import contextlib
+import functools
 import random
 import re
 import sys
@@ -68,18 +69,19 @@ def check(data):
         assert print_op(parse_module(text, CONTEXT), embed_resources=True, **options) == text
 
 
+@functools.cache
+def kind_of(token):
+    return re.sub(rb"[a-z]", b"a", re.sub(rb"\d", b"0", token[:1])), b"." in token
+
+
 def mutate(data, most, seed):
     """Mostly swaps whole tokens, which gets further into the verifiers than changing bytes."""
     draw, tokens = random.Random(seed), list(TOKEN.finditer(data))
     if draw.random() < 0.25 or not tokens:
         return atheris.Mutate(data, most)
     old = draw.choice(tokens)
-
-    def kind(text):
-        return re.sub(rb"[a-z]", b"a", re.sub(rb"\d", b"0", text[:1])), b"." in text
-
-    pool = draw.choice([VOCABULARY, [token[0] for token in tokens]])
-    alike = [text for text in pool if kind(text) == kind(old[0])]
+    pool = draw.choice([draw.sample(VOCABULARY, 200), [token[0] for token in tokens]])
+    alike = [text for text in pool if kind_of(text) == kind_of(old[0])]
     new = draw.choice(draw.choice([alike or pool] * 4 + [pool, [b"", old[0] + b", " + old[0]]]))
     end = draw.choice([old] * 5 + tokens[tokens.index(old) :][:6]).end()
     return (data[: old.start()] + new + data[end:])[:most]

@@ -54,7 +54,7 @@ def ops_page():
     sections = [
         NOTICE,
         "# Ops",
-        "`?` marks an optional field, and `*` any number. An op that has an MLIR op's name has its meaning.",
+        "`?` marks an optional field, and `*` any number. Ops with MLIR's names mean the same.",
     ]
     for dialect in context_with(()).dialects():
         sections.append(f"## {dialect.name}")

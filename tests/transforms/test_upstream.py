@@ -13,7 +13,8 @@ from variform.ir.printer import print_op
 from variform.transforms.upstream import LowerToUpstream
 
 ENCODER = """
-g (int64[b, s] ids, float[5, 8] table, float[8] gain) => (float[b, s, 8] y, float[n] z, float total) {
+g (int64[b, s] ids, float[5, 8] table, float[8] gain)
+    => (float[b, s, 8] y, float[n] z, float total) {
     rows = Gather(table, ids)
     normal = LayerNormalization(rows, gain)
     y = Gelu(normal)

@@ -1,7 +1,7 @@
 """The steps of a schedule that only GPUs have. Each takes a whole kernel."""
 
 from variform.dialects.mixed import Mixed, join_mixed
-from variform.dialects.transform import AnyOpType, ParamType, TransformOp
+from variform.dialects.transform import AnyOpType, ParamType, TransformOp, check_mixed
 from variform.ir.context import Dialect
 from variform.ir.fields import INT64S, Attr, Operand, Operands
 
@@ -34,6 +34,9 @@ class MappingOp(KernelStepOp):
     @property
     def threads(self) -> list[Mixed]:
         return join_mixed(self.dynamic_threads, self.static_threads)
+
+    def check(self) -> None:
+        check_mixed(self, self.dynamic_threads, self.static_threads)
 
 
 class MapToThreadsOp(MappingOp):

@@ -46,6 +46,7 @@ class BranchSimplifier:
         if len(target.predecessors) > 1 or target in self._loop_headers:
             return False
         rewriter.move_block(target, values, before=terminator)
+        # Taking the block out of the region's list now would take a search.
+        target.insert(_DeadEnd())
         rewriter.erase(terminator)
-        block.region.blocks.remove(target)
         return True

@@ -46,7 +46,8 @@ def test_a_hand_written_condition_chooses_the_variant(dumps, answer, variant):
       return %0 : i1
     }}
     hal.executable.condition(%device: !hal.device) -> i1 {{
-      %known, %has = hal.device.query<%device : !hal.device> key("hal.cpu" :: "avx2") : i1, i1 = false
+      %known, %has = hal.device.query<%device : !hal.device>
+        key("hal.cpu" :: "avx2") : i1, i1 = false
       %wanted = arith.constant {answer}
       %0 = func.call @both(%has, %wanted) : (i1, i1) -> i1
       hal.return %0 : i1
