@@ -12,7 +12,7 @@ from rich.console import Console
 from rich.table import Table
 
 import variform
-from benchmarks import costs, race, vulkan, tuning
+from benchmarks import chart, costs, race, tuning, vulkan
 from benchmarks.cases import CASES, DEFAULT_CASES
 from benchmarks.models import model_path
 
@@ -81,6 +81,13 @@ def race_command(
             rows += race.in_fresh_process(race.race, group, module, count, rounds, peers)
         print(f"Finished {module.stem}", file=sys.stderr)
     report(rows + [_geometric_mean(rows, count) for count in threads], json_path)
+
+
+@app.command("chart")
+def chart_command(results: Path, output: Path, threads: Threads = 2):
+    """Draw the ratios that `race --json` wrote as an SVG file."""
+    rows = [row for row in json.loads(results.read_text()) if row["threads"] == threads]
+    output.write_text(chart.draw(rows))
 
 
 @app.command("vulkan")

@@ -156,7 +156,7 @@ class _Bufferizer:
                 pass
             case tensor.DimOp():
                 self.values[op.result] = SizeEmitter(builder).value(self._moved(size_of(op.result)))
-            case flow.ViewOp():
+            case flow.ViewOp() if not isinstance(op.source.producer, tensor.ExtractSliceOp):
                 self.views[op.result] = View.dense(self._view(op, 0).buffer, shape_of(op.result))
             case tensor.ExtractSliceOp():
                 self.views[op.result] = self._view(op, 0).slice(op)
