@@ -23,7 +23,7 @@ from variform.runtime.interpreter import (
     Rule,
     getter,
 )
-from variform.runtime.recording import CommandBuffer, Note, Recorder
+from variform.runtime.recording import Note, Recorder
 
 # How many sets of sizes each segment keeps a recording for.
 _KEPT_RECORDINGS = 128
@@ -121,10 +121,12 @@ def _memoize(linker: HalLinker, op: Op, device: Register, affinity: Register) ->
     initial, key_of = linker.registers, getter(inputs)
 
     @lru_cache(_KEPT_RECORDINGS)
-    def results(*key: Any) -> Sequence[Any]:
+    def results(key: tuple[Any, ...]) -> Sequence[Any]:
         return body.run(initial.copy(), key)
 
-    return linker.call_for_many(len(op.results), lambda registers: results(*key_of(registers)))
+    if not inputs:
+        return linker.call_for_many(len(op.results), lambda registers: results(()))
+    return linker.call_for_many(len(op.results), lambda registers: results(key_of(registers)))
 
 
 def _allocate(linker: HalLinker, op: Op, *operands: Register) -> Results:
@@ -243,7 +245,12 @@ def _execute(linker: HalLinker, op: Op, *operands: Register) -> Results:
     commands, *table = operands[4:]
     buffers = table[: len(table) // 3]
     arenas = tuple(slot for slot, buffer in enumerate(buffers) if buffer in linker.arenas)
-    linker.call(CommandBuffer.execute, commands, PROFILE, linker.constant(arenas), *buffers)
+    table_of = getter(buffers)
+    linker.steps.append(
+        lambda registers: registers[commands].execute(
+            registers[PROFILE], arenas, table_of(registers)
+        )
+    )
     return ()
 
 

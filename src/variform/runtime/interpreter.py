@@ -48,11 +48,12 @@ class Body(NamedTuple):
         return self.results(registers)
 
 
-def getter(registers: Sequence[Register]) -> Callable[[Sequence[Any]], tuple[Any, ...]]:
-    if len(registers) > 1:
-        return itemgetter(*registers)
-    if registers:
-        (only,) = registers
+def getter(keys: Sequence[Any]) -> Callable[[Any], tuple[Any, ...]]:
+    """An `itemgetter` that always gives a tuple."""
+    if len(keys) > 1:
+        return itemgetter(*keys)
+    if keys:
+        (only,) = keys
         return lambda values: (values[only],)
     return lambda values: ()
 

@@ -11,6 +11,7 @@ from variform.errors import Error, InputError
 from variform.format import Archive, Module, PathLike
 from variform.runtime.devices import NamedDevice, accelerators, check_system, find_device
 from variform.runtime.driver import Array, Device
+from variform.runtime.interpreter import getter
 from variform.runtime.recording import Timing
 from variform.runtime.session import Function, Session
 from variform.runtime.signature import (
@@ -35,20 +36,21 @@ class EntryPoint:
         self.inputs = tuple(map(TensorSpec.from_json, row["inputs"]))
         self.outputs = tuple(map(TensorSpec.from_json, row["outputs"]))
         self._input_names = [spec.name for spec in self.inputs]
-        self._output_names = [spec.name for spec in self.outputs]
+        self._pick = getter(self._input_names)
+        self._in_order = getter([spec.name for spec in self.outputs])
         self._check_shapes = lru_cache(_KEPT_SHAPES)(partial(check_shapes, specs=self.inputs))
         self._loaded: tuple[Function, Device] | None = function, device
 
     def run(self, inputs: Mapping[str, Any]) -> dict[str, Array]:
         """The outputs by name, in the model's order. They belong to the caller."""
-        return dict(zip(self._output_names, self._call(self._ordered(inputs), None)))  # noqa: B905
+        return self._call(self._ordered(inputs), None)
 
     def __call__(self, *inputs: Any) -> Any:
         """The only output, or a tuple of them all."""
         if len(inputs) != len(self.inputs):
             raise InputError(f"got {len(inputs)} inputs; the model takes {describe(self.inputs)}")
-        outputs = self._call(inputs, None)
-        return outputs[0] if len(outputs) == 1 else tuple(outputs)
+        outputs = self._in_order(self._call(inputs, None))
+        return outputs[0] if len(outputs) == 1 else outputs
 
     def profile(self, inputs: Mapping[str, Any]) -> list[Timing]:
         """Runs once, with a barrier after every command, and gives each one's time."""
@@ -59,18 +61,21 @@ class EntryPoint:
     def __reduce__(self) -> NoReturn:
         raise Error("a loaded model can't be pickled or copied; load the module in each process")
 
-    def _ordered(self, inputs: Mapping[str, Any]) -> list[Any]:
-        if type(inputs) is not dict and not isinstance(inputs, Mapping):
+    def _ordered(self, inputs: Mapping[str, Any]) -> Sequence[Any]:
+        if type(inputs) is dict and len(inputs) == len(self.inputs):
+            try:
+                return self._pick(inputs)
+            except KeyError:
+                pass
+        if not isinstance(inputs, Mapping):
             raise InputError(
                 f"run takes a dict from names to arrays, not a {type(inputs).__name__}; "
                 "call the model itself to pass inputs by position"
             )
-        values = [inputs[name] for name in self._input_names if name in inputs]
-        if not len(values) == len(inputs) == len(self.inputs):
-            check_names(list(inputs), self.inputs)
-        return values
+        check_names(list(inputs), self.inputs)
+        return self._pick(inputs)
 
-    def _call(self, values: Sequence[Any], profile: list[Timing] | None) -> list[Array]:
+    def _call(self, values: Sequence[Any], profile: list[Timing] | None) -> dict[str, Array]:
         if (loaded := self._loaded) is None:
             raise Error("the model is closed")
         function, device = loaded
@@ -91,10 +96,10 @@ class EntryPoint:
         except InputError as error:
             given = map("{} is {}".format, self._input_names, map(shape_text, shapes))
             raise InputError(f"{error} ({', '.join(given)})" if shapes else str(error)) from None
-        return [
-            buffer.to_array(spec.dtype, shape)
-            for (buffer, shape), spec in zip(results, self.outputs)  # noqa: B905
-        ]
+        outputs = {}
+        for (buffer, shape), spec in zip(results, self.outputs):  # noqa: B905
+            outputs[spec.name] = buffer.to_array(spec.dtype, shape)
+        return outputs
 
 
 class Model(EntryPoint):

@@ -99,7 +99,9 @@ class CommandBuffer(NamedTuple):
     notes: Sequence[Note]
     values: Sequence[int]
 
-    def execute(self, profile: list[Timing] | None, arenas: Container[int], *table: Buffer) -> None:
+    def execute(
+        self, profile: list[Timing] | None, arenas: Container[int], table: tuple[Buffer, ...]
+    ) -> None:
         """`arenas` are the slots of the table that hold one."""
         seconds: list[float] | None = None if profile is None else []
         spans: list[Span] | None = None if profile is None else []
