@@ -9,6 +9,7 @@ from variform.dialects.sizes import shape_of
 from variform.ir.attributes import FloatAttr
 from variform.ir.builder import Builder
 from variform.ir.core import Operation, Value
+from variform.ir.expressions import Size
 from variform.ir.interning import Type
 from variform.ir.passes import Pass
 from variform.ir.traits import constant_of
@@ -79,16 +80,15 @@ def _hoist_inverse_root(nest: Nest) -> None:
     square_root = root.op.body.terminator.operands[0].producer
     if not isinstance(square_root, math.SqrtOp):
         return
-    source = divisor.tensor
 
-    def inverse(body: BodyBuilder, at: Sequence[object]) -> Value:
+    def inverse(body: BodyBuilder, _: list[Size]) -> Value:
         result = body.compute(root)[0]
         if isinstance(result.producer, math.SqrtOp):
             return body.emit(math.RsqrtOp(result.producer.operand))
         return body.emit(arith.DivFOp(body.number(1, result.type), result))
 
     builder = Builder.before(nest.op)
-    scale = reshape(builder, generate(builder, root.shape, inverse), shape_of(source))
+    scale = reshape(builder, generate(builder, root.shape, inverse), shape_of(divisor.tensor))
     key = division.rhs
     division.result.replace_uses(Builder.before(division).emit(arith.MulFOp(division.lhs, key)))
     division.erase()
