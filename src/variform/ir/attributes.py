@@ -1,6 +1,7 @@
 """The builtin attributes."""
 
 import hashlib
+import mmap
 import struct
 from collections.abc import Mapping
 from typing import Any
@@ -86,6 +87,14 @@ class OpaqueAttr(Attribute):
     text: str
 
 
+def release_mapped_pages(array: object) -> None:
+    """If an array lies in a read-only mapped file, gives back the pages that have been read."""
+    while isinstance(array, np.ndarray):
+        array = array.base
+    if isinstance(array, memoryview) and array.readonly and isinstance(array.obj, mmap.mmap):
+        array.obj.madvise(mmap.MADV_DONTNEED)
+
+
 class Blob:
     """A read-only array that compares by a digest of its bytes, and is never copied to do so."""
 
@@ -95,6 +104,7 @@ class Blob:
         self.array = np.ascontiguousarray(array).reshape(-1)
         self.array.flags.writeable = False
         self.digest = hashlib.sha256(self.array.view(np.uint8).data).hexdigest()
+        release_mapped_pages(self.array)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Blob) and self.digest == other.digest

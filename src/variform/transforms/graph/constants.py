@@ -7,7 +7,7 @@ from variform.dialects.arith import Array
 from variform.dialects.interfaces import shaped_type
 from variform.dialects.sizes import loop_sizes
 from variform.errors import Error
-from variform.ir.attributes import ElementsAttr, FloatAttr, IntegerAttr
+from variform.ir.attributes import ElementsAttr, FloatAttr, IntegerAttr, release_mapped_pages
 from variform.ir.builder import Builder
 from variform.ir.core import Operation, Value
 from variform.ir.expressions import product
@@ -82,7 +82,11 @@ def _contents(value: Value) -> "Array | float":
 
 
 def _evaluate(op: Operation) -> list[Array]:
-    return evaluate_op(op, {v: _contents(v) for v in (*op.operands, *op.captured_values())})
+    inputs = {value: _contents(value) for value in (*op.operands, *op.captured_values())}
+    results = evaluate_op(op, inputs)
+    for array in inputs.values():
+        release_mapped_pages(array)
+    return results
 
 
 def fold_to_constants(op: Operation) -> list[Value]:
