@@ -20,7 +20,7 @@ from variform.runtime.devices import find_device
 
 TOLERANCE = 1e-3
 _SIDE = 1024
-_PATIENCE_SECONDS = 120
+_PATIENCE_SECONDS = 30
 MATMUL = Case(
     "matmul-1024",
     "matmul-1024",
@@ -60,7 +60,8 @@ def load_iree(path, inputs, hardware, target):
     import iree._runtime_libs
     import iree.runtime
 
-    flags = ["--iree-hal-target-device=vulkan"]
+    # It can't compile MiniLM with 64-bit token ids.
+    flags = ["--iree-hal-target-device=vulkan", "--iree-input-demote-i64-to-i32"]
     flags += [f"--iree-vulkan-target={target}"] if target else []
     module = contenders.compile_iree(
         _with_fixed_sizes(path, inputs), f"iree-vulkan-{target or 'default'}", flags

@@ -116,14 +116,6 @@ class ShiftRightArithmeticOp(BinaryOp):
     name = "spirv.ShiftRightArithmetic"
 
 
-class SMaxOp(IntegerOp):
-    name = "spirv.GL.SMax"
-
-
-class SMinOp(IntegerOp):
-    name = "spirv.GL.SMin"
-
-
 class FindUMsbOp(UnaryOp):
     name = "spirv.GL.FindUMsb"
 

@@ -106,8 +106,6 @@ INSTRUCTIONS = {
     "GL.Floor": E(8),
     "GL.Ceil": E(9),
     "GL.Sqrt": E(31),
-    "GL.SMin": E(39),
-    "GL.SMax": E(42),
     "GL.Fma": E(50),
     "GL.UnpackHalf2x16": E(62),
     "GL.FindUMsb": E(75),

@@ -245,10 +245,11 @@ class Term:
         return self.apply(alu.ULessThanOp, other)
 
     def minimum(self, other: Term | int) -> Term:
-        return self.apply(alu.SMinOp, other)
+        # With SMin and SMax instead, SwiftShader gets some index arithmetic wrong.
+        return self.less(other).choose(self, other)
 
     def maximum(self, other: Term | int) -> Term:
-        return self.apply(alu.SMaxOp, other)
+        return self.less(other).choose(self.like(other), self)
 
     def is_nan(self) -> Term:
         return self.apply(alu.IsNanOp)

@@ -128,12 +128,6 @@ class Wide(Term):
         by_high = high.less_unsigned(other_high)
         return high.equals(other_high).choose(low.less_unsigned(other_low), by_high)
 
-    def minimum(self, other: Term | int) -> Term:
-        return self.less(other).choose(self, other)
-
-    def maximum(self, other: Term | int) -> Term:
-        return self.less(other).choose(self.like(other), self)
-
     def to_float(self, type: Type, signed: bool) -> Term:
         """Rounds once, to nearest."""
         if signed:
