@@ -180,7 +180,7 @@ def _showing(budget: float) -> Iterator[Callable[["Report"], None]]:
     from rich.console import Console
     from rich.live import Live
 
-    console, shown = Console(stderr=True, markup=False), -float("inf")
+    console, shown = Console(stderr=True, markup=False, highlight=False), -float("inf")
     live = Live("compiling and profiling ...", console=console, transient=True, auto_refresh=False)
 
     def show(report: "Report") -> None:
