@@ -58,8 +58,8 @@ def _encoder_layer(x: Tensor, width: int, heads: int, *arguments: Any) -> Tensor
     mask, mask_type = (*arguments[15:], None, None)[:2]
 
     def attend(x: Tensor) -> Tensor:
-        given = x, x, x, width, heads, *attention, mask, False, False, mask_type
-        return _attention(*given)[0]
+        options: dict[str, Any] = {"mask": mask, "need_weights": False, "mask_type": mask_type}
+        return _attention(x, x, x, width, heads, *attention, **options)[0]
 
     def feed_forward(x: Tensor) -> Tensor:
         activation = functional.gelu if use_gelu else functional.relu

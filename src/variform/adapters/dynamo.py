@@ -222,8 +222,8 @@ def _as_array(value: Any) -> Array:
     if not value.is_cpu:
         raise InputError(f"Variform takes tensors on the CPU, and got one on {value.device}")
     if value.dtype is torch.bfloat16:
-        return value.detach().view(torch.int16).numpy().view(dtype_named("bfloat16"))
-    return value.numpy(force=True)
+        return _as_array(value.detach().view(torch.int16)).view(dtype_named("bfloat16"))
+    return np.asarray(value.numpy(force=True))
 
 
 def _as_tensor(array: Array) -> torch.Tensor:
