@@ -87,7 +87,8 @@ class CallGraph:
 
 def _split(owner: Operation) -> tuple[list[Operation], list[Operation]]:
     """An op and the ops inside it, in order, but for the nested functions; and those."""
-    own, functions, pending = [], [], [owner]
+    functions: list[Operation] = []
+    own, pending = [], [owner]
     while pending:
         op = pending.pop()
         if op is not owner and isinstance(op, FunctionLike):
