@@ -142,7 +142,7 @@ def _integer_op(op: arith.Elementwise, site: Site) -> Term:
     if kind in _UNSIGNED:
         operands = [numbers.zero_extended(operand, type) for operand in operands]
     if kind in DIVISIONS and type is not INDEX and (operands[1].known or 0) <= 0:
-        operands[1] = _safe_divisor(*operands, signed=kind not in _UNSIGNED)
+        operands[1] = _safe_divisor(operands[0], operands[1], signed=kind not in _UNSIGNED)
     result = _INTEGER[kind](*operands)
     return result if kind in _WIDTH_PRESERVING and type is not I1 else numbers.wrapped(result, type)
 
