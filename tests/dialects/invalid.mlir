@@ -182,3 +182,8 @@ func.func @f(%v: vector<4xf32>) {
   %0 = vector.extract %v[4] : f32 from vector<4xf32>
   return
 }
+
+// -----
+
+// expected-error@below {{value must be an integer, float, or elements attribute}}
+%0 = spirv.Constant @name

@@ -155,7 +155,8 @@ class ConstantOp(SpirvOp, ConstantLike):
     syntax = "$value attr-dict"
 
     def infer_types(self) -> Sequence[Type]:
-        assert isinstance(self.value, IntegerAttr | FloatAttr | ElementsAttr)
+        if not isinstance(self.value, IntegerAttr | FloatAttr | ElementsAttr):
+            self.fail("value must be an integer, float, or elements attribute")
         return (self.value.type,)
 
 
