@@ -1,7 +1,6 @@
 """Whole modules for this machine, kept on disk and keyed by the model's content."""
 
 import hashlib
-import os
 from collections.abc import Mapping
 from contextlib import suppress
 from importlib.metadata import entry_points
@@ -9,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from variform import compiler
-from variform.compiler.cache import cache_folder, compiler_fingerprint
+from variform.compiler.cache import cache_folder, compiler_fingerprint, trim_folder
 from variform.compiler.targets import host_target
 from variform.errors import CompileError, Error
 from variform.format import Archive, Module, encode_json
@@ -36,7 +35,7 @@ def cached_module(source: Path | bytes, sizes: Mapping[str, int]) -> Archive:
     module = _compile(source, sizes)
     with suppress(OSError, Error):
         path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
-        _trim(path.parent)
+        trim_folder(path.parent, _SIZE_LIMIT)
         module.save(path)
         return Archive(path)
     return Archive(module)
@@ -68,13 +67,3 @@ def _digest(content: Path | bytes) -> str | None:
             with content.open("rb") as file:
                 return hashlib.file_digest(file, "sha256").hexdigest()
     return None
-
-
-def _trim(folder: Path) -> None:
-    """Removes the modules that were used longest ago, until the rest fit."""
-    room = _SIZE_LIMIT
-    entries = [(entry.stat(), entry.path) for entry in os.scandir(folder)]
-    for status, path in sorted(entries, key=lambda entry: -entry[0].st_mtime):
-        room -= status.st_size
-        if room < 0:
-            os.unlink(path)

@@ -74,15 +74,18 @@ class KernelCache:
             self._has_grown = True
 
     def trim(self, limit: int = _SIZE_LIMIT) -> None:
-        """Removes the entries that were used longest ago, until the rest fit."""
-        if self._folder is None or not self._has_grown:
-            return
-        with suppress(OSError):
-            entries = [(entry.stat(), entry.path) for entry in os.scandir(self._folder)]
-            for status, path in sorted(entries, key=lambda entry: -entry[0].st_mtime):
-                limit -= status.st_size
-                if limit < 0:
-                    os.unlink(path)
+        if self._folder is not None and self._has_grown:
+            trim_folder(self._folder, limit)
+
+
+def trim_folder(folder: Path, limit: int) -> None:
+    """Removes the files that were used longest ago, until the rest fit."""
+    with suppress(OSError):
+        entries = [(entry.stat(), entry.path) for entry in os.scandir(folder)]
+        for status, path in sorted(entries, key=lambda entry: -entry[0].st_mtime):
+            limit -= status.st_size
+            if limit < 0:
+                os.unlink(path)
 
 
 def _checksum(path: Path, body: bytes) -> bytes:
