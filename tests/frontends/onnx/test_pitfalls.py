@@ -182,3 +182,11 @@ def test_every_type_computes(place, load, dtype):
         return
     quotient = ((a * b - a) / b).astype(dtype)
     assert_same_outputs(load(model)(a, b), [quotient, quotient < a], rtol=0, atol=0)
+
+
+@pytest.mark.usefixtures("checking_mode")
+@pytest.mark.parametrize("place", RUNNABLE_CPUS)
+@pytest.mark.parametrize(("wide", "narrow"), [("int32", 3), ("int32", 5), ("int64", 6)])
+def test_a_narrowing_store_of_one_last_lane_stays_in_bounds(run, wide, narrow):
+    x = np.arange(49, dtype=wide)
+    assert run("Cast", x, to=narrow).tolist() == x.tolist()

@@ -28,6 +28,7 @@ from variform.ir.types import (
     I32,
     INDEX,
     FloatType,
+    IntegerType,
     VectorType,
     byte_width,
     element_type,
@@ -55,6 +56,7 @@ class _Emitter:
         self.values: dict[Value, Operand] = {}
         self.buffers: dict[Value, str] = {}
         self.scratch = "%scratch"
+        self.narrows_in_stores = "avx512f" in features
 
     def run(self, function: FuncOp) -> str:
         writer = self.writer
@@ -172,12 +174,28 @@ class _Emitter:
             case vector.MaskedStoreOp() | vector.ScatterOp():
                 at, value = self._masked_address(op), self._to_memory(op.value)
                 name = "store" if isinstance(op, vector.MaskedStoreOp) else "scatter"
-                writer.call(
-                    _masked_intrinsic(name, value.type, at), None, [value, at, values[op.mask]]
-                )
+                mask = values[op.mask]
+                if self.narrows_in_stores and isinstance(element_type(value.type), IntegerType):
+                    mask = self._opaque(mask, shaped_type(op.mask).element_count)
+                writer.call(_masked_intrinsic(name, value.type, at), None, [value, at, mask])
             case _:
                 op.fail("has no CPU instruction")
         return None
+
+    def _opaque(self, mask: Operand, lanes: int) -> Operand:
+        """A mask whose value LLVM can't see.
+
+        Where it sees just one lane set, LLVM 22 turns a narrowing masked store into a scalar store
+        of the wide value, which writes past the element.
+        """
+        writer = self.writer
+        bits = writer.define(f"bitcast {mask} to i{lanes}")
+        if lanes < 64:
+            bits = writer.define(f"zext i{lanes} {bits} to i64")
+        bits = writer.define(f'call i64 asm "", "=r,0"(i64 {bits}) nounwind memory(none)')
+        if lanes < 64:
+            bits = writer.define(f"trunc i64 {bits} to i{lanes}")
+        return writer.compute(mask.type, f"bitcast i{lanes} {bits} to {type_text(mask.type)}")
 
     def _take_scratch(self, op: memref.AllocaOp) -> None:
         writer, type = self.writer, shaped_type(op.result)
