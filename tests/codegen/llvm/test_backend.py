@@ -216,6 +216,16 @@ def test_narrow_floats_round_as_numpy_does(target, narrow, wide):
 
 
 @every_target
+@pytest.mark.parametrize("narrow", [F16, BF16], ids=str)
+def test_a_narrowing_store_of_one_last_lane_stays_in_bounds(target, narrow):
+    k = KernelBuilder()
+    result = k.map(lambda e, v: e(arith.TruncFOp(v, type=narrow)), k.input(17), element=narrow)
+    stored = guarded(np.zeros(17, dtype_of(narrow)))
+    NativeKernel(k.finish(result), target).run([], [normal(17), stored])
+    np.testing.assert_array_equal(stored, normal(17).astype(stored.dtype))
+
+
+@every_target
 def test_booleans_and_divisions_that_would_trap(target):
     k = KernelBuilder()
     a, b = k.input(5, element=I32), k.input(5, element=I32)

@@ -23,12 +23,13 @@ from variform.ir.attributes import ElementsAttr, FloatAttr, IntegerAttr
 from variform.ir.core import Block, Operation, Value
 from variform.ir.interning import Type
 from variform.ir.types import (
+    F32,
+    F64,
     I1,
     I8,
     I32,
     INDEX,
     FloatType,
-    IntegerType,
     VectorType,
     byte_width,
     element_type,
@@ -175,7 +176,7 @@ class _Emitter:
                 at, value = self._masked_address(op), self._to_memory(op.value)
                 name = "store" if isinstance(op, vector.MaskedStoreOp) else "scatter"
                 mask = values[op.mask]
-                if self.narrows_in_stores and isinstance(element_type(value.type), IntegerType):
+                if self.narrows_in_stores and element_type(value.type) not in (F32, F64):
                     mask = self._opaque(mask, shaped_type(op.mask).element_count)
                 writer.call(_masked_intrinsic(name, value.type, at), None, [value, at, mask])
             case _:
