@@ -249,6 +249,13 @@ def substitute(size: Size, replacement: "Callable[[Any], Size | None]") -> Size:
     )
 
 
+def estimate(size: Size, unknown: int) -> int:
+    """What a size would be if everything that isn't known were `unknown`."""
+    value = substitute(size, lambda atom: unknown)
+    assert isinstance(value, int)
+    return value
+
+
 def unknowns(size: Size) -> Iterator[Atom]:
     """Every atom but the calls, which are looked into. May repeat."""
     for monomial in terms_of(size):

@@ -7,7 +7,7 @@ from variform.codegen.llvm.targets import CpuTarget
 from variform.dialects import nn
 from variform.dialects.linalg import GenericOp
 from variform.dialects.sizes import loop_sizes
-from variform.ir.expressions import Size, product, substitute
+from variform.ir.expressions import Size, estimate, product
 from variform.ir.types import byte_width
 from variform.transforms.kernel.families import (
     Classification,
@@ -43,9 +43,7 @@ def choose(kernel: Classification, target: CpuTarget) -> dict[str, int]:
 
 
 def _estimate(size: Size) -> int:
-    typical = substitute(size, lambda atom: _TYPICAL_SIZE)
-    assert isinstance(typical, int)
-    return max(typical, 1)
+    return max(estimate(size, _TYPICAL_SIZE), 1)
 
 
 def _ceildiv(dividend: int, divisor: int) -> int:

@@ -29,11 +29,11 @@ from variform.ir.core import Block, Value
 from variform.ir.expressions import Expr, Size, substitute
 from variform.ir.types import INDEX, MemRefType, ShapedType, byte_width
 from variform.runtime.vulkan import abi
+from variform.transforms.dce import eliminate_dead_code
 from variform.transforms.gpu.emitter import SHARED
 from variform.transforms.gpu.mapping import workgroup_loop
 from variform.transforms.kernel.families import classify
 from variform.transforms.kernel.preparing import prepare_kernel
-from variform.transforms.kernel.structure import erase_dead_ops
 from variform.transforms.math import expand_math
 from variform.transforms.schedule.choices import Choices, fill_choices
 from variform.transforms.schedule.interpreter import apply_script
@@ -81,7 +81,7 @@ def generate_kernel(
     apply_script(script, kernel, steps_for(target))
     finish_mapping(kernel, target)
     launch = _take_workgroup_loop(kernel)
-    erase_dead_ops(kernel)
+    eliminate_dead_code(kernel)
 
     bindings = bindings_of(kernel)
     types = [shaped_type(buffer) for buffer in bindings]

@@ -6,7 +6,7 @@ from variform.codegen.spirv.alignment import LANES
 from variform.codegen.spirv.targets import VulkanTarget
 from variform.dialects.linalg import GenericOp
 from variform.dialects.sizes import loop_sizes
-from variform.ir.expressions import Size, product, substitute
+from variform.ir.expressions import Size, estimate, product
 from variform.ir.types import byte_width
 from variform.transforms.gpu.matrices import MatrixUnit
 from variform.transforms.kernel.families import Classification, reduces_along_memory
@@ -36,9 +36,7 @@ def choose(kernel: Classification, target: VulkanTarget) -> tuple[str, dict[str,
 
 
 def _estimate(size: Size, unknown: int = _TYPICAL_SIZE) -> int:
-    typical = substitute(size, lambda atom: unknown)
-    assert isinstance(typical, int)
-    return max(typical, 1)
+    return max(estimate(size, unknown), 1)
 
 
 def _power_of_two(least: float, most: int) -> int:

@@ -8,7 +8,8 @@ from variform.dialects.sizes import SizeEmitter, shape_of
 from variform.ir.affine import AffineMap
 from variform.ir.builder import Builder
 from variform.ir.core import Value
-from variform.transforms.kernel.structure import emit_in_body, erase_dead_ops, read_inputs, root_of
+from variform.transforms.dce import eliminate_dead_code
+from variform.transforms.kernel.structure import emit_in_body, read_inputs, root_of
 from variform.transforms.kernel.tiling import fusable_loops
 
 
@@ -22,7 +23,7 @@ def recompute_producers(kernel: FuncOp) -> None:
         for position, operand in enumerate(consumer.inputs):
             if _is_elementwise(operand) and shaped_type(operand).rank > row_loops:
                 _inline_producer(consumer, position)
-    erase_dead_ops(kernel)
+    eliminate_dead_code(kernel)
 
 
 def _is_elementwise(value: Value) -> bool:

@@ -9,7 +9,7 @@ from variform.dialects.hal import buffers, commands, devices
 from variform.dialects.sizes import SizeEmitter, size_of
 from variform.ir.builder import Builder
 from variform.ir.core import Operation, Value
-from variform.ir.expressions import Expr, Size, ceildiv, from_terms, substitute
+from variform.ir.expressions import Expr, Size, ceildiv, estimate, from_terms
 from variform.ir.passes import Pass
 from variform.ir.types import INDEX
 
@@ -150,9 +150,7 @@ def assign_slots(lifetimes: Sequence[Lifetime]) -> list[list[Lifetime]]:
 
 
 def _estimate(lifetime: Lifetime) -> int:
-    size = substitute(lifetime.size, lambda atom: _TYPICAL_DIMENSION)
-    assert isinstance(size, int)
-    return size
+    return estimate(lifetime.size, _TYPICAL_DIMENSION)
 
 
 def _factor(size: Size) -> tuple[Size, int]:

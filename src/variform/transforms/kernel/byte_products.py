@@ -11,7 +11,8 @@ from variform.ir.builder import Builder
 from variform.ir.core import BlockArgument, Value
 from variform.ir.expressions import exact_quotient
 from variform.ir.types import I8, I32, FunctionType, TensorType
-from variform.transforms.kernel.structure import accumulation_of, erase_dead_ops
+from variform.transforms.dce import eliminate_dead_code
+from variform.transforms.kernel.structure import accumulation_of
 
 
 class _Words(NamedTuple):
@@ -47,7 +48,7 @@ def group_byte_products(kernel: FuncOp) -> None:
         unsigned, signed = (op.body.arguments[each.position] for each in words)
         total = nn.DotBytesOp(unsigned, signed, op.body.arguments[-1])
         end.set_operands([Builder.before(end).emit(total)])
-        erase_dead_ops(op)
+        eliminate_dead_code(op)
     inputs = tuple(argument.type for argument in kernel.entry.arguments)
     kernel.function_type = FunctionType(inputs, kernel.function_type.results)
 

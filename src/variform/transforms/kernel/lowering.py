@@ -2,8 +2,9 @@
 
 from variform.dialects.func import FuncOp
 from variform.dialects.linalg import REDUCTION, FillOp, GenericOp
+from variform.transforms.dce import eliminate_dead_code
 from variform.transforms.kernel.bufferizing import bufferize
-from variform.transforms.kernel.structure import erase_dead_ops, generalize_fill
+from variform.transforms.kernel.structure import generalize_fill
 from variform.transforms.kernel.tiling import tile
 from variform.transforms.kernel.unrolling import unroll_tiles
 from variform.transforms.kernel.vectorizing import vectorize
@@ -19,10 +20,10 @@ def scalarize_remaining(kernel: FuncOp) -> None:
     """Makes plain loops of the structured ops that a schedule left."""
     for op in kernel.find_all(GenericOp):
         _scalarize(op)
-    erase_dead_ops(kernel)
+    eliminate_dead_code(kernel)
     for fill in kernel.find_all(FillOp):
         _scalarize(generalize_fill(fill))
-    erase_dead_ops(kernel)
+    eliminate_dead_code(kernel)
 
 
 def _scalarize(op: GenericOp) -> None:

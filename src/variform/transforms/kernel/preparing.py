@@ -8,9 +8,9 @@ from variform.dialects.sizes import SizeEmitter, size_of
 from variform.ir.affine import AffineMap, dims_in
 from variform.ir.builder import Builder
 from variform.ir.core import Value
+from variform.transforms.dce import eliminate_dead_code
 from variform.transforms.kernel.structure import (
     destination_root,
-    erase_dead_ops,
     generalize_fill,
     interchange,
     read_inputs,
@@ -30,7 +30,7 @@ def prepare_kernel(kernel: FuncOp) -> None:
     for fill in [op for op in kernel.entry if isinstance(op, FillOp)]:
         if not all(isinstance(user, GenericOp) for user in fill.result.users):
             generalize_fill(fill)
-    erase_dead_ops(kernel)
+    eliminate_dead_code(kernel)
     generics = [op for op in kernel.entry if isinstance(op, GenericOp)]
     for op in generics:
         interchange(op, [*_in_output_order(op), *op.reduction_loops])

@@ -13,7 +13,7 @@ from variform.ir.affine import AffineMap, dim
 from variform.ir.builder import Builder
 from variform.ir.core import Operation, Value
 from variform.ir.expressions import Expr, Size, substitute
-from variform.ir.traits import constant_of, is_dead
+from variform.ir.traits import constant_of
 
 
 class Inapplicable(CompileError):
@@ -116,9 +116,3 @@ def generalize_fill(fill: FillOp) -> GenericOp:
     fill.result.replace_uses(Builder.before(fill).emit(generic))
     fill.erase()
     return generic
-
-
-def erase_dead_ops(root: Operation) -> None:
-    for op in reversed(root.walk()[1:]):
-        if is_dead(op):
-            op.erase()

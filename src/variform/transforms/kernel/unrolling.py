@@ -18,9 +18,9 @@ from variform.ir.expressions import Size, minimum
 from variform.ir.interning import Type
 from variform.ir.traits import ConstantLike, Pure, ReadOnly
 from variform.ir.types import I1, INDEX, VectorType, element_type
+from variform.transforms.dce import eliminate_dead_code
 from variform.transforms.kernel.accesses import Loader, store, stride_of
 from variform.transforms.kernel.pieces import LANE, Lanes, Piece, Scope, as_piece, varies_by_lane
-from variform.transforms.kernel.structure import erase_dead_ops
 from variform.transforms.kernel.tile_sizes import possible_sizes
 
 # A piece's place in its tile. The last entry counts pieces, and the others rows.
@@ -59,7 +59,7 @@ class _Unroller:
         self._unroll_block(entry, scope)
         result = FuncOp.from_block(self.function.sym_name, scope.block)
         result.location = self.function.location
-        erase_dead_ops(result)
+        eliminate_dead_code(result)
         return result
 
     # How a type splits.
