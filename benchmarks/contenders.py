@@ -53,20 +53,25 @@ def load_openvino(path, threads):
 
 
 def compile_iree(path, name, flags):
-    """The module is kept beside the model, because IREE takes minutes to compile some."""
+    """The module, or the failure, is kept beside the model: IREE takes minutes over some."""
     import subprocess
     import tempfile
 
-    module = path.with_suffix(f".{name}.vmfb")
-    if not module.exists():
+    module, failure = (path.with_suffix(f".{name}.{kind}") for kind in ("vmfb", "failed"))
+    if not module.exists() and not failure.exists():
         tools = Path(sys.executable).parent
         with tempfile.TemporaryDirectory(dir=path.parent) as folder:
             text, finished = Path(folder, "model.mlir"), Path(folder, module.name)
             importer = [tools / "iree-import-onnx", path, "--opset-version", "20", "-o", text]
-            compiler = [tools / "iree-compile", text, *flags]
-            for command in (importer, [*compiler, "-o", finished]):
-                subprocess.run(command, check=True, capture_output=True)
-            finished.replace(module)
+            compiler = [tools / "iree-compile", text, *flags, "-o", finished]
+            try:
+                for command in (importer, compiler):
+                    subprocess.run(command, check=True, capture_output=True, text=True)
+                finished.replace(module)
+            except subprocess.CalledProcessError as error:
+                failure.write_text(f"exit status {error.returncode}: {error.stderr[:2000]}")
+    if not module.exists():
+        raise RuntimeError(f"it didn't compile ({failure.name}): {failure.read_text()}")
     return module
 
 
