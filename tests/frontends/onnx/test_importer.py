@@ -76,6 +76,33 @@ def test_unknown_sizes_broadcast_or_are_refused():
         model(np.ones((2, 3), np.float32), np.ones((2, 4), np.float32))
 
 
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("(float[?, ?] y) { y = GatherND(x, i) }", [[8, 9, 10, 11], [16, 17, 18, 19]]),
+        ("(y) <float[?] g> { g = GatherND<batch_dims=1>(x, i) y = Identity(g) }", [2, 17]),
+        (
+            "(y) { s = ScatterND(x, i, rows) y = ReduceMin<keepdims=0>(s, last) }",
+            [[0, 4, -1], [12, -1, 20]],
+        ),
+    ],
+)
+def test_a_dynamic_length_of_index_tuples_follows_from_ranks(text, expected):
+    constants = {"rows": -np.ones((2, 4), np.float32), "last": [2]}
+    source = parse_model("g (float[2, 3, 4] x, int64[2, k] i) => " + text, **constants)
+    model = variform.load(variform.compile(source, targets=["host"]))
+    x = np.arange(24, dtype=np.float32).reshape(2, 3, 4)
+    assert model(x, np.int64([[0, 2], [1, 1]])).tolist() == expected
+    with pytest.raises(variform.InputError, match="ND.*the last size of indices must be 2"):
+        model(x, np.int64([[0], [1]]))
+
+
+def test_index_tuples_that_leave_a_rank_open():
+    source = parse_model("g (float[2, 3] x, int64[n, k] i) => (y) { y = GatherND(x, i) }")
+    with pytest.raises(variform.CompileError, match="decides the result's rank.*input 'i'"):
+        import_onnx(source)
+
+
 def test_local_functions_take_attributes():
     call = helper.make_node("Leaky", ["x"], ["y"], domain="local", slope=0.5)
     body = helper.make_node("LeakyRelu", ["a"], ["b"])

@@ -50,6 +50,8 @@ class Scope:
     functions: Mapping[FunctionKey, onnx.FunctionProto]
     opsets: Mapping[str, int]
     values: ChainMap[str, Any] = field(default_factory=ChainMap)
+    # What the graph or function says about its values; it needn't say anything.
+    declared_ranks: Mapping[str, int] = field(default_factory=dict)
     # In a function, the attributes of the call.
     arguments: Mapping[str, onnx.AttributeProto] = field(default_factory=dict)
     # False in a body that ONNX supplies, whose ops take the location of the user's node.
@@ -90,7 +92,8 @@ class Scope:
         if len(names) != len(inputs):
             raise CompileError(f"graph {graph.name!r} takes {len(names)} inputs, not {len(inputs)}")
         self.values.update(zip(names, inputs, strict=True))
-        self._run_nodes(graph.node)
+        declared = _ranks_of([*graph.value_info, *graph.output])
+        replace(self, declared_ranks=declared)._run_nodes(graph.node)
         for output in graph.output:
             if self.values.get(output.name) is None:
                 raise CompileError(f"nothing defines output {output.name!r}")
@@ -120,6 +123,7 @@ class Scope:
             values=ChainMap(values),
             opsets={**self.opsets, **opsets_of(function.opset_import)},
             arguments={**{each.name: each for each in function.attribute_proto}, **node.attributes},
+            declared_ranks=_ranks_of(function.value_info),
             names_nodes=names_nodes,
         )
         inner._run_nodes(function.node)
@@ -184,6 +188,11 @@ def free_inputs(graph: onnx.GraphProto) -> list[onnx.ValueInfoProto]:
     constants = {tensor.name for tensor in graph.initializer}
     constants.update(sparse.values.name for sparse in graph.sparse_initializer)
     return [value for value in graph.input if value.name not in constants]
+
+
+def _ranks_of(values: Iterable[onnx.ValueInfoProto]) -> dict[str, int]:
+    types = ((value.name, value.type.tensor_type) for value in values)
+    return {name: len(type.shape.dim) for name, type in types if type.HasField("shape")}
 
 
 def _lower(operator: Operator, node: Node, inputs: list[Any], is_checked: bool) -> list[Any]:

@@ -59,6 +59,10 @@ class Node:
         """Whether the model names an optional output."""
         return output < self.output_count and bool(self.proto.output[output])
 
+    def declared_rank(self) -> builtins.int | None:
+        """The rank that the model states for the first output."""
+        return self.scope.declared_ranks.get(self.proto.output[0])
+
     def has(self, name: str) -> bool:
         return name in self.attributes
 

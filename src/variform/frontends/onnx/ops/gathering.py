@@ -2,6 +2,7 @@
 
 from variform.errors import CompileError
 from variform.frontends.onnx.builder import Scalar, Tensor, arrays
+from variform.frontends.onnx.builder.core import NotConstantError
 from variform.frontends.onnx.builder.host import shape_text
 from variform.frontends.onnx.node import Node
 from variform.frontends.onnx.table import OperatorTable
@@ -39,10 +40,24 @@ def gather_elements(node: Node, x: Tensor, indices: Tensor) -> Tensor:
     return take_along(x, indices, x.axis(node.int("axis")))
 
 
-def tuple_length(indices: Tensor, most: int) -> int:
-    length = indices.shape[-1] if indices.rank else None
-    if not isinstance(length, int) or length > most:
-        raise CompileError(f"the last axis of indices needs a fixed size of at most {most}")
+def tuple_length(indices: Tensor, axes: int, selected_rank: int | None) -> int:
+    """The last size of `indices`, whose tuples pick from some of `axes` axes.
+
+    A dynamic one follows from the rank of all that is selected, and each call checks it.
+    """
+    host = indices.builder.host
+    host.require(indices.rank > 0, "indices can't be a scalar")
+    length = size = host.simplified(indices.shape[-1])
+    if not isinstance(length, int):
+        if selected_rank is not None:
+            length = indices.rank - 1 + axes - selected_rank
+        elif axes == 1:
+            length = 1
+        else:
+            role = "the last size of indices decides the result's rank, which isn't declared"
+            raise NotConstantError(f"{role}, so it must be fixed", indices.value)
+    host.require(0 <= length <= axes, f"tuples of {length} indices don't fit {axes} axes")
+    host.require_equal(size, length, f"the last size of indices must be {length}")
     return length
 
 
@@ -51,7 +66,7 @@ def gather_nd(node: Node, x: Tensor, indices: Tensor) -> Tensor:
     batch = node.int("batch_dims", 0)
     if not 0 <= batch < min(x.rank, indices.rank):
         raise CompileError(f"batch_dims {batch} is out of range")
-    axes = range(batch, batch + tuple_length(indices, x.rank - batch))
+    axes = range(batch, batch + tuple_length(indices, x.rank - batch, node.declared_rank()))
     outer = indices.shape[:-1]
     for own, other in zip(x.shape[:batch], outer, strict=False):
         node.host.require_equal(own, other, "the batch sizes of data and indices differ")

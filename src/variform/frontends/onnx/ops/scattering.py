@@ -59,7 +59,7 @@ def scatter_elements(node: Node, x: Tensor, indices: Tensor, updates: Tensor) ->
 
 @OPERATORS.define("ScatterND")
 def scatter_nd(node: Node, x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
-    length, outer = tuple_length(indices, x.rank), indices.shape[:-1]
+    length, outer = tuple_length(indices, x.rank, updates.rank), indices.shape[:-1]
     arrays.require_shape(updates, [*outer, *x.shape[length:]], "updates")
     arrays.require_readable(x, range(length), product(outer))
 
