@@ -1,4 +1,4 @@
-# Other x86 CPUs, and an Arm Python with nothing but NumPy.
+# Other x86 CPUs, and an Arm Python with NumPy and ml_dtypes.
 arm_tools="$VARIFORM_TOOLS/arm"
 
 if ! command -v qemu-aarch64 >/dev/null || [ ! -e /usr/aarch64-linux-gnu/lib/libstdc++.so.6 ]; then
@@ -11,7 +11,8 @@ if [ ! -e "$arm_tools/python/bin/python3.11" ]; then
         --override-channels -c conda-forge python=3.11
 fi
 
-if [ ! -e "$arm_tools/site/numpy/__init__.py" ]; then
-    python -m pip install -q --target "$arm_tools/site" --only-binary=:all: --python-version 3.11 \
-        --platform manylinux_2_28_aarch64 --platform manylinux_2_27_aarch64 numpy
+if [ ! -e "$arm_tools/site/ml_dtypes/__init__.py" ]; then
+    python -m pip install -q --upgrade --target "$arm_tools/site" --only-binary=:all: \
+        --python-version 3.11 \
+        --platform manylinux_2_28_aarch64 --platform manylinux_2_27_aarch64 numpy ml_dtypes
 fi

@@ -30,7 +30,10 @@ def parse_options():
     parser.add_argument("--seconds", type=float, default="inf", help="start no case after this")
     parser.add_argument("--journal", type=Path, help="keeps outcomes; its seeds aren't run again")
     parser.add_argument(
-        "--on", nargs="+", metavar="PLACE", help="CPU targets (all by default) or Vulkan devices"
+        "--on",
+        nargs="+",
+        metavar="PLACE",
+        help="CPU targets (this architecture's by default) or Vulkan devices",
     )
     return parser.parse_args()
 
@@ -58,8 +61,8 @@ def main(folder):
     cpus = graphs.cpu_targets()
     places = options.on or cpus
     where = {
-        "targets": [cpus[name] for name in places if name in cpus],
-        "devices": [name for name in places if name not in cpus],
+        "targets": [cpus.get(name, name) for name in places if not name.startswith("vulkan")],
+        "devices": [name for name in places if name.startswith("vulkan")],
     }
     gc.freeze()
     if options.campaign == "shrink":

@@ -16,7 +16,7 @@ from onnxruntime.capi import onnxruntime_pybind11_state as ort
 
 import variform
 from tests.support.graph_fuzzer import BATCH, RandomGraph
-from tests.support.onnx_models import make_model, run_onnxruntime, run_reference
+from tests.support.onnx_models import make_model, run_onnxruntime, run_reference, value_info
 
 LENGTH = 13
 SYMBOLS = {BATCH: "batch", LENGTH: "length"}
@@ -69,7 +69,12 @@ class Graph(NamedTuple):
             {name: self.values[name] for name in names} for names in (self.inputs, self.constants)
         )
         shapes = {name: self.dimensions(name) for name in inputs}
-        return make_model(self.nodes, inputs, self.outputs, constants, shapes=shapes)
+        model = make_model(self.nodes, inputs, self.outputs, constants, shapes=shapes)
+        # Where the length of index tuples is dynamic, only a declaration gives the result's rank.
+        for name in (node.output[0] for node in self.nodes if node.op_type == "GatherND"):
+            result = self.values[name]
+            model.graph.value_info.append(value_info(name, result, [None] * result.ndim))
+        return model
 
     def dimensions(self, name):
         sizes = self.values[name].shape

@@ -3,6 +3,7 @@
 import os
 import random
 from contextlib import suppress
+from functools import partial
 from unittest import mock
 
 import numpy as np
@@ -10,21 +11,26 @@ import numpy as np
 import variform
 from tests.reliability.campaign import FAULT, run_campaign
 from tests.reliability.generator import ORT_ERRORS, SYMBOLS, is_float, prune, random_graph
+from tests.support.emulators import EmulatedArm
 from tests.support.onnx_models import run_module, run_onnxruntime
 from variform.codegen.llvm.targets import CPU_TARGETS
 from variform.compiler.targets import host_target
+from variform.format import Archive
 from variform.frontends.onnx import import_onnx
+from variform.runtime.devices import find_device
+from variform.runtime.variants import variants_of
 
 # Of the largest value that went into a result, by the coarsest type on the way.
 _TOLERANCES = {"bfloat16": 2**-4, "float16": 2**-7, "float32": 1e-4, "float64": 1e-7}
 _OTHER_SIZES = ((0, 1, 1, 2), (3, 4, 5, 6, 7, 8), (12, 16, 17, 19, 33))
+_ARM = EmulatedArm()
 
 
 def cpu_targets():
     """Every target that runs here, and the schedules of wider ones in this CPU's instructions."""
     host = host_target()
     return {
-        name: row if set(row.features) <= set(host.features) else row.with_instructions_of(host)
+        name: name if set(row.features) <= set(host.features) else row.with_instructions_of(host)
         for name, row in CPU_TARGETS.items()
         if row.architecture == host.architecture
     }
@@ -34,20 +40,40 @@ def check_seed(seed, targets, devices=()):
     return check_graph(random_graph(seed), targets, devices)
 
 
+def _cpu_runners(module):
+    """Each variant runs plainly and between guard pages, or else in an emulator."""
+    device = find_device("cpu", 1).device
+    for variant in variants_of(Archive(module), "cpu"):
+        name = variant.name
+        if not variant.lacks(device):
+            yield name, variform.load(module, variant=name, threads=3).run
+            with mock.patch.dict(os.environ, VARIFORM_CHECK_MEMORY="1"):
+                checked = variform.load(module, variant=name)
+            yield f"{name}, checked", checked.run
+        elif name.startswith("aarch64"):
+            yield name, partial(_ARM.run, module, name)
+
+
+def _vulkan_runners(module, devices, graph):
+    has_doubles = any(array.dtype == np.float64 for array in graph.values.values())
+    for device in devices:
+        try:
+            yield device, variform.load(module, device).run
+        except variform.DeviceError as error:
+            if not (has_doubles and "Float64" in str(error)):
+                raise
+
+
 def check_graph(graph, targets, devices=()):
-    """Runs on each CPU target, plainly and between guard pages, and on each Vulkan device."""
+    """Runs on every variant of the CPU targets, and on each Vulkan device."""
     model = graph.model()
     module = variform.compile(model, [*targets, *["vulkan"] * bool(devices)])
-    runners = {device: variform.load(module, device) for device in devices}
-    for target in targets:
-        runners[target.name] = variform.load(module, variant=target.name, threads=3)
-        with mock.patch.dict(os.environ, VARIFORM_CHECK_MEMORY="1"):
-            runners[f"{target.name}, checked"] = variform.load(module, variant=target.name)
+    runners = dict([*_cpu_runners(module), *_vulkan_runners(module, devices, graph)])
     imported = import_onnx(model)
     for inputs in _input_sets(graph):
         expected = _unless_refused(run_module, imported, inputs)
-        for name, runner in runners.items():
-            outputs = _unless_refused(runner.run, inputs)
+        for name, run in runners.items():
+            outputs = _unless_refused(run, inputs)
             _compare(graph, outputs and list(outputs.values()), expected, name, inputs)
         # ONNX Runtime's answers for empty tensors aren't dependable.
         if expected is not None and all(a.size for a in (*inputs.values(), *expected)):

@@ -9,6 +9,7 @@ import pytest
 from tests.reliability import damage, graphs
 from tests.reliability.campaign import FAULT, Caps, run_campaign
 from tests.reliability.generator import random_graph
+from tests.support import vulkan
 
 TARGETS = list(graphs.cpu_targets().values())
 
@@ -16,6 +17,12 @@ TARGETS = list(graphs.cpu_targets().values())
 @pytest.mark.parametrize("seed", range(24))
 def test_a_random_graph_agrees_with_the_reference(seed):
     assert graphs.check_seed(seed, [TARGETS[seed % len(TARGETS)]]) == "agrees"
+
+
+@pytest.mark.parametrize("seed", range(24, 28))
+def test_a_random_graph_agrees_on_arm_and_vulkan(seed):
+    devices = [vulkan.device_name(kind) for kind in ("lavapipe", "swiftshader")]
+    assert graphs.check_seed(seed, ["aarch64"], devices) == "agrees"
 
 
 def test_a_damaged_module_is_refused_or_still_right(tmp_path):

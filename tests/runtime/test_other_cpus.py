@@ -1,15 +1,12 @@
 """One module on this machine with nothing installed, and on emulated CPUs."""
 
-import os
-import platform
-import sys
-
 import numpy as np
 import pytest
 
 import variform
 from benchmarks.cases import CASES
 from benchmarks.models import model_path
+from tests.support.emulators import emulator
 from tests.support.modules import (
     CPU_TARGET_NAMES,
     run_bare_python,
@@ -18,7 +15,6 @@ from tests.support.modules import (
     sample_module,
 )
 from tests.support.onnx_models import assert_same_outputs, run_onnxruntime
-from tests.support.oracles import TOOLS, find_program, missing
 from variform.compiler.targets import host_target
 
 SCRIPT = """
@@ -43,31 +39,6 @@ EXPECTED = {
     "cortex-a53": "aarch64",
     "cortex-a76": "aarch64",
 }
-
-
-def emulator(cpu):
-    if cpu is None:
-        return {}
-    if not cpu.startswith("cortex"):
-        if platform.machine() != "x86_64":
-            pytest.skip("the x86 CPUs are emulated around this machine's own Python")
-        command = [find_program("qemu-x86_64"), "-cpu", cpu, os.path.realpath(sys.executable)]
-        return {"command": command}
-    python = TOOLS / "arm/python/bin/python3.11"
-    if not python.exists():
-        missing("the Arm Python of .ci/setup.d/emulators.sh is not installed")
-    return {
-        "command": [
-            find_program("qemu-aarch64"),
-            "-L",
-            "/usr/aarch64-linux-gnu",
-            "-cpu",
-            cpu,
-            python,
-        ],
-        "site": TOOLS / "arm/site",
-        "LD_LIBRARY_PATH": str(TOOLS / "arm/python/lib"),
-    }
 
 
 def run_on(cpu, module, inputs, folder, *arguments):
