@@ -48,7 +48,7 @@ def tune_afresh(case, start, budget, threads):
     _database(case, start).unlink(missing_ok=True)
     source, begun = model_path(case.model), time.monotonic()
     options = {"db": _database(case, start), "inputs": case.inputs(), "threads": threads}
-    report = variform.tune(source, _targets(start), budget=budget, **options)
+    report = variform.tune(source, targets=_targets(start), budget=budget, **options)
     seconds = time.monotonic() - begun
     return {
         "seconds": seconds,
@@ -66,7 +66,7 @@ def race_tuned(case, threads, rounds):
         databases = {"before": None, "after": _database(case, start)}
         for stage, database in databases.items():
             if database is None or database.exists():
-                module = variform.compile(source, _targets(start), tuning=database)
+                module = variform.compile(source, targets=_targets(start), tuning=database)
                 run = contenders.load_variform(module, threads)
                 if (error := relative_error(run(inputs), expected)) > TOLERANCE:
                     raise WrongAnswer(f"{case.name}, {start}, {stage} tuning: error {error:.2g}")

@@ -97,7 +97,7 @@ def race(name, device, rounds, iree_target):
     case, hardware = VULKAN_CASES[name], find_device(device, None).device.hardware
     path, inputs = _source(case), case.inputs()
     expected = contenders.load_onnxruntime(path, 2)(inputs)
-    model = variform.load(variform.compile(path, "vulkan"), device=device)
+    model = variform.load(variform.compile(path, targets="vulkan"), device=device)
     error = relative_error(list(model.run(inputs).values()), expected)
     if error > TOLERANCE:
         raise WrongAnswer(f"{name}: error {error:.2g} is over {TOLERANCE:.2g}")

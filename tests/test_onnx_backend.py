@@ -16,7 +16,7 @@ def test_only_an_input_that_decides_axes_causes_a_compile(monkeypatch):
         compiled.append(compile_model(*arguments, **options))
         return compiled[-1]
 
-    monkeypatch.setattr(variform, "compile", counting)
+    monkeypatch.setattr(onnx_backend, "compile", counting)
     text = "g (float[n, 3] x, int64[1] axes) => (y) { y = ReduceSum<keepdims=0>(x, axes) }"
     prepared = onnx_backend.prepare(parse_model(text))
     for x, axis in [(X, 0), (X, 1), (X[:1] + 1, 0)]:

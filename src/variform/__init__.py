@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from variform.errors import CompileError, DeviceError, Error, InputError, LoadError
+from variform.errors import CompileError, DeviceError, Error, InputError, LoadError, missing_package
 from variform.version import VERSION
 
 if TYPE_CHECKING:
@@ -14,10 +14,10 @@ if TYPE_CHECKING:
         SessionOptions,
         get_available_providers,
     )
+    from variform.compiling import compile
     from variform.format import Module
     from variform.frontends.extension import Extension
     from variform.runtime.model import Model, load
-    from variform.tuning.applying import compile
     from variform.tuning.tuner import tune
 
 __version__ = VERSION
@@ -42,7 +42,7 @@ __all__ = [
 
 # Imported at first use, so that a machine that only runs modules needs only NumPy.
 _HOMES = {
-    "compile": "variform.tuning.applying",
+    "compile": "variform.compiling",
     "tune": "variform.tuning.tuner",
     "Extension": "variform.frontends.extension",
     "load": "variform.runtime.model",
@@ -60,7 +60,10 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'variform' has no attribute {name!r}")
-    return getattr(import_module(_HOMES[name]), name)
+    try:
+        return getattr(import_module(_HOMES[name]), name)
+    except ModuleNotFoundError as error:
+        raise missing_package(f"variform.{name}", error) from None
 
 
 def __dir__() -> list[str]:

@@ -19,3 +19,8 @@ class DeviceError(Error):
 
 class InputError(Error):
     """The inputs of a call don't fit the model."""
+
+
+def missing_package(user: str, cause: ModuleNotFoundError) -> Error:
+    """For a machine that has only what it takes to run modules."""
+    return Error(f"{user} needs the package {cause.name}: install Variform with its dependencies")

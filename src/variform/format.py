@@ -7,13 +7,12 @@ import os
 import struct
 import zipfile
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any, BinaryIO
 
-from variform.errors import Error, LoadError
+from variform.errors import LoadError
+from variform.files import PathLike, atomic_file, check_path
 
 FORMAT_VERSION = 1
 KERNEL_ABI_VERSION = 1
@@ -27,7 +26,6 @@ _PADDING_FIELD = struct.Struct("<HH")
 _PADDING_ID = 0xD935
 
 Piece = bytes | memoryview
-PathLike = str | os.PathLike[str]
 
 
 def encode_json(data: Any) -> bytes:
@@ -61,31 +59,6 @@ def _padding(position: int) -> bytes:
     """An extra field that moves an entry's data to a page boundary."""
     size = -(position + _LOCAL_HEADER.size + _PADDING_FIELD.size) % _PAGE
     return _PADDING_FIELD.pack(_PADDING_ID, size) + bytes(size)
-
-
-@contextmanager
-def atomic_file(path: PathLike, durable: bool = True) -> Iterator[BinaryIO]:
-    """A file that takes the place of `path` only once it is complete."""
-    target = Path(os.path.realpath(path))
-    temporary = target.parent / f".variform-{os.urandom(8).hex()}.tmp"
-    try:
-        if os.path.exists(path) and not os.path.isfile(path):
-            # A device or a pipe must be written to, not replaced.
-            with open(path, "wb") as device:
-                yield (stream := io.BytesIO())
-                device.write(stream.getbuffer())
-            return
-        with temporary.open("xb") as file:
-            yield file
-            if durable:
-                file.flush()
-                os.fsync(file.fileno())
-        temporary.replace(target)
-    except OSError as error:
-        raise Error(f"{path}: can't write the file: {error.strerror or error}") from None
-    finally:
-        with suppress(OSError):
-            temporary.unlink()
 
 
 class Archive:
@@ -133,6 +106,7 @@ class Archive:
         return LoadError(f"{self.name} is not a Variform module; `variform compile` makes one")
 
     def _map_file(self) -> mmap.mmap:
+        check_path(self.name, LoadError)
         try:
             with open(self.name, "rb") as file:
                 return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)

@@ -9,11 +9,12 @@ import onnx
 from numpy.typing import NDArray
 from onnx.backend.base import Backend, BackendRep, namedtupledict
 
-import variform
+from variform.compiling import compile
 from variform.errors import DeviceError, InputError
 from variform.frontends.onnx import NeedsConstantInputsError
 from variform.frontends.onnx.graphs import free_inputs
 from variform.frontends.onnx.schemas import NEWEST_OPSET
+from variform.runtime.model import Model, load
 
 __all__ = ["is_compatible", "prepare", "run_model", "run_node", "supports_device"]
 
@@ -35,14 +36,14 @@ class PreparedModel(BackendRep):
         except NeedsConstantInputsError as error:
             self._fixed += error.inputs
 
-    def _load(self, *constants: bytes) -> "variform.Model":
+    def _load(self, *constants: bytes) -> Model:
         model = self._model
         if constants:
             model = onnx.ModelProto()
             model.CopyFrom(self._model)
             model.graph.initializer.extend(map(onnx.TensorProto.FromString, constants))
-        module = variform.compile(model, targets=[_TARGETS[self._device.partition(":")[0]]])
-        return variform.load(module, device=self._device)
+        module = compile(model, targets=[_TARGETS[self._device.partition(":")[0]]])
+        return load(module, device=self._device)
 
     def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
         """`inputs` is a dictionary, a list in the model's order, or one array."""

@@ -45,7 +45,7 @@ def interface(session):
 @pytest.mark.parametrize("as_bytes", [False, True])
 def test_it_answers_as_onnx_runtime_does(tmp_path, name, as_bytes):
     onnx.save(sample(), tmp_path / "model.onnx")
-    variform.compile(sample(), "host").save(tmp_path / "model.vfm")
+    variform.compile(sample(), targets="host").save(tmp_path / "model.vfm")
     theirs = onnxruntime.InferenceSession(tmp_path / "model.onnx")
     ours = variform.InferenceSession(
         (tmp_path / name).read_bytes() if as_bytes else tmp_path / name
@@ -102,7 +102,7 @@ def test_the_cache_follows_the_content(tmp_path, monkeypatch):
 
 
 def test_a_module_needs_only_numpy(tmp_path):
-    variform.compile(sample(), "host").save(tmp_path / "model.vfm")
+    variform.compile(sample(), targets="host").save(tmp_path / "model.vfm")
     script = """import variform as ort
 print(ort.InferenceSession("model.vfm").run(["y"], {"x": [[1, 2, 3]], "n": [1]})[0])
 ort.InferenceSession("model.onnx")"""

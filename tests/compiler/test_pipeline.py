@@ -57,14 +57,15 @@ def test_a_script_without_a_main_guard_gets_the_same_bytes_from_many_workers(tmp
     (tmp_path / "script.py").write_text(
         "import variform\n"
         "print('started')\n"
-        "variform.compile('model.onnx', 'x86-64-v3,x86-64-v2', cache=False).save('model.vfm')\n"
+        "module = variform.compile('model.onnx', targets='x86-64-v3,x86-64-v2', cache=False)\n"
+        "module.save('model.vfm')\n"
     )
     environment = {**os.environ, "VARIFORM_THREADS": "2", "PYTHONHASHSEED": "7"}
     result = subprocess.run(
         [sys.executable, "script.py"], cwd=tmp_path, env=environment, capture_output=True, text=True
     )
     assert (result.stdout, result.stderr) == ("started\n", "")
-    here = variform.compile(tmp_path / "model.onnx", ["x86-64-v2", "x86-64-v3"])
+    here = variform.compile(tmp_path / "model.onnx", targets=["x86-64-v2", "x86-64-v3"])
     assert (tmp_path / "model.vfm").read_bytes() == module_bytes(here)
 
 
@@ -72,7 +73,7 @@ def test_shapes_fix_dimensions_and_progress_names_each_phase():
     phases = []
     module = variform.compile(
         parse_model("g (float[n, m] x) => (float[n, m] y) { y = Neg(x) }"),
-        "host",
+        targets="host",
         shapes={"x": (2, 3)},
         progress=lambda phase, done, total: phases.append(phase),
     )
@@ -88,7 +89,7 @@ def test_target_names():
     assert names(["aarch64, x86-64-v2", "x86-64-v4"]) == ["x86-64-v4", "x86-64-v2", "aarch64"]
     assert names(["host", host_target().name]) == [host_target().name]
     with pytest.raises(variform.CompileError, match="unknown target 'avx2'; choose from host, x86"):
-        variform.compile("never read.onnx", "avx2")
+        variform.compile("never read.onnx", targets="avx2")
 
 
 class Unbuildable(CpuVariant):
@@ -104,7 +105,8 @@ def test_only_an_optional_target_may_be_left_out():
     message = "node 'y'.*can't compile the kernel .* for unbuildable: no such instruction"
     with pytest.warns(UserWarning, match=f"leaving out the target odd: .*{message}"):
         assert (
-            variform.load(variform.compile(model, [target, "host"])).variant == host_target().name
+            variform.load(variform.compile(model, targets=[target, "host"])).variant
+            == host_target().name
         )
     with pytest.raises(variform.CompileError, match=message):
-        variform.compile(model, [target._replace(optional=False), "host"])
+        variform.compile(model, targets=[target._replace(optional=False), "host"])

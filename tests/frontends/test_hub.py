@@ -31,7 +31,7 @@ def requests(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("kind", [str, Path])
 def test_a_model_comes_with_its_external_data(requests, kind):
-    module = variform.compile(kind("hf://owner/name@v2/onnx/model.onnx"), "host")
+    module = variform.compile(kind("hf://owner/name@v2/onnx/model.onnx"), targets="host")
     assert variform.load(module)([1, 1]).tolist() == [4, 5]
     assert requests == [("owner/name", f"onnx/{name}", "v2") for name in ("model.onnx", "data")]
 

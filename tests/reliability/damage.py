@@ -57,7 +57,7 @@ def _sound_module(folder):
 def check_model(seed, folder):
     (folder / "mutant.onnx").write_bytes(mutated_model(seed))
     try:
-        variform.compile(folder / "mutant.onnx", "host")
+        variform.compile(folder / "mutant.onnx", targets="host")
     except variform.CompileError:
         return "refused"
     return "compiles"

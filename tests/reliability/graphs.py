@@ -58,7 +58,7 @@ def _vulkan_runners(module, devices, graph):
     has_doubles = any(array.dtype == np.float64 for array in graph.values.values())
     for device in devices:
         try:
-            yield device, variform.load(module, device).run
+            yield device, variform.load(module, device=device).run
         except variform.DeviceError as error:
             if not (has_doubles and "Float64" in str(error)):
                 raise
@@ -67,7 +67,7 @@ def _vulkan_runners(module, devices, graph):
 def check_graph(graph, targets, devices=()):
     """Runs on every variant of the CPU targets, and on each Vulkan device."""
     model = graph.model()
-    module = variform.compile(model, [*targets, *["vulkan"] * bool(devices)])
+    module = variform.compile(model, targets=[*targets, *["vulkan"] * bool(devices)])
     runners = dict([*_cpu_runners(module), *_vulkan_runners(module, devices, graph)])
     imported = import_onnx(model)
     for inputs in _input_sets(graph):

@@ -93,7 +93,7 @@ def test_the_page_in_a_browser(bench, tmp_path):
 
 
 def test_names_stay_text_on_vulkan_too(bench):
-    module = variform.compile(small_model(), "vulkan")
+    module = variform.compile(small_model(), targets="vulkan")
     page, events = bench(module, f"--device {vulkan.device_name('lavapipe')}")
     assert "&lt;img src=x&gt;" in page and "<img" not in page and "spirv.func" in page
     assert [event["ph"] for event in events] == ["M", "X"]
@@ -114,7 +114,9 @@ def test_listings_show_what_the_module_holds(tmp_path, monkeypatch):
     script = list_schedules(small_model(), None, Options("host"))
     edited = script.replace("module attributes {", "module attributes {tests.edited, ")
     (tmp_path / "mine.mlir").write_text(edited)
-    archive = Archive(variform.compile(small_model(), "host", schedule=tmp_path / "mine.mlir"))
+    archive = Archive(
+        variform.compile(small_model(), targets="host", schedule=tmp_path / "mine.mlir")
+    )
     (listing,) = kernel_listings(archive, host_target().name).values()
     assert "tests.edited" in listing.texts["schedule"] and not listing.problem
     assert str(tmp_path) not in listing.texts["schedule"]

@@ -37,7 +37,7 @@ def device(request, monkeypatch):
 @functools.cache
 def module_of(text):
     return variform.compile(
-        sample_model() if text == "sample" else parse_model(text), "host,vulkan"
+        sample_model() if text == "sample" else parse_model(text), targets="host,vulkan"
     )
 
 

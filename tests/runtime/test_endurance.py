@@ -92,7 +92,7 @@ def application(environ, start_response):
 
 
 def test_gunicorn_serves_minilm_from_a_preloaded_model(tmp_path):
-    variform.compile(model_path("minilm"), "host").save(tmp_path / "model.vfm")
+    variform.compile(model_path("minilm"), targets="host").save(tmp_path / "model.vfm")
     (tmp_path / "service.py").write_text(APPLICATION)
     inputs = CASES["minilm-1x16"].inputs()
     (expected,) = run_onnxruntime(model_path("minilm"), inputs)

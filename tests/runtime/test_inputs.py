@@ -12,7 +12,7 @@ from tests.support.onnx_models import parse_model
 @cache
 def negate(type="float", shape="n, 3"):
     text = f"g ({type}[{shape}] x) => ({type}[{shape}] y) {{ y = Neg(x) }}".replace("[]", "")
-    return variform.load(variform.compile(parse_model(text), "host"))
+    return variform.load(variform.compile(parse_model(text), targets="host"))
 
 
 @pytest.fixture(scope="module")
@@ -128,7 +128,7 @@ def test_an_index_out_of_bounds_is_an_error_that_leaves_the_model_usable(model, 
 @pytest.mark.parametrize("size", [2**20, 2**31, 2**62, -3])
 def test_impossible_sizes_are_errors_that_leave_the_model_usable(size):
     text = "g (float x, int64[3] shape) => (float[a, b, c] y) { y = Expand(x, shape) }"
-    model = variform.load(variform.compile(parse_model(text), "host"))
+    model = variform.load(variform.compile(parse_model(text), targets="host"))
     with pytest.raises(variform.Error):
         model(1.0, [size] * 3)
     assert model(2.0, [1, 2, 3]).sum() == 12

@@ -23,7 +23,7 @@ def large():
 def load(nodes, shape):
     constants = {"last": [-1], "first": [0], "end": [2**62], "two": [-2], "stride": [2**15 + 1]}
     model = parse_model(f"g (uint8[{shape}] x) => (y) {{ {nodes} }}", **constants)
-    return variform.load(variform.compile(model, "host"))
+    return variform.load(variform.compile(model, targets="host"))
 
 
 @pytest.mark.parametrize("shape", [f"{ROWS}, {COLUMNS}", "rows, columns"])

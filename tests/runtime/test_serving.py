@@ -56,7 +56,9 @@ def test_outputs_belong_to_the_caller():
         row = Unsqueeze(sum, axis)
     }"""
     weights, x = np.float32([1, 2, 3]), np.float32([4, 5, 6])
-    model = variform.load(variform.compile(parse_model(text, weights=weights, axis=[0]), "host"))
+    model = variform.load(
+        variform.compile(parse_model(text, weights=weights, axis=[0]), targets="host")
+    )
     for _ in range(2):
         for output, expected in zip(
             model(x), [x, weights, x + weights, [x + weights]], strict=True

@@ -30,7 +30,7 @@ def test_every_variant_that_runs_here_can_be_forced(name):
 @pytest.mark.skipif("x86-64-v3" not in RUNNABLE, reason="needs AVX2")
 def test_avx512_schedules_in_avx2_instructions():
     target = CPU_TARGETS["x86-64-v4"].with_instructions_of(CPU_TARGETS["x86-64-v3"])
-    check(variform.load(variform.compile(sample_model(), target)))
+    check(variform.load(variform.compile(sample_model(), targets=target)))
 
 
 def test_an_unknown_variant_or_device_is_refused():
@@ -39,10 +39,10 @@ def test_an_unknown_variant_or_device_is_refused():
     ):
         variform.load(sample_module(), variant="z80")
     with pytest.raises(variform.DeviceError, match="unknown device 'cuda'"):
-        variform.load(sample_module(), "cuda")
+        variform.load(sample_module(), device="cuda")
     with pytest.raises(variform.DeviceError, match="there is no device 'cpu:1'"):
-        variform.load(sample_module(), "cpu:1")
-    assert variform.load(sample_module(), "auto").device == "cpu"
+        variform.load(sample_module(), device="cpu:1")
+    assert variform.load(sample_module(), device="auto").device == "cpu"
 
 
 def test_the_device_is_asked_only_at_load(monkeypatch):

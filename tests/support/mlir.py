@@ -45,4 +45,4 @@ def compiled(text, **options):
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "model.mlir"
         path.write_text(text)
-        return variform.load(variform.compile(path, "host", **options), threads=1)
+        return variform.load(variform.compile(path, targets="host", **options), threads=1)

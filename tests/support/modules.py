@@ -54,7 +54,7 @@ def sample_inputs(batch=2, length=37, seed=0):
 
 @cache
 def sample_module(targets="host"):
-    return variform.compile(sample_model(), targets)
+    return variform.compile(sample_model(), targets=targets)
 
 
 def run_bare_python(script, folder, *arguments, command=None, site=None, **environment):

@@ -102,7 +102,9 @@ def only(target, **changes):
 
 def load_on(kind, model, targets=None, **options):
     targets = targets or ("host" if kind == "cpu" else "vulkan")
-    return variform.load(variform.compile(model, targets, **options), device=device_name(kind))
+    return variform.load(
+        variform.compile(model, targets=targets, **options), device=device_name(kind)
+    )
 
 
 class VulkanKernel:

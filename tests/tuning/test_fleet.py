@@ -48,7 +48,7 @@ def test_a_lost_worker_loses_no_trial(cluster, tmp_path):
     with pytest.warns(UserWarning) as caught:
         report = variform.tune(
             dense_layer(),
-            ["x86-64-v2", "host", "aarch64"],
+            targets=["x86-64-v2", "host", "aarch64"],
             db=database,
             budget=300,
             schedule=write_schedule(tmp_path / "own.mlir", HEIGHTS),

@@ -31,7 +31,8 @@ def stall(report):
         time.sleep({BUDGET})
 
 database, schedule = sys.argv[1:]
-variform.tune(dense_layer(), faulty_targets(), db=database, schedule=schedule, progress=stall)
+targets = faulty_targets()
+variform.tune(dense_layer(), targets=targets, db=database, schedule=schedule, progress=stall)
 """
 
 
@@ -47,7 +48,7 @@ def winner(database):
 
 def assert_compiles_rightly(model, rows, device="cpu", **options):
     inputs = {"x": np.random.default_rng(1).standard_normal((rows, 256), np.float32)}
-    outputs = variform.load(variform.compile(model, **options), device).run(inputs)
+    outputs = variform.load(variform.compile(model, **options), device=device).run(inputs)
     assert_same_outputs(list(outputs.values()), run_onnxruntime(model, inputs), atol=1e-3)
 
 
@@ -85,7 +86,7 @@ def test_a_killed_tuner_resumes(tmp_path):
     assert len(trials(database)) == 4
 
     options = {"db": database, "schedule": schedule, "budget": BUDGET}
-    report = variform.tune(dense_layer(), faulty_targets(), **options)
+    report = variform.tune(dense_layer(), targets=faulty_targets(), **options)
     assert report.new_trials == 1 + 2 * len(FAULTS) - 4
     assert winner(database)["fault"] == 0
 

@@ -157,7 +157,8 @@ def _sample(views: Sequence[Array]) -> bytes:
 
 
 def _load(exported: Exported) -> Model:
-    return load(compiler.compile(exported, "host"), threads=torch.get_num_threads())
+    module = compiler.compile(exported, None, compiler.Options("host"))
+    return load(module, threads=torch.get_num_threads())
 
 
 class _Traceable(torch.nn.Module):

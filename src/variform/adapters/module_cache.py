@@ -46,14 +46,15 @@ def _compile(source: Path | bytes, sizes: Mapping[str, Any]) -> Module:
     from variform.frontends.onnx.files import parse_model, read_model
     from variform.frontends.onnx.metadata import external_files
 
+    options = compiler.Options("host")
     if isinstance(source, bytes):
         try:
             model = parse_model(source)
         except CompileError as error:
             raise CompileError(f"the model {error}") from None
-        module, external = compiler.compile(model, "host", shapes=sizes), {}
+        module, external = compiler.compile(model, sizes, options), {}
     else:
-        module = compiler.compile(source, "host", shapes=sizes)
+        module = compiler.compile(source, sizes, options)
         names = external_files(read_model(source)) if source.suffix not in (".mlir", ".pt2") else []
         external = {name: _digest(source.parent / name) for name in names}
     return Module({_EXTERNAL: [encode_json(external)], **module.entries})

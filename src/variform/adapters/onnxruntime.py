@@ -11,7 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from variform.errors import CompileError, InputError, LoadError
-from variform.format import Archive, Module, PathLike
+from variform.files import PathLike, check_path
+from variform.format import Archive, Module
 from variform.runtime.devices import find_device
 from variform.runtime.driver import Array
 from variform.runtime.model import Model
@@ -154,8 +155,10 @@ def _open(source: Any, sizes: Mapping[str, int]) -> Archive:
         return Archive(_unzipped(source))
     if not isinstance(source, bytes | str | os.PathLike):
         raise InputError(f"a session takes a path or bytes, not a {type(source).__name__}")
-    if not isinstance(source, bytes) and Path(source).suffix == ".vfm":
-        return Archive(source)
+    if not isinstance(source, bytes):
+        check_path(source, LoadError)
+        if Path(source).suffix == ".vfm":
+            return Archive(source)
     try:
         from variform.adapters.module_cache import cached_module
         from variform.frontends.hub import local_model

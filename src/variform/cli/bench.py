@@ -13,7 +13,8 @@ from variform.cli.explain import variant_rows
 from variform.cli.inputs import read_inputs
 from variform.cli.profile import kernel_rows, measure_peaks, print_kernels
 from variform.errors import Error
-from variform.format import Archive, atomic_file
+from variform.files import atomic_file
+from variform.format import Archive
 from variform.report.timeline import Timeline
 from variform.report.units import time_text
 from variform.runtime.devices import find_device
@@ -46,7 +47,7 @@ def bench(
     as_json: options.AsJson = False,
 ) -> None:
     """Time a module, on given or random inputs."""
-    model = load(module, device, threads=threads, variant=variant)
+    model = load(module, device=device, threads=threads, variant=variant)
     for path in filter(None, (page, trace)):
         if path.exists() and path.samefile(module):
             raise Error(f"{path} is the module itself; choose another name")

@@ -4,9 +4,9 @@ from typing import Annotated
 
 import typer
 
-import variform
 from variform.cli import bench, compile, explain, opt, run, tune, verify
 from variform.cli.examples import epilog
+from variform.version import VERSION
 
 app = typer.Typer(
     help="Compile a model once into one file that picks the best code for each device.",
@@ -33,7 +33,7 @@ for command in (
 
 def _show_version(wanted: bool) -> None:
     if wanted:
-        print(f"variform {variform.__version__}")
+        print(f"variform {VERSION}")
         raise typer.Exit
 
 

@@ -16,10 +16,10 @@ from variform.cli.options import (
     Schedules,
     Shapes,
     Tuning,
+    check_output,
     parse_shapes,
     print_json,
 )
-from variform.errors import Error
 from variform.report.units import byte_text
 
 
@@ -64,46 +64,27 @@ def compile(
 
     start, shapes = time.perf_counter(), parse_shapes(shape)
     added = extensions.load_extensions(extension)
-    if compile_to not in (None, "serialize"):
-        with open_tuning(tuning) as stored, _progress() as progress:
-            options = compiler.Options(
-                target, dump_dir, cache, progress, schedule, stored, precision, added, compile_from
-            )
-            root = compiler.compile_to(model, compile_to, shapes, options)
-        if output is None:
-            sys.stdout.buffer.write(print_op(root).encode(errors="surrogateescape"))
-        else:
-            write_ir(root, _checked(output, model))
-        return
-    output = _checked(output or Path(f"{model.stem}.vfm"), model)
+    last_phase = None if compile_to == "serialize" else compile_to
+    if output is None and last_phase is None:
+        output = Path(f"{model.stem}.vfm")
+    check_output(output, model)
     with open_tuning(tuning) as stored, _progress() as progress:
-        module = compiler.compile(
-            model,
-            target,
-            shapes=shapes,
-            dump_dir=dump_dir,
-            cache=cache,
-            progress=progress,
-            schedule=schedule,
-            tuning=stored,
-            precision=precision,
-            extensions=added,
-            compile_from=compile_from,
+        options = compiler.Options(
+            target, dump_dir, cache, progress, schedule, stored, precision, added, compile_from
         )
-        module.save(output)
+        root = compiler.compile_to(model, last_phase or compiler.PHASES[-1], shapes, options)
+        if output is not None and last_phase is None:
+            compiler.finish(root, options).save(output)
+        elif output is not None:
+            write_ir(root, output)
+    if output is None:
+        sys.stdout.buffer.write(print_op(root).encode(errors="surrogateescape"))
+        return
     size, seconds = output.stat().st_size, time.perf_counter() - start
     if as_json:
         print_json({"output": str(output), "size": size, "seconds": seconds})
     else:
         print(f"wrote {output} ({byte_text(size)}) in {seconds:.1f} s", file=sys.stderr)
-
-
-def _checked(output: Path, model: Path) -> Path:
-    if not output.parent.is_dir():
-        raise Error(f"{output}: the folder {output.parent} doesn't exist")
-    if output.exists() and model.exists() and output.samefile(model):
-        raise Error(f"{output} is the model itself; choose another name with -o")
-    return output
 
 
 @contextmanager

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from variform.cli.passes import PassTable
 from variform.errors import Error
-from variform.format import atomic_file
+from variform.files import atomic_file
 from variform.frontends.extension import Extension, context_with
 from variform.frontends.mlir.side_files import SideFiles
 from variform.ir.core import Operation

@@ -1,13 +1,14 @@
 """Arguments that several commands share, and how they print."""
 
 import json
+import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from variform.errors import InputError
+from variform.errors import Error, InputError
 
 ModulePath = Annotated[Path, typer.Argument(metavar="MODULE", help="A compiled .vfm file.")]
 Inputs = Annotated[
@@ -46,6 +47,16 @@ def parse_shapes(texts: Sequence[str] | None) -> dict[str, tuple[int, ...]]:
             raise InputError(f"--shape takes NAME=SIZES, such as x=1x3x224x224, not {text!r}")
         shapes[name] = tuple(map(int, parts))
     return shapes
+
+
+def check_output(output: Path | None, source: Path) -> None:
+    """Refuses, before any work is done, a file that can't or mustn't be written."""
+    if output is None:
+        return
+    if not os.path.isdir(output.parent):
+        raise Error(f"{output}: the folder {output.parent} doesn't exist")
+    if os.path.exists(output) and os.path.exists(source) and output.samefile(source):
+        raise Error(f"{output} is the model itself; choose another name")
 
 
 def print_table(

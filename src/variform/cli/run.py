@@ -20,7 +20,7 @@ from variform.cli.options import (
     print_json,
 )
 from variform.errors import Error
-from variform.format import atomic_file
+from variform.files import atomic_file
 from variform.runtime.driver import Array
 from variform.runtime.model import load
 from variform.runtime.signature import shape_text
@@ -40,7 +40,7 @@ def run(
     as_json: AsJson = False,
 ) -> None:
     """Run a module once. Without --output, print the results."""
-    model = load(module, device, threads=threads, variant=variant)
+    model = load(module, device=device, threads=threads, variant=variant)
     function = model[entry or model.name]
     outputs = function.run(read_inputs(input, function.inputs))
     if output is not None:

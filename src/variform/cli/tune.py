@@ -63,8 +63,8 @@ def tune(
         with _showing(seconds) as show:
             report = tuner.tune(
                 model,
-                target,
                 db=db,
+                targets=target,
                 budget=max(seconds - (time.monotonic() - start), seconds / 100),
                 shapes=shapes,
                 inputs=read_inputs(input, ()),

@@ -13,7 +13,8 @@ import platformdirs
 from variform.codegen.backend import Requirement
 from variform.compiler.jobs import Job, Product
 from variform.errors import Error
-from variform.format import atomic_file, encode_json
+from variform.files import atomic_file
+from variform.format import encode_json
 
 _DIGEST_BYTES = 32
 _SIZE_LIMIT = 256 << 20

@@ -1,5 +1,6 @@
 """The list of phases, and running them."""
 
+import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -14,7 +15,8 @@ from variform.compiler.serialize import serialize
 from variform.compiler.sources import Shapes, import_model, read_dump, showing_lines
 from variform.compiler.targets import TargetChoice, resolve_targets
 from variform.errors import CompileError
-from variform.format import Module, PathLike
+from variform.files import PathLike, check_path
+from variform.format import Module
 from variform.frontends.extension import Extension
 from variform.frontends.mlir.side_files import write_ir
 from variform.ir.builtin import ModuleOp
@@ -30,6 +32,10 @@ PHASES = ("import", "optimize", "dispatch", "hal", "codegen")
 Progress = Callable[[str, int, int], None]
 
 
+def no_progress(phase: str, done: int, total: int) -> None:
+    pass
+
+
 @dataclass(frozen=True)
 class Options:
     """`targets` are names such as "host"; by default, all. `dump_dir` gets each phase's IR."""
@@ -37,7 +43,7 @@ class Options:
     targets: TargetChoice = None
     dump_dir: PathLike | None = None
     cache: bool = True
-    progress: Progress = lambda phase, done, total: None
+    progress: Progress = no_progress
     schedule: ScheduleFiles = None
     tuning: Tuning | None = None
     precision: str = "f32"
@@ -46,20 +52,9 @@ class Options:
     compile_from: str | None = None
 
 
-def compile(
-    model: Any,
-    targets: TargetChoice = None,
-    *,
-    shapes: Shapes | None = None,
-    **options: Any,
-) -> Module:
-    """Compiles an ONNX or MLIR file, or a `ModelProto`. `shapes` fixes the sizes of named inputs.
-
-    The other keywords are `dump_dir`, `cache`, `progress`, `schedule`, `tuning`, `precision`,
-    `extensions` and `compile_from`.
-    """
-    settings = Options(targets, **options)
-    return _finish(compile_to(model, PHASES[-1], shapes, settings), settings)
+def compile(model: Any, shapes: Shapes | None, options: Options) -> Module:
+    """`shapes` fixes the sizes of named inputs."""
+    return finish(compile_to(model, PHASES[-1], shapes, options), options)
 
 
 @collecting_rarely()
@@ -70,7 +65,10 @@ def compile_to(model: Any, last: str, shapes: Shapes | None, options: Options) -
         raise CompileError(f"the phase {last!r} comes before {options.compile_from!r}")
     if options.compile_from and shapes:
         raise CompileError("shapes are fixed at import, so not when resuming from a phase")
-    # A misspelt target fails before any work is done.
+    # A misspelt target or path fails before any work is done.
+    for path in model, options.dump_dir:
+        if isinstance(path, str | os.PathLike):
+            check_path(path, CompileError)
     resolve_targets(options.targets, options.precision)
     with showing_lines(model):
         if options.compile_from:
@@ -96,7 +94,7 @@ def compile_ir(
     """Compiles IR in the form that a phase leaves it, and changes it on the way."""
     settings = Options(targets, **options)
     run_phases(root, PHASES[PHASES.index(after) + 1 :], settings)
-    return _finish(root, settings)
+    return finish(root, settings)
 
 
 def run_phases(root: ModuleOp, phases: Sequence[str], options: Options) -> None:
@@ -125,7 +123,8 @@ def _passes(options: Options) -> Mapping[str, Sequence[Pass]]:
     }
 
 
-def _finish(root: ModuleOp, options: Options) -> Module:
+def finish(root: ModuleOp, options: Options) -> Module:
+    """The module, from the IR after the last phase."""
     options.progress("serialize", 0, 0)
     verify(root)
     return serialize(root)

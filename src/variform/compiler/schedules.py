@@ -1,6 +1,7 @@
 """Which Transform script each kernel gets, and with which choices."""
 
 import hashlib
+import os
 import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -15,7 +16,7 @@ from variform.dialects.registry import STANDARD_DIALECTS
 from variform.dialects.transform import ENTRY_POINT
 from variform.dialects.transform_tune import AlternativesOp, KnobOp
 from variform.errors import CompileError
-from variform.format import PathLike
+from variform.files import PathLike, check_path
 from variform.ir.attributes import ArrayAttr, StringAttr
 from variform.ir.builtin import ModuleOp
 from variform.ir.context import Context
@@ -88,7 +89,7 @@ class Schedules:
     """The user's scripts come before the shipped ones, and `tuning` before the cost model."""
 
     def __init__(self, files: ScheduleFiles = None, tuning: Tuning | None = None) -> None:
-        paths = [files] if isinstance(files, str | Path) else list(files or ())  # type: ignore[arg-type]
+        paths = [files] if isinstance(files, str | os.PathLike) else list(files or ())
         self._scripts = [script for path in paths for script in _read_scripts(Path(path))]
         self._tuning = tuning
         self._unused = dict.fromkeys(self._scripts)
@@ -144,6 +145,7 @@ def _narrowness(script: ModuleOp) -> list[bool]:
 
 
 def _read_scripts(path: Path) -> list[ModuleOp]:
+    check_path(path, CompileError)
     try:
         text = path.read_text(encoding="utf-8")
     except OSError as error:

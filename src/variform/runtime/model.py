@@ -8,7 +8,8 @@ from typing import Any, NoReturn, Self
 import numpy as np
 
 from variform.errors import Error, InputError
-from variform.format import Archive, Module, PathLike
+from variform.files import PathLike
+from variform.format import Archive, Module
 from variform.runtime.devices import NamedDevice, accelerators, check_system, find_device
 from variform.runtime.driver import Array, Device
 from variform.runtime.interpreter import getter
@@ -141,9 +142,9 @@ class Model(EntryPoint):
 
 
 def load(
-    source: PathLike | Module,
-    device: str = "cpu",
+    module: PathLike | Module,
     *,
+    device: str = "cpu",
     threads: int | None = None,
     variant: str | None = None,
     verify: bool = True,
@@ -154,7 +155,7 @@ def load(
     it. `verify=False` skips the weights' checksum.
     """
     check_system()
-    archive = Archive(source, verify)
+    archive = Archive(module, verify)
     if device == "auto":
         for candidate in accelerators(list(archive.manifest["programs"])):
             variants = variants_of(archive, candidate.family)

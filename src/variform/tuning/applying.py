@@ -1,50 +1,18 @@
-"""Compiling with a tuning database."""
+"""Giving a compile the choices in a tuning database."""
 
 import hashlib
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
-from variform import compiler
 from variform.compiler.cache import KernelCache, compiler_fingerprint
 from variform.compiler.jobs import Product
 from variform.compiler.kernels import compile_kernels
 from variform.compiler.schedules import Blueprint
-from variform.compiler.targets import TargetChoice
-from variform.errors import CompileError
-from variform.format import Module, PathLike, encode_json
-from variform.frontends.pytorch import export, is_module
+from variform.files import PathLike
+from variform.format import encode_json
 from variform.transforms.schedule.choices import Choices
 from variform.tuning.database import Database, Verdict
-
-
-def compile(
-    model: Any,
-    example_inputs: Any = None,
-    *,
-    targets: TargetChoice = None,
-    dynamic_shapes: Any = None,
-    tuning: PathLike | None = None,
-    **options: Any,
-) -> Module:
-    """Compiles a model, for every target unless some are named.
-
-    `model` is an ONNX, MLIR or .pt2 file, an hf:// address, a `ModelProto`, an `ExportedProgram`,
-    or a `torch.nn.Module`. Only the last takes `example_inputs` and `dynamic_shapes`, as
-    `torch.export` does; for the others, the second argument is the targets.
-
-    `shapes` fixes the sizes of named inputs. `schedule` names files of Transform scripts, and
-    `tuning` a database from `tune`. The other keywords are `dump_dir`, `cache` and `progress`.
-    """
-    if targets is None and not is_module(model):
-        targets, example_inputs = example_inputs, None
-    if is_module(model):
-        model = export(model, example_inputs, dynamic_shapes)
-    elif example_inputs is not None or dynamic_shapes is not None:
-        raise CompileError("only a PyTorch module takes example inputs and dynamic shapes")
-    with open_tuning(tuning) as stored:
-        return compiler.compile(model, targets, tuning=stored, **options)
 
 
 def code_digest(product: Product) -> str:

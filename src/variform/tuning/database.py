@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple, Self
 
 from variform.errors import Error
-from variform.format import PathLike
+from variform.files import PathLike, check_path
 from variform.transforms.schedule.choices import Choices
 
 FORMAT_VERSION = 1
@@ -78,6 +78,7 @@ def choices_text(choices: Choices) -> str:
 
 class Database:
     def __init__(self, path: PathLike, create: bool = False) -> None:
+        check_path(path)
         self.path = Path(path)
         self._lock = threading.Lock()
         if not create and not self.path.exists():
@@ -146,7 +147,7 @@ class Database:
         if version != FORMAT_VERSION:
             raise Error(
                 f"{self.path} is a tuning database of format {version}, and this Variform reads "
-                f"format {FORMAT_VERSION}; tune again into a new file"
+                f"format {FORMAT_VERSION}; use a later Variform, or tune again into a new file"
             )
 
     def _choices(self, text: Any) -> Choices:

@@ -14,7 +14,7 @@ from variform.compiler import Options, compile_to
 from variform.compiler.schedules import ScheduleFiles, Schedules
 from variform.compiler.targets import Target, TargetChoice, resolve_targets
 from variform.errors import DeviceError, Error
-from variform.format import PathLike
+from variform.files import PathLike
 from variform.runtime.cpu.threads import thread_count
 from variform.runtime.devices import DRIVERS
 from variform.runtime.driver import Array
@@ -68,9 +68,9 @@ class Report:
 
 def tune(
     model: Any,
-    targets: TargetChoice = None,
     *,
     db: PathLike,
+    targets: TargetChoice = None,
     budget: float = 120,
     shapes: Shapes | Sequence[Shapes] = (),
     inputs: Mapping[str, Array] | None = None,
@@ -80,7 +80,7 @@ def tune(
     threads: int | None = None,
     device: str | None = None,
     scheduler: str | None = None,
-    progress: Callable[[Report], None] = lambda report: None,
+    progress: Callable[[Report], None] | None = None,
 ) -> Report:
     """Searches the schedules' choices for `budget` seconds, and stores the outcome in `db`.
 
@@ -103,17 +103,21 @@ def tune(
     def report(is_final: bool = False) -> Report:
         return _report(session.campaigns, time.monotonic() - start, is_final)
 
+    def show() -> None:
+        if progress is not None:
+            progress(report())
+
     places = _places(wanted, device, threads)
     with Database(db, create=True) as database, open_fleet(scheduler, places) as stations:
         assigned = _assign(wanted, stations.values())
         root = compile_to(model, "optimize", samples[0].shapes if static else None, options)
-        session = Session(stations, lambda: progress(report()))
+        session = Session(stations, show)
         for target, found in assigned:
             run = partial(session.run_on, found)
             session.campaigns.append(
                 Campaign(root.clone(), target, options, found, samples, database, run)
             )
-            progress(report())
+            show()
         end = start + budget
         with quiet_optuna():
             session.search(end - _LEAST_RACE_SHARE * budget)

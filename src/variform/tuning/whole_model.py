@@ -37,7 +37,7 @@ class Profile(NamedTuple):
 
 
 def profile(place: Place, module: Module, samples: Sequence[Sample]) -> Profile:
-    model = load(module, place.device, threads=place.threads, verify=False)
+    model = _load(module, place)
     shares: dict[tuple[str, tuple[int, ...]], float] = defaultdict(float)
     call_seconds = 0.0
     for inputs in _inputs(model, samples):
@@ -66,7 +66,7 @@ def race(
 ) -> list[list[float]]:
     """For each sample, the tuned model's time over the other's, turn by turn."""
     end = time.monotonic() + seconds
-    models = [load(m, place.device, threads=place.threads, verify=False) for m in (tuned, untuned)]
+    models = [_load(tuned, place), _load(untuned, place)]
     calls = _inputs(models[0], samples)
     ratios: list[list[float]] = [[] for _ in calls]
     while len(ratios[0]) < _FEWEST_TURNS or (time.monotonic() < end and not _is_settled(ratios)):
@@ -95,6 +95,10 @@ def _lead(ratios: Sequence[Sequence[float]]) -> float:
 
 def _is_settled(ratios: Sequence[Sequence[float]]) -> bool:
     return len(ratios[0]) >= _MOST_TURNS or all(abs(_lead([found])) >= 5 for found in ratios)
+
+
+def _load(module: Module, place: Place) -> Model:
+    return load(module, device=place.device, threads=place.threads, verify=False)
 
 
 def _inputs(model: Model, samples: Sequence[Sample]) -> list[dict[str, Array]]:

@@ -33,7 +33,7 @@ def product(a_type, b_type, depth, columns):
 )
 def test_every_variant_that_runs_here(a_type, b_type, depth, columns):
     model, inputs, expected = product(a_type, b_type, depth, columns)
-    module = variform.compile(model, RUNNABLE)
+    module = variform.compile(model, targets=RUNNABLE)
     for variant in [None, *RUNNABLE]:
         (actual,) = variform.load(module, variant=variant).run(inputs).values()
         np.testing.assert_array_equal(actual, expected)
@@ -41,7 +41,7 @@ def test_every_variant_that_runs_here(a_type, b_type, depth, columns):
 
 def test_vnni_is_picked_where_there_is_one():
     model, _, _ = product(np.uint8, np.int8, 64, 50)
-    picked = variform.load(variform.compile(model, "host")).variant
+    picked = variform.load(variform.compile(model, targets="host")).variant
     assert picked.endswith("+avx512vnni") == bool(cpu_features().get("avx512vnni"))
 
 
@@ -50,6 +50,6 @@ def test_vnni_is_picked_where_there_is_one():
 )
 def test_arm(cpu, variant, tmp_path):
     model, inputs, expected = product(np.uint8, np.int8, 64, 50)
-    result = run_on(cpu, variform.compile(model, "aarch64"), inputs, tmp_path)
+    result = run_on(cpu, variform.compile(model, targets="aarch64"), inputs, tmp_path)
     assert result.stdout.strip() == variant, result.stderr
     np.testing.assert_array_equal(outputs_in(tmp_path)[0], expected)

@@ -76,7 +76,7 @@ def test_a_model_that_vulkan_cannot_take_keeps_its_cpu_variants(tmp_path):
     x = np.ones((2, 64), np.float32)
     np.testing.assert_allclose(variform.load(module)(x), x @ weights, atol=1e-5)
     with pytest.raises(CompileError, match="4,096 threads"):
-        variform.compile(source, "vulkan", schedule=schedule)
+        variform.compile(source, targets="vulkan", schedule=schedule)
 
 
 def test_an_unknown_precision_is_refused():

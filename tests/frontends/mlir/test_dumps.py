@@ -22,12 +22,12 @@ TARGETS = "x86-64-v3,x86-64-v2"
 def dumps(tmp_path_factory):
     folder = tmp_path_factory.mktemp("dumps")
     (folder / "scale.mlir").write_text(SCALE)
-    variform.compile(folder / "scale.mlir", TARGETS, dump_dir=folder)
+    variform.compile(folder / "scale.mlir", targets=TARGETS, dump_dir=folder)
     return {phase: next(folder.glob(f"?-{phase}.mlir")) for phase in PHASES}
 
 
 def resumed(path, phase):
-    model = variform.load(variform.compile(path, TARGETS, compile_from=phase))
+    model = variform.load(variform.compile(path, targets=TARGETS, compile_from=phase))
     np.testing.assert_array_equal(model(WEIGHTS), WEIGHTS * WEIGHTS)
     return model
 

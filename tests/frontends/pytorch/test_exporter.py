@@ -46,7 +46,7 @@ def test_a_program_and_its_file_keep_their_limits(torch, tmp_path):
     program = torch.export.export(Branching(), (torch.ones(5),), dynamic_shapes=({0: rows},))
     torch.export.save(program, tmp_path / "model.pt2")
     for source in (program, tmp_path / "model.pt2"):
-        model = variform.load(variform.compile(source, "host"))
+        model = variform.load(variform.compile(source, targets="host"))
         assert model.run({"x": torch.ones(9)})["output"].tolist() == [2] * 9
         for size, words in ((3, "at least 4"), (10, "at most 9")):
             with pytest.raises(variform.InputError, match=f"input 'x' was exported as {words}"):

@@ -54,7 +54,7 @@ def test_a_tensor_beyond_the_storage_buffer_range():
 def test_every_kernel_works_by_address(limited):
     expected = variform.load(sample_module()).run(inputs := sample_inputs())
     limited(buffer_range=64)
-    module = variform.compile(parse_model(LOOKUP), only(BASE))
+    module = variform.compile(parse_model(LOOKUP), targets=only(BASE))
     with pytest.raises(variform.Error, match="Gather"):
         variform.load(module, device="vulkan")(np.ones((2, 1024), np.float32), np.array([2]))
     for name, output in variform.load(sample_module("vulkan"), device="vulkan").run(inputs).items():
@@ -63,7 +63,7 @@ def test_every_kernel_works_by_address(limited):
 
 def test_without_addresses_the_range_is_an_error(limited):
     limited("PhysicalStorageBufferAddresses", buffer_range=4096)
-    model = variform.load(variform.compile(parse_model(LOOKUP), "vulkan"), device="vulkan")
+    model = variform.load(variform.compile(parse_model(LOOKUP), targets="vulkan"), device="vulkan")
     with pytest.raises(DeviceError, match="binds at most 4,096 bytes, and a tensor has 8,192"):
         model(np.ones((2, 1024), np.float32), np.array([1]))
 

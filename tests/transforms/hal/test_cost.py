@@ -5,7 +5,7 @@ from tests.support.onnx_models import parse_model
 
 
 def profile(text, inputs, **constants):
-    module = variform.compile(parse_model(text, **constants), "host")
+    module = variform.compile(parse_model(text, **constants), targets="host")
     (timing,) = variform.load(module).profile(inputs)
     return timing.operations, timing.bytes, timing.weight_bytes
 

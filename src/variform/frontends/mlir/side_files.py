@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from variform.errors import CompileError
-from variform.format import atomic_file
+from variform.files import atomic_file
 from variform.ir.core import Operation
 from variform.ir.printer import print_op
 

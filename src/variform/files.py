@@ -1,0 +1,46 @@
+"""Paths from users, and writing a file whole or not at all."""
+
+import io
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO
+
+from variform.errors import Error
+
+PathLike = str | os.PathLike[str]
+
+
+def check_path(path: PathLike, kind: type[Error] = Error) -> None:
+    """Refuses the names for which Python raises `ValueError` instead of `OSError`."""
+    with suppress(UnicodeEncodeError):
+        if b"\0" not in os.fsencode(path):
+            return
+    raise kind(f"{os.fspath(path)!r} is not a path: it has a character that no file's name can")
+
+
+@contextmanager
+def atomic_file(path: PathLike, durable: bool = True) -> Iterator[BinaryIO]:
+    """A file that takes the place of `path` only once it is complete."""
+    check_path(path)
+    target = Path(os.path.realpath(path))
+    temporary = target.parent / f".variform-{os.urandom(8).hex()}.tmp"
+    try:
+        if os.path.exists(path) and not os.path.isfile(path):
+            # A device or a pipe must be written to, not replaced.
+            with open(path, "wb") as device:
+                yield (stream := io.BytesIO())
+                device.write(stream.getbuffer())
+            return
+        with temporary.open("xb") as file:
+            yield file
+            if durable:
+                file.flush()
+                os.fsync(file.fileno())
+        temporary.replace(target)
+    except OSError as error:
+        raise Error(f"{path}: can't write the file: {error.strerror or error}") from None
+    finally:
+        with suppress(OSError):
+            temporary.unlink()
