@@ -90,6 +90,14 @@ def test_a_window_that_starts_in_the_padding_is_dropped(run, opset):
     assert_same_outputs([run("AveragePool", x, opset=opset, **options)], [expected])
 
 
+@pytest.mark.parametrize(("dilation", "expected"), [(1, [1, 1, 1]), (2, [1, 2 / 3])])
+def test_what_an_average_counts_beyond_the_padding(run, dilation, expected):
+    """PyTorch's answer for a pool that it can export, and ONNX's for one that it can't."""
+    options = {"kernel_shape": [3], "strides": [2], "ceil_mode": 1, "count_include_pad": 1}
+    result = run("AveragePool", np.ones((1, 1, 6), np.float32), dilations=[dilation], **options)
+    assert_same_outputs([result], [np.float32([[expected]])])
+
+
 def test_a_small_variance_survives_a_large_mean(run):
     signs = np.resize(np.float32([1, -1]), (1, 2, 6, 7))
     ones, zeros = Constant([1, 1], np.float32), Constant([0, 0], np.float32)
@@ -127,6 +135,19 @@ def test_masked_rows_of_a_fused_softmax(load):
         expected = softmax(q @ k + mask, 1) @ v
     assert np.isfinite(expected[0]).all() and np.isnan(expected[1]).all()
     assert_same_outputs([load(parse_model(text))(q, k, mask, v)], [expected])
+
+
+def test_the_weights_of_float16_attention_are_not_rounded(load):
+    text = """g (float16[1, 4] x, bool[4] on, float16[4, 1] v) => (y) {
+        p = Softmax(x)  q = Where(on, p, x)  y = MatMul(q, v)
+    }"""
+    x, v = np.float16([[0, 2**-12, 0, 0]]), np.float16([[-4096], [4096], [0], [0]])
+    assert load(parse_model(text))(x, np.ones(4, bool), v).item() == pytest.approx(0.25, rel=0.01)
+
+
+def test_terms_of_an_inverse_transform_cancel_exactly(run):
+    x = np.arange(0, 100, 10, dtype=np.float32).reshape(1, 10, 1)
+    assert run("DFT", x, inverse=1)[0, 5, 1] == 0
 
 
 def test_activations_far_from_zero(run):

@@ -40,7 +40,7 @@ class Tensor(Arithmetic):
     """An array of the model. Operators broadcast, and each writes one kernel.
 
     `known` holds the elements where importing has worked them out: an array of the tensor's dtype,
-    or of objects if some are expressions over the sizes.
+    or of objects if some are expressions over the sizes. `unrounded` is set by `narrowed`.
     """
 
     def __init__(
@@ -51,6 +51,7 @@ class Tensor(Arithmetic):
         self.dtype = dtype
         self._contents = contents
         self.known = None if isinstance(contents, Value) else contents
+        self.unrounded: Tensor | None = None
 
     @property
     def value(self) -> Value:
@@ -132,7 +133,16 @@ class Tensor(Arithmetic):
 
     def widened(self) -> Tensor:
         """16-bit floats as float32."""
+        if self.unrounded is not None:
+            return self.unrounded
         return self.astype(dtypes.widened(self.dtype))
+
+    def narrowed(self, dtype: DType) -> Tensor:
+        """As 16-bit floats, but a reader that widens them again gets these, with no rounding."""
+        result = self.astype(dtype)
+        if result is not self:
+            result.unrounded = self
+        return result
 
 
 class Access(NamedTuple):

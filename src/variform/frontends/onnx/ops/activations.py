@@ -74,32 +74,38 @@ def prelu(node: Node, x: Tensor, slope: Tensor) -> Tensor:
     return x.map(lambda x, slope: (x < 0).select(x * slope, x), slope)
 
 
+def _softmax(x: Tensor, axis: int) -> Tensor:
+    # Attention sums many of these weights, so rounding each to 16 bits would show in its result.
+    return reducing.softmax(x.widened(), axis).narrowed(x.dtype)
+
+
 def log_softmax(x: Tensor, axis: int) -> Tensor:
-    shifted = x - reducing.reduce(reducing.MAXIMUM, x, [axis])
+    wide = x.widened()
+    shifted = wide - reducing.reduce(reducing.MAXIMUM, wide, [axis])
     # The greatest term is 1. Summed apart, it doesn't swallow the small ones.
     peaks = shifted.map(lambda x: x.equals(0).astype(x.dtype))
     others = shifted.map(lambda x: x.equals(0).select(0, x.exp()))
     count, rest = (reducing.reduce(reducing.SUM, each, [axis]) for each in (peaks, others))
-    return shifted - (count - 1 + rest).call(math.Log1pOp)
+    return (shifted - (count - 1 + rest).call(math.Log1pOp)).astype(x.dtype)
 
 
 def _hardmax(x: Tensor, axis: int) -> Tensor:
     axis = x.axis(axis)
-    best = position_of_extreme(reducing.MAXIMUM, x, axis)
+    best = position_of_extreme(reducing.MAXIMUM, x.widened(), axis)
     positions = x.builder.generate([x.shape[axis]], lambda i: i.astype(best.dtype))
     return best.equals(arrays.along(positions, axis, x.rank)).astype(x.dtype)
 
 
-_ALONG_AN_AXIS = {"Softmax": reducing.softmax, "LogSoftmax": log_softmax, "Hardmax": _hardmax}
+_ALONG_AN_AXIS = {"Softmax": _softmax, "LogSoftmax": log_softmax, "Hardmax": _hardmax}
 
 
-@OPERATORS.define(*_ALONG_AN_AXIS, widen=True)
+@OPERATORS.define(*_ALONG_AN_AXIS)
 def over_trailing_axes(node: Node, x: Tensor) -> Tensor:
     axis = x.axis(node.int("axis"))
     rows = arrays.reshape(x, [*x.shape[:axis], product(x.shape[axis:])])
     return arrays.reshape(_ALONG_AN_AXIS[node.op_type](rows, axis), x.shape)
 
 
-@OPERATORS.define(*_ALONG_AN_AXIS, since=13, widen=True)
+@OPERATORS.define(*_ALONG_AN_AXIS, since=13)
 def over_one_axis(node: Node, x: Tensor) -> Tensor:
     return _ALONG_AN_AXIS[node.op_type](x, node.int("axis"))

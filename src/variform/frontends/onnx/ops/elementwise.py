@@ -58,7 +58,6 @@ _PLAIN: dict[str, Callable[..., Any]] = {
     "Or": operator.or_,
     "Reciprocal": lambda x: 1 / x,
     "Sub": operator.sub,
-    "Where": Tensor.select,
     "Xor": operator.xor,
 }
 _VARIADIC: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
@@ -77,6 +76,13 @@ def math_function(node: Node, x: Tensor) -> Tensor:
 @OPERATORS.define(*_PLAIN)
 def plain(node: Node, *inputs: Tensor) -> Any:
     return _PLAIN[node.op_type](*inputs)
+
+
+@OPERATORS.define("Where")
+def where(node: Node, condition: Tensor, a: Tensor, b: Tensor) -> Tensor:
+    if a.unrounded is None and b.unrounded is None:
+        return condition.select(a, b)
+    return condition.select(a.widened(), b.widened()).narrowed(a.dtype)
 
 
 @OPERATORS.define(*_VARIADIC)

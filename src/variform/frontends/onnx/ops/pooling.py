@@ -71,11 +71,27 @@ def _peak_positions(node: Node, x: Tensor, peaks: Tensor, windows: Sequence[Wind
     return found.map(in_whole)
 
 
+def _counting_padding(windows: Sequence[Window]) -> list[Window]:
+    """The same windows, over axes that take in whatever `count_include_pad` counts.
+
+    ONNX counts the overhang of `ceil_mode`. PyTorch doesn't, and exports its pools as they are,
+    so those that it can write, the ones without dilation, keep its meaning.
+    """
+    counts_overhang = any(window.dilation > 1 for window in windows)
+    counted = []
+    for window in windows:
+        inner = window.overhang if counts_overhang else 0
+        size = window.before + window.size + window.after + inner
+        counted.append(
+            window._replace(size=size, before=0, after=0, overhang=window.overhang - inner)
+        )
+    return counted
+
+
 @OPERATORS.define("AveragePool", widen=True)
 def average_pool(node: Node, x: Tensor) -> Tensor:
-    windows = counted = _windows(node, x)
-    if node.flag("count_include_pad"):
-        counted = [w._replace(size=w.before + w.size + w.after, before=0, after=0) for w in windows]
+    windows = _windows(node, x)
+    counted = _counting_padding(windows) if node.flag("count_include_pad") else windows
     if all(window.before == window.after == window.overhang == 0 for window in counted):
         return pool(SUM, x, windows) / product(window.taps for window in windows)
     ones = node.builder.full([window.size for window in counted], 1, x.dtype)

@@ -41,11 +41,14 @@ def _transform(x: Tensor, length: Size, is_inverse: bool, is_one_sided: bool) ->
         if is_real:
             # Each frequency stands for its mirror image too, unless it is its own.
             value = (source.equals(0) | (source * 2).equals(length)).select(value, value * 2)
-        return value / length if is_inverse else value
+        return value
 
     matrix = x.builder.generate([used, parts, count, 1 if is_real else 2], entry)
     rows = arrays.reshape(arrays.narrow(x, -2, 0, used), [*x.shape[:-2], used * parts])
     result = reducing.matmul(rows, arrays.reshape(matrix, [used * parts, count * matrix.shape[3]]))
+    if is_inverse:
+        # Scaling the matrix would round its ones, and terms that cancel would no longer do so.
+        result = result / length
     return arrays.reshape(result, [*x.shape[:-2], *matrix.shape[2:]])
 
 
