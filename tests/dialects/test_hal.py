@@ -157,6 +157,7 @@ def test_invalid_ir(message, text):
 
 
 OURS_ALONE = (
+    buffers.ViewEntropyOp,
     buffers.ConstantOp,
     buffers.DeallocateOp,
     executables.ScratchOp,

@@ -30,8 +30,9 @@ from variform.ir.fields import (
 )
 from variform.ir.inlining import INLINE_ANYWHERE
 from variform.ir.interning import Attribute, Type
-from variform.ir.traits import Pure
-from variform.ir.types import DYNAMIC, INDEX, TensorType
+from variform.ir.traits import Pure, ReadOnly
+from variform.ir.types import DYNAMIC, I32, INDEX, TensorType
+from variform.runtime import entropy
 
 # Attributes of an entry point's arguments and results.
 NAME, DTYPE, DIMS = "flow.name", "flow.dtype", "flow.dims"
@@ -91,6 +92,13 @@ class GuardOp(Pure):
 
     def fold(self, constants: Sequence[Attribute | None]) -> Sequence[Value | Attribute] | None:
         return (self.value,) if constants[0] is TRUE else None
+
+
+class EntropyOp(ReadOnly):
+    """Random bits, fresh each time that it runs."""
+
+    name = "flow.entropy"
+    result = Result(TensorType((entropy.WORDS,), I32))
 
 
 class DispatchOp(Pure, KnowsShape):

@@ -10,6 +10,7 @@ from variform.dialects.arith import Array
 from variform.dialects.interfaces import shaped_type
 from variform.ir.types import FloatType, dtype_of
 from variform.reference.frame import Frame, Rule
+from variform.runtime import entropy
 
 
 def _empty(op: tensor.EmptyOp, frame: Frame) -> list[Array]:
@@ -97,6 +98,7 @@ RULES: dict[type, Rule] = {
     tensor.ExtractSliceOp: _extract_slice,
     tensor.InsertSliceOp: _insert_slice,
     flow.ViewOp: _view,
+    flow.EntropyOp: lambda op, frame: [entropy.draw()],
     linalg.FillOp: lambda op, frame: [np.broadcast_to(frame[op.value], frame[op.output].shape)],
     linalg.SoftmaxOp: _softmax,
     nn.LayerNormOp: _layer_norm,

@@ -10,7 +10,7 @@ from operator import itemgetter, methodcaller
 from typing import Any, NamedTuple, Protocol
 
 from variform.errors import DeviceError
-from variform.runtime import scalars
+from variform.runtime import entropy, scalars
 from variform.runtime.driver import Barrier, Buffer, Copy, Device, Dispatch, Executable, Fill
 from variform.runtime.interpreter import (
     CORE_RULES,
@@ -164,6 +164,13 @@ def _view_create(linker: HalLinker, op: Op, buffer: Register, *operands: Registe
     return [linker.compute(_tuple, buffer, linker.compute(_tuple, *operands[4:]))]
 
 
+def _view_entropy(linker: HalLinker, op: Op) -> Results:
+    def draw(device: Device) -> tuple[Buffer, tuple[int, ...]]:
+        return device.import_array(entropy.draw()), (entropy.WORDS,)
+
+    return [linker.call(draw, linker.constant(linker.environment.device))]
+
+
 def _view_buffer(linker: HalLinker, op: Op, view: Register) -> Results:
     return [linker.compute(_first, view)]
 
@@ -275,6 +282,7 @@ RULES: dict[str, Rule] = {
     "hal.allocator.constant": _constant_buffer,
     "hal.buffer.load": _buffer_load,
     "hal.buffer_view.create": _view_create,
+    "hal.buffer_view.entropy": _view_entropy,
     "hal.buffer_view.buffer": _view_buffer,
     "hal.buffer_view.dim": _view_dim,
     "hal.executable.create": _executable_create,

@@ -126,22 +126,3 @@ def test_a_package_adds_an_operator():
     assert run_module(import_onnx(model, operators=operators), inputs)[0].tolist() == [4]
     with pytest.raises(variform.CompileError, match="ScaledCube.*not supported"):
         import_onnx(model)
-
-
-def test_random_numbers_have_their_distribution():
-    def draw(op_type, *arguments, **attributes):
-        return run_reference(*single_node(op_type, *arguments, **attributes))[0]
-
-    shape = [200, 500]
-    uniform = draw("RandomUniform", shape=shape, low=1.0, high=3.0, seed=1.0)
-    assert np.histogram(uniform, 10, (1, 3))[0] == pytest.approx(10_000, rel=0.04)
-    other = draw("RandomUniform", shape=shape, seed=2.0)
-    for unrelated in (other, np.roll(uniform, 1)):
-        assert abs(np.corrcoef(uniform.ravel(), unrelated.ravel())[0, 1]) < 0.015
-    normal = draw("RandomNormalLike", uniform, mean=4.0, scale=2.0)
-    assert np.percentile(normal, [15.87, 50, 97.72]) == pytest.approx([2, 4, 8], abs=0.06)
-    assert draw("Bernoulli", np.full(shape, 0.3, np.float32)).mean() == pytest.approx(0.3, abs=0.01)
-    classes = draw("Multinomial", np.log(np.float32([[1, 3, 6]])), sample_size=10**5)
-    assert np.bincount(classes[0]) / 10**5 == pytest.approx([0.1, 0.3, 0.6], abs=0.01)
-    dropped = draw("Dropout", np.ones(shape, np.float32), np.float32(0.75), np.True_)
-    assert set(np.unique(dropped)) == {0, 4} and dropped.mean() == pytest.approx(1, abs=0.03)

@@ -164,6 +164,14 @@ class ViewCreateOp(Pure):
     )
 
 
+class ViewEntropyOp(ReadOnly):
+    """A read-only view of two random `i32`s, fresh each time that it runs."""
+
+    name = "hal.buffer_view.entropy"
+    result = Result(BUFFER_VIEW)
+    syntax = f"`:` type($result) {ATTRIBUTES}"
+
+
 class ViewBufferOp(MakesBuffer, Pure):
     name = "hal.buffer_view.buffer"
     view = Operand(BUFFER_VIEW)

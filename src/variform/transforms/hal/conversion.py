@@ -128,6 +128,7 @@ class _Conversion:
             ConversionPattern(tensor.DimOp, _dim),
             ConversionPattern(tensor.ExtractOp, _extract),
             ConversionPattern(flow.ViewOp, _view),
+            ConversionPattern(flow.EntropyOp, _entropy),
             ConversionPattern(flow.DispatchOp, self._dispatch),
             ConversionPattern(util.CloneOp, self._clone),
             ConversionPattern(util.GlobalOp, _global),
@@ -265,6 +266,11 @@ def _open_view(at: Builder, view: Value, original: Value) -> _Tensor:
 def _view(op: flow.ViewOp, adaptor: flow.ViewOp, at: ConversionRewriter) -> bool:
     source, shape = _open_view(at, adaptor.source, op.source), op.result_shape(0)
     at.replace(op, [_make_view(at, _Tensor(source.buffer, shape, source.element, source.length))])
+    return True
+
+
+def _entropy(op: flow.EntropyOp, adaptor: Operation, at: ConversionRewriter) -> bool:
+    at.replace(op, [at.emit(buffers.ViewEntropyOp())])
     return True
 
 

@@ -115,8 +115,8 @@ def loop(
     while True:
         # Sizes are taken to stay the same, until a pass shows that one doesn't.
         block = Block([INDEX, *(form.type for form in forms)])
-        with builder.inside(block):
-            position = Expr.of(block.arguments[0])
+        position = Expr.of(block.arguments[0])
+        with builder.inside(block, position):
             builder.host.assume(position, 0, LARGEST_SIZE - 1)
             builder.host.assume(most - position, low=1)
             carried = (form.tensor(builder, block.arguments[i]) for i, form in enumerate(forms, 1))

@@ -165,6 +165,8 @@ class Place(NamedTuple):
     host: HostSizes
     materialized: dict[Tensor, Value]
     stretched: dict[tuple[Tensor, Shape], Tensor]
+    # Which pass each loop around the block is in.
+    passes: tuple[Size, ...] = ()
 
 
 class TensorBuilder:
@@ -197,11 +199,12 @@ class TensorBuilder:
         finally:
             self.place = outer
 
-    def inside(self, block: Block) -> AbstractContextManager[None]:
-        """Writes into a region's block for a while."""
+    def inside(self, block: Block, position: Size | None = None) -> AbstractContextManager[None]:
+        """Writes into a region's block for a while. A loop's block has a `position`."""
         ops = Builder(block, self.ops.location)
-        _, host, materialized, stretched = self.place
-        return self.at(Place(ops, host.nested(ops), dict(materialized), dict(stretched)))
+        _, host, materialized, stretched, passes = self.place
+        passes += () if position is None else (position,)
+        return self.at(Place(ops, host.nested(ops), dict(materialized), dict(stretched), passes))
 
     # Making tensors.
 

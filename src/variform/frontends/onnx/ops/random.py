@@ -1,12 +1,10 @@
-"""Random numbers, as a hash of each element's position and of the node's seed.
-
-A module has no state, so every call draws the same numbers.
-"""
+"""Random numbers, as a hash of each element's position and of a seed or of fresh entropy."""
 
 import math
 import zlib
 from collections.abc import Sequence
 
+from variform.dialects import flow
 from variform.dialects.math import CosOp
 from variform.frontends.onnx.builder import Scalar, Tensor, arrays, reducing, sequential
 from variform.frontends.onnx.builder.dtypes import BOOL, FLOAT32, INT32, UINT32
@@ -26,17 +24,20 @@ def _mix(bits: Scalar) -> Scalar:
 
 def uniform(node: Node, shape: Sequence[Size], stream: int = 0) -> Tensor:
     """float32s in [0, 1). Streams are independent."""
-    seed = node.attributes.get("seed")
-    name = (
-        f"{node.builder.ops.location} {node.proto.output[0]}" if seed is None else (seed.f, seed.i)
-    )
-    keys = [zlib.crc32(f"{name} {stream} {part}".encode()) for part in range(2)]
+    builder, seed = node.builder, node.attributes.get("seed")
+    name = node.proto.output[0] if seed is None else (seed.f, seed.i)
+    keys = builder.constant([zlib.crc32(f"{name} {stream} {n}".encode()) for n in (0, 1)], UINT32)
+    if seed is None:
+        keys ^= builder.wrap(builder.ops.emit(flow.EntropyOp()), UINT32)
+    else:
+        for position in builder.place.passes:
+            keys = keys.map(lambda key, n: _mix(key + n), builder.constant([position], UINT32))
 
     def draw(offset: Scalar) -> Scalar:
-        bits = _mix(_mix(offset.astype(UINT32) + keys[0]) ^ keys[1])
+        bits = _mix(_mix(offset.astype(UINT32) + keys[[0]]) ^ keys[[1]])
         return (bits >> 8).astype(FLOAT32) * 2**-24
 
-    return arrays.reshape(node.builder.generate([product(shape)], draw), shape)
+    return arrays.reshape(builder.generate([product(shape)], draw), shape)
 
 
 @OPERATORS.define("RandomUniform", "RandomUniformLike", "RandomNormal", "RandomNormalLike")

@@ -1,0 +1,29 @@
+"""The fresh bits that a model's random numbers are made from."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+import numpy as np
+
+from variform.runtime.driver import Array
+
+WORDS = 2
+
+_is_frozen = ContextVar("is_frozen", default=False)
+
+
+def draw() -> Array:
+    """From the system, so that forked processes don't share a generator's state."""
+    return np.frombuffer(bytes(4 * WORDS) if _is_frozen.get() else os.urandom(4 * WORDS), np.int32)
+
+
+@contextmanager
+def frozen() -> Iterator[None]:
+    """Makes every draw in this thread the same, so that two runs of a model can be compared."""
+    token = _is_frozen.set(True)
+    try:
+        yield
+    finally:
+        _is_frozen.reset(token)
