@@ -2,11 +2,12 @@
 
 import operator
 from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple
 
-from variform.dialects import arith, linalg, scf, tensor
+from variform.dialects import arith, linalg, tensor
 from variform.dialects.interfaces import shaped_type
 from variform.dialects.mixed import Mixed
+from variform.dialects.tensor.tracing import TensorSize as TensorSize
+from variform.dialects.tensor.tracing import known_size, size_on_entry
 from variform.ir.attributes import IntegerAttr
 from variform.ir.builder import Builder
 from variform.ir.core import Operation, Value
@@ -14,18 +15,6 @@ from variform.ir.expressions import Atom, Call, Expr, Size, maximum, minimum
 from variform.ir.interning import Type
 from variform.ir.traits import constant_of
 from variform.ir.types import INDEX, TensorType
-
-
-class TensorSize(NamedTuple):
-    """The atom for a size that only the tensor itself knows."""
-
-    tensor: Value
-    axis: int
-
-    @property
-    def sort_key(self) -> tuple[Any, ...]:
-        return (2, self.tensor.serial, self.axis)
-
 
 INDEX_ARITHMETIC: dict[type[Operation], Callable[[Size, Size], Size]] = {
     arith.AddIOp: operator.add,
@@ -43,51 +32,47 @@ def size_of(value: Mixed, known: dict[Value, Size] | None = None) -> Size:
     if isinstance(value, int):
         return value
     known = {} if known is None else known
-    if value not in known:
-        known[value] = _read(value, known)
+    # A chain of arithmetic can be longer than Python's stack is deep.
+    pending = [value]
+    while pending:
+        if pending[-1] in known:
+            pending.pop()
+        elif isinstance(found := _read(pending[-1], known), list):
+            pending += found
+        else:
+            known[pending.pop()] = found
     return known[value]
 
 
-def _read(value: Value, known: dict[Value, Size]) -> Size:
+def _read(value: Value, known: dict[Value, Size]) -> "Size | list[Value]":
+    """A value's expression, or else the values that must be read before it."""
     op = value.producer
     if isinstance(constant := constant_of(value), IntegerAttr):
         return constant.value
     if op is not None and (reader := INDEX_ARITHMETIC.get(type(op))):
-        lhs, rhs = size_of(op.operands[0], known), size_of(op.operands[1], known)
+        lhs, rhs = map(known.get, op.operands)
+        if lhs is None or rhs is None:
+            return list(op.operands)
         if rhs != 0 or reader is not operator.floordiv:
             return reader(lhs, rhs)
     if isinstance(op, tensor.DimOp) and isinstance(axis := size_of(op.axis, known), int):
-        return axis_size(op.source, axis, known)
+        size = _traced_size(op.source, axis)
+        return known.get(size, [size]) if isinstance(size, Value) else size
     return Expr.of(value)
 
 
 def axis_size(value: Value, axis: int, known: dict[Value, Size] | None = None) -> Size:
-    size = tensor.known_size(value, axis)
-    if not isinstance(size, tuple):
-        return size_of(size, known)
-    start = _start_of_loop(size[0], axis)
-    return Expr.of(TensorSize(*size)) if start is None else axis_size(start, axis, known)
+    size = _traced_size(value, axis)
+    return size_of(size, known) if isinstance(size, Value) else size
 
 
-def _start_of_loop(value: Value, axis: int) -> Value | None:
-    """The tensor that a loop's result or carried value began as, if the loop keeps its size."""
-    loop = value.producer or (value.block.parent if value.block else None)
-    if not isinstance(loop, scf.ForOp | scf.ForallOp):
-        return None
-    position = (
-        value.index if value.producer else value.index - len(loop.body.arguments) + len(loop.inits)
-    )
-    if isinstance(loop, scf.ForOp):
-        end = loop.body.last
-        if not isinstance(end, scf.YieldOp):
-            return None
-        size = tensor.known_size(end.operands[position], axis)
-        while isinstance(size, tuple) and size[0].producer is not None:
-            start = _start_of_loop(size[0], axis)
-            size = 0 if start is None else tensor.known_size(start, axis)
-        if size != (loop.carried[position], axis):
-            return None
-    return loop.inits[position]
+def _traced_size(value: Value, axis: int) -> "Size | Value":
+    size = known_size(value, axis)
+    while isinstance(size, TensorSize):
+        if (outer := size_on_entry(*size)) is None:
+            return Expr.of(size)
+        size = outer
+    return size
 
 
 def shape_of(value: Value) -> tuple[Size, ...]:

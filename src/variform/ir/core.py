@@ -269,13 +269,7 @@ class Operation(metaclass=DeclaringType):
     def walk(self) -> list[Operation]:
         """This op and all inside it, each before its contents. Safe to edit while iterating."""
         found: list[Operation] = []
-        pending = [self]
-        while pending:
-            op = pending.pop()
-            found.append(op)
-            for region in reversed(op.regions):
-                for block in reversed(region.blocks):
-                    pending.extend(reversed(block))
+        _collect(self, found)
         return found
 
     def find_all(self, kind: type[_Op]) -> list[_Op]:
@@ -353,6 +347,20 @@ class Operation(metaclass=DeclaringType):
         )
         mapping.update(zip(self.results, copy.results, strict=True))
         return copy
+
+
+def _collect(op: Operation, found: list[Operation]) -> None:
+    # The hottest loop of the compiler. Regions nest only so deep, so it can recurse.
+    found.append(op)
+    for region in op.regions:
+        for block in region.blocks:
+            inner = block.first
+            while inner is not None:
+                if inner.regions:
+                    _collect(inner, found)
+                else:
+                    found.append(inner)
+                inner = inner.next
 
 
 class Block:

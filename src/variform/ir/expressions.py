@@ -7,8 +7,10 @@ constant, so static sizes need no wrapping, and equal polynomials compare equal.
 import math
 import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Literal, Protocol, TypeAlias, Union
+
+from variform.ir.interning import Interned
 
 
 class Atom(Protocol):
@@ -23,17 +25,29 @@ Size: TypeAlias = Union[int, "Expr"]
 Function: TypeAlias = Literal["floordiv", "mod", "min", "max"]
 
 
-@dataclass(frozen=True, slots=True)
-class Call:
-    """What a polynomial can't say."""
+class Call(Interned):
+    """What a polynomial can't say.
+
+    Nested calls share their parts: each of a chain of slices names the size before it three times.
+    So whatever looks into a call should do so once, and not once for each path to it.
+    """
 
     function: Function
     lhs: Size
     rhs: Size
 
-    @property
+    @cached_property
     def sort_key(self) -> tuple[Any, ...]:
         return (9, self.function, _sort_key(self.lhs), _sort_key(self.rhs))
+
+    @cached_property
+    def unknowns(self) -> tuple[Atom, ...]:
+        return tuple(dict.fromkeys((*unknowns(self.lhs), *unknowns(self.rhs))))
+
+    @cached_property
+    def written_calls(self) -> int:
+        """How many calls this one has when it is written out, itself included."""
+        return 1 + written_calls(self.lhs) + written_calls(self.rhs)
 
     def __str__(self) -> str:
         if self.function in ("min", "max"):
@@ -225,16 +239,22 @@ FUNCTIONS: Mapping[Function, Callable[[Size, Size], Size]] = {
 
 def substitute(size: Size, replacement: "Callable[[Any], Size | None]") -> Size:
     """Replaces each atom for which `replacement` gives an expression."""
+    return _substitute(size, replacement, {})
 
+
+def _substitute(
+    size: Size, replacement: "Callable[[Any], Size | None]", calls: "dict[Call, Size | None]"
+) -> Size:
     def replace(atom: Atom) -> "Size | None":
         found = replacement(atom)
-        if found is not None:
+        if found is not None or not isinstance(atom, Call):
             return found
-        if isinstance(atom, Call):
-            lhs, rhs = substitute(atom.lhs, replacement), substitute(atom.rhs, replacement)
-            if lhs is not atom.lhs or rhs is not atom.rhs:
-                return FUNCTIONS[atom.function](lhs, rhs)
-        return None
+        if atom not in calls:
+            lhs = _substitute(atom.lhs, replacement, calls)
+            rhs = _substitute(atom.rhs, replacement, calls)
+            is_same = lhs is atom.lhs and rhs is atom.rhs
+            calls[atom] = None if is_same else FUNCTIONS[atom.function](lhs, rhs)
+        return calls[atom]
 
     if isinstance(size, int):
         return size
@@ -261,10 +281,15 @@ def unknowns(size: Size) -> Iterator[Atom]:
     for monomial in terms_of(size):
         for atom in monomial:
             if isinstance(atom, Call):
-                yield from unknowns(atom.lhs)
-                yield from unknowns(atom.rhs)
+                yield from atom.unknowns
             else:
                 yield atom
+
+
+def written_calls(size: Size) -> int:
+    """How many calls the text of an expression has."""
+    atoms = (atom for monomial in terms_of(size) for atom in monomial)
+    return sum(atom.written_calls for atom in atoms if isinstance(atom, Call))
 
 
 def _split_multiples(size: Size, divisor: int) -> tuple[Size, Size]:
@@ -287,10 +312,9 @@ def _floordiv(dividend: Size, divisor: Size) -> Size:
     quotient, rest = _split_multiples(dividend, divisor)
     if isinstance(rest, int):
         return quotient
-    inner = rest.atom
-    nested = isinstance(inner, Call) and inner.function == "floordiv"
-    if nested and isinstance(inner, Call) and isinstance(inner.rhs, int) and inner.rhs > 0:
-        return quotient + inner.lhs // (inner.rhs * divisor)
+    match rest.atom:
+        case Call("floordiv", inner, int(inner_divisor)) if inner_divisor > 0:
+            return quotient + inner // (inner_divisor * divisor)
     common = math.gcd(divisor, *(c for monomial, c in rest.terms.items() if monomial))
     reduced = from_terms({monomial: c // common for monomial, c in rest.terms.items()})
     return quotient + Expr.of(Call("floordiv", reduced, divisor // common))

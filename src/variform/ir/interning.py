@@ -1,4 +1,4 @@
-"""The base of types, attributes and locations: immutable, and equal only when identical."""
+"""Objects that are immutable, and equal only when identical: types and attributes, above all."""
 
 import dataclasses
 from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar, dataclass_transform
@@ -34,15 +34,22 @@ class _Interning(type):
         return found
 
 
-class Attribute(metaclass=_Interning):
-    """A compile-time value. Subclasses declare hashable fields, as a dataclass does."""
-
-    # A dialect's own attribute or type names itself here: "hal.buffer".
-    name: ClassVar[str] = ""
+class Interned(metaclass=_Interning):
+    """Subclasses declare hashable fields, as a dataclass does."""
 
     @property
     def parameters(self) -> tuple[Any, ...]:
         return tuple([getattr(self, name) for name in type(self)._names])
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), self.parameters
+
+
+class Attribute(Interned):
+    """A compile-time value."""
+
+    # A dialect's own attribute or type names itself here: "hal.buffer".
+    name: ClassVar[str] = ""
 
     def print_parameters(self, printer: "AttributePrinter") -> str:
         """What follows a dialect attribute's name. By default, its fields in `<>`."""
@@ -60,9 +67,6 @@ class Attribute(metaclass=_Interning):
         from variform.ir.attribute_printer import AttributePrinter
 
         return AttributePrinter().attribute(self)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), self.parameters
 
 
 class Type(Attribute):

@@ -1,6 +1,6 @@
 """Making tensors, and reading and writing their parts."""
 
-from variform.dialects.tensor.basic import CastOp, DimOp, EmptyOp, ExtractOp, RankOp, known_size
+from variform.dialects.tensor.basic import CastOp, DimOp, EmptyOp, ExtractOp, RankOp
 from variform.dialects.tensor.building import (
     ConcatOp,
     FromElementsOp,
@@ -43,7 +43,6 @@ __all__ = [
     "SliceOp",
     "SplatOp",
     "YieldOp",
-    "known_size",
 ]
 
 TENSOR = Dialect.of_module("tensor", globals(), INLINE_ANYWHERE)

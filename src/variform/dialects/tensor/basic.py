@@ -2,10 +2,8 @@
 
 from collections.abc import Sequence
 
-from variform.dialects import scf
 from variform.dialects.elementwise import Folded, FoldsToConstants
 from variform.dialects.interfaces import (
-    KnowsShape,
     SizedResult,
     dynamic_sizes,
     shaped_type,
@@ -13,12 +11,12 @@ from variform.dialects.interfaces import (
     static_shape,
 )
 from variform.dialects.mixed import Mixed
+from variform.dialects.tensor.tracing import TensorSize, known_size
 from variform.ir.attributes import ElementsAttr, IntegerAttr, scalar_attr
-from variform.ir.core import Value
 from variform.ir.fields import Operand, Operands, Result
 from variform.ir.interning import Attribute, Type
 from variform.ir.traits import Pure
-from variform.ir.types import DYNAMIC, INDEX, TensorType, UnrankedTensorType
+from variform.ir.types import INDEX, TensorType, UnrankedTensorType
 
 ANY_TENSOR = (TensorType, UnrankedTensorType)
 
@@ -37,38 +35,6 @@ class EmptyOp(Pure, SizedResult):
         return EmptyOp(dynamic_sizes(sizes), type=TensorType(static_shape(sizes), element))
 
 
-def known_size(tensor: Value, axis: int) -> Mixed | tuple[Value, int]:
-    """A tensor's size on an axis; failing that, the earliest (tensor, axis) that shares it."""
-    while (size := shaped_type(tensor).shape[axis]) == DYNAMIC:
-        producer = tensor.producer
-        if (earlier := _updated_in_regions(tensor, axis)) is not None:
-            tensor = earlier
-            continue
-        if not isinstance(producer, KnowsShape):
-            return tensor, axis
-        shape = producer.result_shape(tensor.index)
-        if not isinstance(shape, Value):
-            return shape[axis]
-        tensor = shape
-    return size
-
-
-def _updated_in_regions(tensor: Value, axis: int) -> Value | None:
-    """For the result of a loop or a branch, a tensor from before it that has the same size."""
-    op, index = tensor.producer, tensor.index
-    if isinstance(op, scf.ForOp) and isinstance(op.body.last, scf.YieldOp):
-        if known_size(op.body.last.operands[index], axis) == (op.carried[index], axis):
-            return op.inits[index]
-    elif isinstance(op, scf.IfOp):
-        ends = [block.last for region in op.regions for block in region.blocks]
-        sizes = [
-            known_size(end.operands[index], axis) for end in ends if isinstance(end, scf.YieldOp)
-        ]
-        if len(sizes) == 2 and sizes[0] == sizes[1] and isinstance(sizes[0], tuple):
-            return sizes[0][0] if sizes[0][1] == axis else None
-    return None
-
-
 class DimOp(Pure, FoldsToConstants):
     name = "tensor.dim"
     source = Operand(ANY_TENSOR)
@@ -81,8 +47,8 @@ class DimOp(Pure, FoldsToConstants):
         axis, type = constants[1], self.source.type
         if not isinstance(axis, IntegerAttr) or not isinstance(type, TensorType):
             return None
-        size = known_size(self.source, axis.value) if 0 <= axis.value < type.rank else ()
-        if isinstance(size, tuple):
+        size = known_size(self.source, axis.value) if 0 <= axis.value < type.rank else None
+        if size is None or isinstance(size, TensorSize):
             return None
         return (IntegerAttr(size, INDEX) if isinstance(size, int) else size,)
 
