@@ -6,13 +6,13 @@ from typing import Any
 from variform import compiler
 from variform.compiler.pipeline import Progress, no_progress
 from variform.compiler.schedules import ScheduleFiles
-from variform.compiler.sources import Shapes
 from variform.compiler.targets import TargetChoice
 from variform.errors import CompileError
 from variform.files import PathLike
 from variform.format import Module
 from variform.frontends.extension import Extension
 from variform.frontends.pytorch import export, is_module
+from variform.runtime.samples import Shapes
 from variform.tuning.applying import open_tuning
 
 

@@ -73,6 +73,7 @@ def test_options_of_either_kind_set_the_threads(monkeypatch, ort):
 def test_a_dimension_can_be_fixed():
     options = variform.SessionOptions()
     options.add_free_dimension_override_by_name("batch", 2)
+    options.add_free_dimension_override_by_name("absent", 1)
     session = variform.InferenceSession(sample().SerializeToString(), options)
     assert session.get_inputs()[0].shape == [2, 3]
 

@@ -7,6 +7,7 @@ import pytest
 import variform
 from tests.support.modules import VOCABULARY, sample_inputs, sample_module
 from tests.support.onnx_models import parse_model
+from tests.support.pytorch import import_torch
 
 
 @cache
@@ -41,6 +42,7 @@ FORMS = {
     "strided": lambda a: np.repeat(a, 2, axis=1)[:, ::2],
     "reversed": lambda a: a[::-1].copy()[::-1],
     "dlpack": OnlyDLPack,
+    "nothing masked": np.ma.masked_invalid,
     "float64": lambda a: a.astype(np.float64),
     "float16": lambda a: a.astype(np.float16),
     "bfloat16": lambda a: a.astype(ml_dtypes.bfloat16),
@@ -52,6 +54,20 @@ FORMS = {
 def test_arrays_as_people_have_them(form):
     array = np.arange(15, dtype=np.float32).reshape(5, 3)
     np.testing.assert_array_equal(negate()(FORMS[form](array)), -array, strict=True)
+
+
+def test_rounding_keeps_infinities_and_nans():
+    given = [np.inf, np.nan, 1e-30, 65519.0]
+    np.testing.assert_array_equal(negate("float16", "n")(given), [-np.inf, np.nan, 0, -65504])
+
+
+def test_a_bfloat16_tensor_of_pytorch():
+    torch = import_torch()
+    tensor = torch.arange(15, dtype=torch.bfloat16).reshape(3, 5).T
+    np.testing.assert_array_equal(negate()(tensor), -tensor.float().numpy(), strict=True)
+    assert tensor.dtype is torch.bfloat16
+    with pytest.raises(variform.InputError, match="can't be read as an array: .*detach"):
+        negate()(tensor.requires_grad_())
 
 
 def test_scalars_and_empty_arrays():
@@ -72,6 +88,9 @@ def test_integers_that_fit_are_cast(given):
         ("int32", [2**40], "must be int32, but is int64, with values that int32 can't hold"),
         ("int32", np.array([2**31], np.uint32), "with values that int32 can't hold"),
         ("float", np.array([2**24 + 1]), "with values that float32 can't hold"),
+        ("float16", [1e10], "with values that float16 can't hold"),
+        ("float", np.array([-1e300]), "with values that float32 can't hold"),
+        ("float", np.ma.masked_equal(np.float32([1, 2]), 2), "'x' has masked elements"),
         ("float", np.array([1j]), "must be float32, but is complex128"),
         ("float", ["one"], "must be float32, but is str"),
         ("float", None, "must be float32, but is object"),

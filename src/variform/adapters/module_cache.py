@@ -1,17 +1,20 @@
 """Whole modules for this machine, kept on disk and keyed by the model's content."""
 
 import hashlib
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from importlib.metadata import entry_points
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 from variform import compiler
 from variform.compiler.cache import cache_folder, compiler_fingerprint, trim_folder
 from variform.compiler.targets import host_target
 from variform.errors import CompileError, Error
 from variform.format import Archive, Module, encode_json
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
 
 # An entry of a cached module: the digest of each file of external data that went into it.
 _EXTERNAL = "external-data.json"
@@ -41,23 +44,42 @@ def cached_module(source: Path | bytes, sizes: Mapping[str, int]) -> Archive:
     return Archive(module)
 
 
-def _compile(source: Path | bytes, sizes: Mapping[str, Any]) -> Module:
+def _compile(source: Path | bytes, sizes: Mapping[str, int]) -> Module:
     # ONNX is slow to import, and a hit doesn't need it.
     from variform.frontends.onnx.files import parse_model, read_model
     from variform.frontends.onnx.metadata import external_files
 
     options = compiler.Options("host")
+    external: dict[str, str | None] = {}
     if isinstance(source, bytes):
-        try:
+        with _naming("the model"):
             model = parse_model(source)
-        except CompileError as error:
-            raise CompileError(f"the model {error}") from None
-        module, external = compiler.compile(model, sizes, options), {}
-    else:
+        module = compiler.compile(model, _used(sizes, model), options)
+    elif source.suffix in (".mlir", ".pt2"):
         module = compiler.compile(source, sizes, options)
-        names = external_files(read_model(source)) if source.suffix not in (".mlir", ".pt2") else []
+    else:
+        with _naming(f"{source}:"):
+            model = read_model(source)
+        sizes, names = _used(sizes, model), external_files(model)
+        del model  # The compile reads it again, and it may be large.
+        module = compiler.compile(source, sizes, options)
         external = {name: _digest(source.parent / name) for name in names}
     return Module({_EXTERNAL: [encode_json(external)], **module.entries})
+
+
+@contextmanager
+def _naming(subject: str) -> Iterator[None]:
+    try:
+        yield
+    except CompileError as error:
+        raise CompileError(f"{subject} {error}") from None
+
+
+def _used(sizes: Mapping[str, int], model: "ModelProto") -> dict[str, int]:
+    """ONNX Runtime passes over the size of a dimension that the model doesn't have."""
+    shapes = (value.type.tensor_type.shape for value in model.graph.input)
+    names = {dimension.dim_param for shape in shapes for dimension in shape.dim}
+    return {name: size for name, size in sizes.items() if name in names}
 
 
 def _digest(content: Path | bytes) -> str | None:

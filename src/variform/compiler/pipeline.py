@@ -12,7 +12,7 @@ from variform.compiler.codegen import GenerateCode
 from variform.compiler.collection import collecting_rarely
 from variform.compiler.schedules import ScheduleFiles, Schedules, Tuning
 from variform.compiler.serialize import serialize
-from variform.compiler.sources import Shapes, import_model, read_dump, showing_lines
+from variform.compiler.sources import import_model, read_dump, showing_lines
 from variform.compiler.targets import TargetChoice, resolve_targets
 from variform.errors import CompileError
 from variform.files import PathLike, check_path
@@ -22,6 +22,8 @@ from variform.frontends.mlir.side_files import write_ir
 from variform.ir.builtin import ModuleOp
 from variform.ir.passes import Pass, PassManager
 from variform.ir.verifier import verify
+from variform.runtime.devices import check_system
+from variform.runtime.samples import Shapes
 from variform.transforms.graph import dispatch_passes, optimize_passes
 from variform.transforms.hal.pipeline import hal_passes, selection_passes
 
@@ -60,6 +62,7 @@ def compile(model: Any, shapes: Shapes | None, options: Options) -> Module:
 @collecting_rarely()
 def compile_to(model: Any, last: str, shapes: Shapes | None, options: Options) -> ModuleOp:
     """The IR after a phase."""
+    check_system()
     done, end = _position(options.compile_from or "import"), _position(last)
     if end < done:
         raise CompileError(f"the phase {last!r} comes before {options.compile_from!r}")

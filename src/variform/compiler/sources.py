@@ -1,7 +1,7 @@
 """The import phase: which front end reads a model."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import reduce
 from operator import or_
@@ -19,10 +19,9 @@ from variform.ir.builtin import ModuleOp
 from variform.ir.diagnostics import IRError
 from variform.ir.passes import PassManager
 from variform.ir.source import Source
+from variform.runtime.samples import Shapes
 from variform.transforms.hal.conversion import family_modules
 from variform.transforms.inline import inline_calls
-
-Shapes = Mapping[str, Sequence[int]]
 
 
 def is_mlir(model: Any) -> bool:
@@ -53,6 +52,8 @@ def import_model(
 
 def read_dump(path: Any, has_families: bool, extensions: Sequence[Extension] = ()) -> ModuleOp:
     """The IR after some phase. Calls that were added to it by hand are inlined."""
+    if not isinstance(path, str | os.PathLike):
+        raise CompileError(f"resuming from a phase takes a path, not a {type(path).__name__}")
     context = context_with(extensions)
     module = read_ir(Source.read(Path(path)), context)
     if bool(family_modules(module)) != has_families:

@@ -17,6 +17,7 @@ from variform.runtime.recording import Timing
 from variform.runtime.session import Function, Session
 from variform.runtime.signature import (
     TensorSpec,
+    check_entry_point,
     check_names,
     check_shapes,
     convert,
@@ -122,8 +123,7 @@ class Model(EntryPoint):
         return [self.name, *self._others]
 
     def __getitem__(self, name: str) -> EntryPoint:
-        if name not in self.entry_points:
-            raise InputError(f"no entry point {name!r}; there are {', '.join(self.entry_points)}")
+        check_entry_point(name, self.entry_points)
         return self._others.get(name, self)
 
     def close(self) -> None:

@@ -1,6 +1,7 @@
 """Random inputs, for timing and checking a model."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -8,11 +9,17 @@ from variform.errors import InputError
 from variform.runtime.driver import Array
 from variform.runtime.signature import TensorSpec, check_names
 
+# The sizes of inputs, or the size of a symbolic dimension, by name.
+Shapes = Mapping[str, Sequence[int] | int]
+
+# For timing: the size of a dimension that comes first, and of the others, where nothing settles it.
+USUAL_SIZES = 1, 128
+
 
 def complete_inputs(
-    given: Mapping[str, Array],
+    given: Mapping[str, Any],
     specs: Sequence[TensorSpec],
-    shapes: Mapping[str, tuple[int, ...]],
+    shapes: Shapes,
     seed: int,
     default_sizes: tuple[int, int],
 ) -> dict[str, Array]:
@@ -20,12 +27,17 @@ def complete_inputs(
 
     A dimension that nothing settles gets one default size if it comes first, else the other.
     """
-    check_names(list({*given, *shapes, *(spec.name for spec in specs)}), specs)
-    known = {**shapes, **{name: array.shape for name, array in given.items()}}
-    symbols = {
+    symbols = {name: size for name, size in shapes.items() if isinstance(size, int)}
+    if unknown := set(symbols).difference(*(spec.shape for spec in specs)):
+        raise InputError(f"no input has a dimension named {min(unknown)!r}")
+    known = {name: sizes for name, sizes in shapes.items() if not isinstance(sizes, int)}
+    known |= {name: np.shape(array) for name, array in given.items()}
+    check_names(list({*known, *(spec.name for spec in specs)}), specs)
+    symbols |= {
         dimension: size
         for spec in specs
         for dimension, size in zip(spec.shape, known.get(spec.name, ()), strict=False)
+        if isinstance(dimension, str)
     }
     random = np.random.default_rng(seed)
     inputs = dict(given)

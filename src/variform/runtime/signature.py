@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from variform.errors import DeviceError, InputError
+from variform.runtime.dlpack import from_dlpack
 from variform.runtime.driver import Array
 from variform.runtime.scalars import dtype_named
 
@@ -43,9 +44,12 @@ def convert(value: Any, spec: TensorSpec) -> Array:
 
 
 def _as_array(value: Any, spec: TensorSpec) -> Array:
+    # Only a subclass can have a mask, and `np.ma` is slow to import.
+    if type(value) is not np.ndarray and isinstance(value, np.ndarray) and np.ma.is_masked(value):
+        raise InputError(f"input {spec.name!r} has masked elements; give them values with `filled`")
     try:
         if hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray):
-            return np.from_dlpack(value)
+            return from_dlpack(value)
         return np.asarray(value)
     except (ValueError, TypeError, BufferError, RuntimeError) as error:
         raise InputError(f"input {spec.name!r} can't be read as an array: {error}") from None
@@ -65,8 +69,9 @@ def _cast(array: Array, spec: TensorSpec, is_literal: bool) -> Array:
         result = array.astype(spec.dtype, order="C")
         is_double_for_single = (array.dtype.name, spec.dtype.name) == ("float64", "float32")
         if source == "f" and (is_literal or is_double_for_single):
-            return result
-        kept = (result.astype(array.dtype) == array) & ((result < 0) == (array < 0))
+            kept = np.isfinite(result) | (result == array)  # Rounding is fine; overflow isn't.
+        else:
+            kept = (result.astype(array.dtype) == array) & ((result < 0) == (array < 0))
         if not (kept | (array != array)).all():
             raise InputError(f"{mismatch}, with values that {spec.dtype} can't hold")
     return result
@@ -78,6 +83,11 @@ def check_names(given: Sequence[str], specs: Sequence[TensorSpec]) -> None:
     problems += [f"there is no input {name!r}" for name in given if name not in expected]
     if problems:
         raise InputError(f"{'; '.join(problems)}. The model takes {describe(specs)}")
+
+
+def check_entry_point(name: str, names: Sequence[str]) -> None:
+    if name not in names:
+        raise InputError(f"no entry point {name!r}; there are {', '.join(names)}")
 
 
 def describe(specs: Sequence[TensorSpec]) -> str:

@@ -1,6 +1,7 @@
 """Trials and verdicts in an SQLite file, which any number of tuners can share."""
 
 import json
+import os
 import sqlite3
 import threading
 from collections.abc import Iterable, Iterator
@@ -81,7 +82,7 @@ class Database:
         check_path(path)
         self.path = Path(path)
         self._lock = threading.Lock()
-        if not create and not self.path.exists():
+        if not create and not os.path.exists(path):
             raise Error(f"{path}: there is no such tuning database")
         address = f"{self.path.absolute().as_uri()}?mode={'rwc' if create else 'rw'}"
         with self._explained():

@@ -112,7 +112,7 @@ class _Commands:
         recording = self._device.prepare(self._commands).record(self._values)
         if recording.execute(table, seconds, spans):
             raise WrongAnswer("a check on its data failed")
-        # `seconds` are as one thread saw them, and it may have slept through whole commands.
+        # `seconds` include the waits for a thread that was off its core, and spans don't.
         for position in {span.command for span in spans}:
             own = [span for span in spans if span.command == position]
             seconds[position] = max(span.end for span in own) - min(span.start for span in own)

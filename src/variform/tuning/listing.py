@@ -6,13 +6,13 @@ from typing import Any
 from variform import compiler
 from variform.compiler.codegen import kernels_of
 from variform.compiler.schedules import FAMILY, KERNEL, TARGET, Blueprint, Schedules
-from variform.compiler.sources import Shapes
 from variform.compiler.targets import resolve_targets
 from variform.dialects.func import FuncOp
 from variform.dialects.hal.executables import VariantOp
 from variform.ir.attributes import StringAttr
 from variform.ir.builtin import ModuleOp
 from variform.ir.printer import print_op
+from variform.runtime.samples import Shapes
 
 _COMMENT_WIDTH = 160
 

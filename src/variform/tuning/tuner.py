@@ -18,6 +18,7 @@ from variform.files import PathLike
 from variform.runtime.cpu.threads import thread_count
 from variform.runtime.devices import DRIVERS
 from variform.runtime.driver import Array
+from variform.runtime.samples import Shapes
 from variform.runtime.variants import FORMAT_CATEGORY
 from variform.tuning.bench import DeviceInfo, Survey
 from variform.tuning.campaign import Campaign
@@ -27,8 +28,6 @@ from variform.tuning.harness import Place
 from variform.tuning.search import quiet_optuna
 from variform.tuning.session import Session
 from variform.tuning.whole_model import Sample
-
-Shapes = Mapping[str, Sequence[int]]
 
 # A small gain takes many turns to show. The races get the first share of the budget, and up to
 # the second if it is left over.
@@ -131,7 +130,7 @@ def tune(
 
 def _samples(shapes: Shapes | Sequence[Shapes], inputs: Mapping[str, Array]) -> list[Sample]:
     sets = [shapes] if isinstance(shapes, Mapping) else list(shapes) or [{}]
-    return [Sample({name: tuple(sizes) for name, sizes in each.items()}, inputs) for each in sets]
+    return [Sample(dict(each), inputs) for each in sets]
 
 
 def _places(targets: Sequence[Target], device: str | None, threads: int | None) -> list[Place]:

@@ -11,11 +11,9 @@ from variform.errors import InputError
 from variform.format import Module
 from variform.runtime.driver import Array
 from variform.runtime.model import Model, load
-from variform.runtime.samples import complete_inputs
+from variform.runtime.samples import USUAL_SIZES, Shapes, complete_inputs
 from variform.tuning.harness import Place
 
-# For a dynamic dimension that comes first, and for the others, where the user gives no size.
-_USUAL_SIZES = 1, 128
 _ODD_SIZES = 2, 13
 _PROFILES = 3
 _FEWEST_TURNS, _MOST_TURNS = 9, 1000
@@ -24,7 +22,7 @@ _FEWEST_TURNS, _MOST_TURNS = 9, 1000
 class Sample(NamedTuple):
     """A call that matters. Inputs that aren't given are random."""
 
-    shapes: Mapping[str, tuple[int, ...]]
+    shapes: Shapes
     inputs: Mapping[str, Array]
 
 
@@ -102,7 +100,7 @@ def _load(module: Module, place: Place) -> Model:
 
 
 def _inputs(model: Model, samples: Sequence[Sample]) -> list[dict[str, Array]]:
-    return [complete_inputs(s.inputs, model.inputs, s.shapes, 0, _USUAL_SIZES) for s in samples]
+    return [complete_inputs(s.inputs, model.inputs, s.shapes, 0, USUAL_SIZES) for s in samples]
 
 
 def _time(model: Model, inputs: Mapping[str, Array]) -> float:

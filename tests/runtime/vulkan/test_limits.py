@@ -156,7 +156,6 @@ def test_the_validation_layer_sees_a_hazard(capfd, has_barrier):
 
 
 def test_a_buffer_in_a_garbage_cycle_returns_live_memory(limited):
-    """The collector runs a cycle's finalizers even if `__del__` then saves what they free."""
     driver = limited()
     cycle = [driver.allocate_mappable(64)]
     cycle.append(cycle)
@@ -165,3 +164,18 @@ def test_a_buffer_in_a_garbage_cycle_returns_live_memory(limited):
     gc.collect()
     assert driver.allocate_mappable(64).device.serial == serial
     assert allocation() is not None
+
+
+def test_dropping_a_buffer_runs_no_python_and_returns_its_memory_once(limited):
+    """A Ctrl-C that is raised in a finalizer is lost."""
+    driver, calls = limited(), []
+    dropped, released = driver.allocate_transient(64), driver.allocate_transient(64)
+    serials = {dropped.device.serial, released.device.serial}
+    released.release()
+    sys.setprofile(lambda frame, event, _: event == "call" and calls.append(frame.f_code.co_name))
+    del dropped, released
+    sys.setprofile(None)
+    assert not calls
+    again = [driver.allocate_transient(64) for _ in range(3)]
+    assert len({buffer.device.serial for buffer in again} - serials) == 1
+    assert {buffer.device.serial for buffer in again[:2]} == serials

@@ -162,8 +162,13 @@ class _Times:
         self.address = address_of(self._starts)
 
     def seconds(self, ids: Sequence[int]) -> list[float]:
+        """The caller notes the starts, and may have been off its core while workers went on."""
+        began = self._spans[..., 0]
+        first_work = began.min(axis=0, where=began > 0, initial=self._starts[-1])
+        starts = np.minimum(self._starts, first_work)[[*ids, -1]]
+        starts = np.minimum.accumulate(starts[::-1])[::-1]
         seconds = np.zeros(len(self._starts) - 1)
-        seconds[ids] = np.diff(self._starts[[*ids, -1]]) * 1e-9
+        seconds[ids] = np.diff(starts) * 1e-9
         return list(seconds.tolist())
 
     def spans(self) -> list[Span]:

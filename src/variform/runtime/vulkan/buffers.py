@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from variform.runtime.driver import Array
 from variform.runtime.vulkan.connection import CommandBuffer
-from variform.runtime.vulkan.memory import Allocation, Memory, Placement
+from variform.runtime.vulkan.memory import Allocation, Loan, Memory, Placement
 
 _STAGING_BYTES = 32 << 20
 
@@ -21,7 +21,7 @@ class CallBuffer:
     """
 
     def __init__(self, memory: Memory, size: int, is_mappable: bool, is_input: bool) -> None:
-        self._held: list[Allocation] = []
+        self._loans: list[Loan] = []
         self._memory = memory
         self.is_input = is_input
         is_shared = is_mappable and memory.is_unified
@@ -31,8 +31,8 @@ class CallBuffer:
         self.key = (self.device.serial, self.host.serial, is_input)
 
     def _take(self, size: int, placement: Placement) -> Allocation:
-        self._held.append(self._memory.take(size, placement))
-        return self._held[-1]
+        self._loans.append(self._memory.lend(self, size, placement))
+        return self._loans[-1].allocation
 
     def locate(self, offset: int, length: int) -> tuple[Allocation, int]:
         return self.device, offset
@@ -44,10 +44,8 @@ class CallBuffer:
         return np.ndarray(shape, dtype, self.host.bytes).copy()
 
     def release(self) -> None:
-        while self._held:
-            self._memory.give_back(self._held.pop())
-
-    __del__ = release
+        while self._loans:
+            self._memory.give_back(self._loans.pop())
 
 
 class ConstantBuffer:

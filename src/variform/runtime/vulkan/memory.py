@@ -3,6 +3,7 @@
 import ctypes
 import itertools
 import threading
+import weakref
 from collections import deque
 from enum import Enum
 from functools import cached_property
@@ -79,6 +80,13 @@ class Allocation:
         return int(command(self._connection.handle, vk.BufferDeviceAddressInfo(buffer=self.handle)))
 
 
+class Loan(weakref.ref[object]):
+    """An allocation that goes back to the pool, at the latest when its borrower dies."""
+
+    __slots__ = ("allocation",)
+    allocation: Allocation
+
+
 class Memory:
     """Allocates on one device. `is_unified` says that the host can map what kernels use."""
 
@@ -92,10 +100,11 @@ class Memory:
         self.is_unified = not always_stage and any(t & unified == unified for t in self._types)
         self._free: list[Allocation] = []
         # Held here, or the collector could destroy one whose borrower is about to return it.
-        self._lent: set[Allocation] = set()
+        self._lent: dict[Allocation, Loan] = {}
         self._lock = threading.Lock()
         # The garbage collector returns allocations at any moment, so that can't take the lock.
-        self._returned: deque[Allocation] = deque()
+        # Nor is it Python code, in which a pending Ctrl-C would be raised and lost.
+        self._returned: deque[Loan] = deque()
         self.give_back = self._returned.append
 
     def find_type(self, placement: Placement, allowed: int) -> int:
@@ -125,11 +134,17 @@ class Memory:
         except OutOfMemoryError as error:
             raise DeviceError(f"{error}: a buffer of {size:,} bytes is needed") from None
 
-    def take(self, size: int, placement: Placement) -> Allocation:
-        """An allocation from the pool, to be given back.
+    def lend(self, borrower: object, size: int, placement: Placement) -> Loan:
+        # A forked child may share the mapped memory that its parent is using.
+        self.connection.api.check_process()
+        allocation = self._take(size, placement)
+        loan = Loan(borrower, self.give_back)
+        loan.allocation = allocation
+        self._lent[allocation] = loan
+        return loan
 
-        A repeated call gets the same ones in the same order, so its command buffers still fit.
-        """
+    def _take(self, size: int, placement: Placement) -> Allocation:
+        """A repeated call gets the same ones in the same order, so its commands still fit."""
         with self._lock:
             self._collect_returns()
             del self._free[:-_POOLED_ALLOCATIONS]
@@ -138,7 +153,6 @@ class Memory:
             if fitting:
                 best = min(fitting, key=lambda free: (free.size, free.serial))
                 self._free.remove(best)
-                self._lent.add(best)
                 return best
             # Sizes that grow from call to call would otherwise leave a trail of unused memory.
             for outgrown in alike:
@@ -146,11 +160,12 @@ class Memory:
                     self._free.remove(outgrown)
         roomy = round_up(size, max(1 << size.bit_length() >> 3, _SMALLEST)) or _SMALLEST
         limit = self.connection.hardware.limits.allocation_size
-        fresh = self.allocate(max(size, min(roomy, limit)), placement)
-        self._lent.add(fresh)
-        return fresh
+        return self.allocate(max(size, min(roomy, limit)), placement)
 
     def _collect_returns(self) -> None:
         while self._returned:
-            self._free.append(self._returned.popleft())
-            self._lent.remove(self._free[-1])
+            loan = self._returned.popleft()
+            # One that was given back early may come again, when its borrower dies.
+            if self._lent.get(loan.allocation) is loan:
+                del self._lent[loan.allocation]
+                self._free.append(loan.allocation)
