@@ -2,7 +2,9 @@ import io
 import os
 import subprocess
 import sys
+import warnings
 
+import numpy as np
 import onnx
 import pytest
 
@@ -90,6 +92,8 @@ def test_target_names():
     assert names(["host", host_target().name]) == [host_target().name]
     with pytest.raises(variform.CompileError, match="unknown target 'avx2'; choose from host, x86"):
         variform.compile("never read.onnx", targets="avx2")
+    with pytest.raises(variform.CompileError, match="a target is a name such as 'host', not 3"):
+        names([3])
 
 
 class Unbuildable(CpuVariant):
@@ -110,3 +114,22 @@ def test_only_an_optional_target_may_be_left_out():
         )
     with pytest.raises(variform.CompileError, match=message):
         variform.compile(model, targets=[target._replace(optional=False), "host"])
+
+
+def test_losing_a_faster_variant_is_reported_and_losing_a_plainer_one_is_not():
+    model = parse_model("g (float[2] x) => (float[2] y) { y = Neg(x) }")
+    variants = [Unbuildable(host_target()), CpuVariant(host_target())]
+    with pytest.warns(UserWarning, match="leaving out a faster variant: .* no such instruction"):
+        variform.compile(model, targets=[Target("odd", variants)])
+    with warnings.catch_warnings(action="error"):
+        variform.compile(model, targets=[Target("odd", variants[::-1])])
+
+
+def test_a_constant_that_no_load_could_make_is_refused():
+    model = parse_model(
+        "g (float[1] x) => (y) { wide = Expand(one, shape) soft = Softmax(wide) y = Add(x, soft) }",
+        one=np.ones((1, 1), np.float32),
+        shape=np.int64([10**6, 10**6]),
+    )
+    with pytest.raises(variform.CompileError, match="node .* constant of 4,000,000,000,000 bytes"):
+        variform.compile(model, targets="host")

@@ -57,23 +57,7 @@ class GenerateCode(Pass):
         outcomes = compile_kernels(queue, self.cache, self.progress)
         self.cache.trim()
         for target in self.targets:
-            errors = []
-            builds = [[outcomes[job] for job in jobs[v.name].values()] for v in target.variants]
-            for position, variant in enumerate(target.variants):
-                if builds[position] in builds[position + 1 :] and _all_built(builds[position]):
-                    # It had no use for what sets it apart from a plainer variant.
-                    ops[variant.name].erase()
-                    continue
-                try:
-                    results = dict(zip(jobs[variant.name], builds[position], strict=True))
-                    _install(ops[variant.name], variant, results, jobs[variant.name])
-                except CompileError as error:
-                    errors.append(error)
-                    ops[variant.name].erase()
-            if len(errors) == len(target.variants):
-                if not target.optional:
-                    raise errors[0]
-                warnings.warn(f"leaving out the target {target.name}: {errors[0]}", stacklevel=1)
+            _install_target(target, ops, jobs, outcomes)
         for module in family_modules(root).values():
             if not module.find_all(executables.VariantOp):
                 module.erase()
@@ -81,6 +65,38 @@ class GenerateCode(Pass):
 
 def kernels_of(variant: executables.VariantOp) -> list[FuncOp]:
     return [op for op in variant.kernels.body if isinstance(op, FuncOp)]
+
+
+def _install_target(
+    target: Target,
+    ops: Mapping[str, executables.VariantOp],
+    jobs: Mapping[str, Mapping[FuncOp, Job]],
+    outcomes: Mapping[Job, Outcome],
+) -> None:
+    """Gives each variant its code, or erases it."""
+    errors: list[CompileError] = []
+    builds = [[outcomes[job] for job in jobs[v.name].values()] for v in target.variants]
+    is_served = False
+    for position, variant in enumerate(target.variants):
+        if builds[position] in builds[position + 1 :] and _all_built(builds[position]):
+            # It had no use for what sets it apart from a plainer variant.
+            ops[variant.name].erase()
+            continue
+        try:
+            results = dict(zip(jobs[variant.name], builds[position], strict=True))
+            _install(ops[variant.name], variant, results, jobs[variant.name])
+        except CompileError as error:
+            errors.append(error)
+            ops[variant.name].erase()
+            continue
+        # A plainer variant may lack a type that the model needs, but a better one has no excuse.
+        while errors:
+            warnings.warn(f"leaving out a faster variant: {errors.pop(0)}", stacklevel=1)
+        is_served = True
+    if not is_served:
+        if not target.optional:
+            raise errors[0]
+        warnings.warn(f"leaving out the target {target.name}: {errors[0]}", stacklevel=1)
 
 
 def _all_built(outcomes: Sequence[Outcome]) -> bool:

@@ -45,6 +45,8 @@ def resolve_targets(choice: TargetChoice, precision: str = "f32") -> list[Target
     if choice is None:
         return default_targets(precision)
     items = [choice] if isinstance(choice, str | CpuTarget) else list(choice)
+    if odd := [item for item in items if not isinstance(item, str | CpuTarget | Target)]:
+        raise CompileError(f"a target is a name such as 'host', not {odd[0]!r}")
     custom = [
         Target(item.name, [CpuVariant(item)]) for item in items if isinstance(item, CpuTarget)
     ]

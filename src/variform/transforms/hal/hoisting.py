@@ -4,11 +4,17 @@ from dataclasses import dataclass
 
 from variform.dialects import arith, flow, tensor, util
 from variform.dialects.func import FuncOp
+from variform.dialects.interfaces import shaped_type
 from variform.ir.builder import Builder
 from variform.ir.builtin import ModuleOp
 from variform.ir.core import Block, Operation, Value
+from variform.ir.diagnostics import IRError
 from variform.ir.passes import Pass
+from variform.ir.types import byte_width
 from variform.transforms.hal.ownership import content_users
+
+# Far above any real weight. A small file could otherwise ask every load for terabytes.
+_MOST_BYTES = 1 << 35
 
 
 @dataclass(frozen=True)
@@ -31,6 +37,14 @@ def _is_movable(op: Operation) -> bool:
     return isinstance(op, arith.ConstantOp | flow.ViewOp | tensor.EmptyOp)
 
 
+def _check_size(dispatch: flow.DispatchOp) -> None:
+    for type in map(shaped_type, dispatch.results):
+        size = type.element_count * byte_width(type.element) if type.is_static else 0
+        if size > _MOST_BYTES:
+            message = f"it makes a constant of {size:,} bytes, and the limit is {_MOST_BYTES:,}"
+            raise IRError(dispatch.location, message)
+
+
 def _hoist(function: FuncOp) -> None:
     constant: dict[Operation, None] = {}
     for op in function.walk():
@@ -39,6 +53,8 @@ def _hoist(function: FuncOp) -> None:
     dispatches = [op for op in constant if isinstance(op, flow.DispatchOp)]
     if not dispatches:
         return
+    for op in dispatches:
+        _check_size(op)
     module, builder = Builder.before(function), Builder(Block(), function.location)
     copies: dict[Value, Value] = {}
     for op in constant:
