@@ -10,8 +10,14 @@ import pytest
 import safetensors.numpy
 from onnx import numpy_helper
 
-from tests.support.modules import CPU_TARGET_NAMES, sample_inputs, sample_model, sample_module
-from tests.support.onnx_models import assert_same_outputs, run_onnxruntime
+from tests.support.modules import (
+    CPU_TARGET_NAMES,
+    run_bare_python,
+    sample_inputs,
+    sample_model,
+    sample_module,
+)
+from tests.support.onnx_models import assert_same_outputs, parse_model, run_onnxruntime
 from variform import __version__
 from variform.cli import main
 from variform.cli.examples import EXAMPLES
@@ -86,15 +92,29 @@ def test_help_has_examples_that_use_real_options(variform):
             assert all(word in listed for word in words if word.startswith("-")), line
 
 
-def test_completion_loads_no_compiler():
+def with_slow_imports(*arguments, **environment):
+    """A command's output, and then the set of the slow packages that it imported."""
     script = """import atexit, sys, variform.cli
-atexit.register(lambda: print({"rich", "onnx", "llvmlite", "variform.ir"} & set(sys.modules)))
+slow = {"numpy", "rich", "onnx", "llvmlite", "variform.ir"}
+atexit.register(lambda: print(slow & set(sys.modules)))
 variform.cli.main()"""
+    command = [sys.executable, "-c", script, *arguments]
+    return subprocess.check_output(command, env=os.environ | environment, text=True)
+
+
+def test_completion_imports_nothing_slow():
     asking = {"_VARIFORM_COMPLETE": "complete_bash", "COMP_WORDS": "variform be", "COMP_CWORD": "1"}
-    result = subprocess.run(
-        [sys.executable, "-c", script], env=os.environ | asking, capture_output=True, text=True
-    )
-    assert result.stdout == "bench\nset()\n"
+    assert with_slow_imports(**asking) == "bench\nset()\n"
+
+
+@pytest.mark.parametrize("line", ["--help", "run --help", "opt --help", "--version"])
+def test_help_imports_nothing_slow(line):
+    assert with_slow_imports(*line.split()).endswith("\nset()\n")
+
+
+def test_what_needs_more_than_numpy_says_so(tmp_path):
+    for script in "import variform.__main__", "import variform; variform.compile":
+        assert "install Variform with its dependencies" in run_bare_python(script, tmp_path).stderr
 
 
 def test_stopping_at_a_phase_and_dumping_each(variform, tmp_path):
@@ -168,6 +188,24 @@ def test_verify_passes_the_right_model_and_fails_another(variform):
     assert "MISMATCH, map has a relative error of 1.0e-03" in text
 
 
+def test_verify_holds_random_numbers_still(variform):
+    onnx.save(parse_model("g (float[n] x) => (y) { y = RandomNormalLike(x) }"), "noise.onnx")
+    variform("compile noise.onnx --target host -o noise.vfm")
+    assert ": ok" in variform("verify noise.vfm --against noise.onnx")
+
+
+def test_verify_takes_narrow_types(variform):
+    text = "g (float[n] x) => (y, z) { y = Cast<to = 17>(x) z = Cast<to = 22>(x) }"
+    onnx.save(parse_model(text), "narrow.onnx")
+    variform("compile narrow.onnx --target host")
+    assert ": ok" in variform("verify narrow.vfm --against narrow.onnx --shape x=40")
+
+
+def test_a_path_may_hold_an_equals_sign(variform):
+    Path("inputs.npz").rename("batch=2.npz")
+    assert "text: float32[2, 37, 40]" in variform("run all.vfm -i batch=2.npz")
+
+
 def test_bench_with_a_profile(variform):
     report = json.loads(variform("bench all.vfm --seconds 0 --profile --shape ids=3x5 --json"))
     assert report["shapes"] == {"ids": [3, 5], "image": [3, 3, 9, 9]}
@@ -189,6 +227,8 @@ def test_bench_with_a_profile(variform):
         ("run all.vfm --input ids=model.onnx", "is not a whole .npy or .npz file"),
         ("run all.vfm --input ids.npy", "say which input ids.npy is"),
         ("run all.vfm --input inputs.npz -o out.npy", "they need a .npz file"),
+        ("run all.vfm --input inputs.npz -o all.vfm", "is the model itself"),
+        ("bench all.vfm --report nowhere/x.html", "the folder nowhere doesn't exist"),
         ("run all.vfm --entry other", "no entry point 'other'; there are main"),
         ("bench all.vfm --shape mask=1x2", "there is no input 'mask'"),
         ("bench all.vfm --threads 0", "threads must be a whole number"),

@@ -1,5 +1,6 @@
 """What a user does with a tuning database, through the command line."""
 
+import json
 import shutil
 import sqlite3
 import warnings
@@ -61,6 +62,14 @@ def test_printed_schedules_give_the_same_code_as_the_database(tmp_path):
         text.replace("selected_region = 1", "selected_region = 0")
     )
     assert compiled("--schedule edited.mlir") == compiled("--schedule own.mlir")
+
+
+def test_a_rerun_prints_its_report_as_json():
+    line = "tune model.onnx --schedule own.mlir --shape x=8x256 --shape x=40x256 --json"
+    report = json.loads(command(line))
+    (variant,) = report["variants"]
+    assert report["new_trials"] == 0 and variant["is_kept"] and variant["ratio"] < 1
+    assert [kernel["trials"] for kernel in variant["kernels"]] == [4]
 
 
 def test_printed_and_copied_defaults_change_nothing(tmp_path):

@@ -1,10 +1,11 @@
 """The `variform` command."""
 
 import gc
+import signal
 import sys
 import warnings
 
-from variform.errors import Error
+from variform.errors import Error, missing_package
 
 
 def main() -> None:
@@ -18,11 +19,16 @@ def main() -> None:
             app(prog_name="variform")
     except Error as error:
         sys.exit(f"error: {error}")
+    except ModuleNotFoundError as error:
+        sys.exit(f"error: {missing_package('this command', error)}")
 
 
 def _run_opt() -> None:
     """IR is long-lived, so collecting often, or at exit, would only take time."""
     gc.set_threshold(1_000_000)
+    # End as quietly as the other commands on Ctrl-C, or when a pipe closes.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     from variform.cli.opt import run_opt
 
     status = run_opt(sys.argv[2:])

@@ -4,23 +4,16 @@ import statistics
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
 
 from variform.cli import options
-from variform.cli.explain import variant_rows
-from variform.cli.inputs import read_inputs
-from variform.cli.profile import kernel_rows, measure_peaks, print_kernels
-from variform.errors import Error
 from variform.files import atomic_file
-from variform.format import Archive
-from variform.report.timeline import Timeline
 from variform.report.units import time_text
-from variform.runtime.devices import find_device
-from variform.runtime.model import load
-from variform.runtime.samples import complete_inputs
-from variform.runtime.signature import shape_text
+
+if TYPE_CHECKING:
+    from variform.report.timeline import Timeline
 
 _T = TypeVar("_T")
 _LEAST_CALLS = 3
@@ -47,13 +40,19 @@ def bench(
     as_json: options.AsJson = False,
 ) -> None:
     """Time a module, on given or random inputs."""
+    from variform.cli.inputs import read_inputs
+    from variform.cli.profile import kernel_rows, measure_peaks
+    from variform.report.timeline import Timeline
+    from variform.runtime.devices import find_device
+    from variform.runtime.model import load
+    from variform.runtime.samples import USUAL_SIZES, complete_inputs
+
+    for path in page, trace:
+        options.check_output(path, module)
     model = load(module, device=device, threads=threads, variant=variant)
-    for path in filter(None, (page, trace)):
-        if path.exists() and path.samefile(module):
-            raise Error(f"{path} is the module itself; choose another name")
     function = model[entry or model.name]
-    given = read_inputs(input, function.inputs)
-    inputs = complete_inputs(given, function.inputs, options.parse_shapes(shape), seed, (1, 128))
+    given, shapes = read_inputs(input, function.inputs), options.parse_shapes(shape)
+    inputs = complete_inputs(given, function.inputs, shapes, seed, USUAL_SIZES)
 
     def timed() -> float:
         start = time.perf_counter()
@@ -89,9 +88,11 @@ def bench(
         _print(report, profile)
 
 
-def _page(module: Path, report: dict[str, Any], timeline: Timeline) -> str:
+def _page(module: Path, report: dict[str, Any], timeline: "Timeline") -> str:
+    from variform.format import Archive
     from variform.report.listings import kernel_listings
     from variform.report.page import render_page
+    from variform.report.variants import variant_rows
 
     archive = Archive(module, verify_weights=False)
     listings = kernel_listings(archive, report["variant"])
@@ -112,6 +113,9 @@ def _repeat(action: Callable[[], _T], seconds: float, most: int = 1_000_000) -> 
 
 
 def _print(report: dict[str, Any], with_kernels: bool) -> None:
+    from variform.cli.profile import print_kernels
+    from variform.runtime.signature import shape_text
+
     shapes = "".join(f", {name} {shape_text(shape)}" for name, shape in report["shapes"].items())
     print(f"{report['variant']} on {report['device']}{shapes}")
     median, least = time_text(report["median_seconds"]), time_text(report["least_seconds"])

@@ -1,4 +1,4 @@
-"""The list of commands. They import the compiler only when they run."""
+"""The list of commands. They import NumPy and the compiler only when they run."""
 
 from typing import Annotated
 

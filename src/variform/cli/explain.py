@@ -6,15 +6,15 @@ from typing import Any
 
 from variform.cli.options import AsJson, ModulePath, print_json, print_table
 from variform.errors import DeviceError
-from variform.format import WEIGHTS, Archive
 from variform.report.units import byte_text
-from variform.runtime.devices import DRIVERS, family_devices
-from variform.runtime.signature import shape_text
-from variform.runtime.variants import needs, variants_of
 
 
 def inspect(module: ModulePath, as_json: AsJson = False) -> None:
     """Show a module's signature and variants, which one this machine picks, and why."""
+    from variform.format import WEIGHTS, Archive
+    from variform.report.variants import variant_rows
+    from variform.runtime.signature import shape_text
+
     archive = Archive(module)
     report = {
         "size": archive.size,
@@ -47,40 +47,6 @@ def inspect(module: ModulePath, as_json: AsJson = False) -> None:
         print(f"\nNo fast CPU schedule takes these kernels, so they are scalar: {', '.join(plain)}")
 
 
-def variant_rows(archive: Archive) -> list[dict[str, Any]]:
-    return [row for family in archive.manifest["programs"] for row in _variants(archive, family)]
-
-
-def _variants(archive: Archive, family: str) -> Iterator[dict[str, Any]]:
-    try:
-        found, absent = family_devices(family), f"there is no {family} device"
-    except DeviceError as error:
-        found, absent = [], str(error)
-    served: set[str] = set()
-    for variant in variants_of(archive, family):
-        verdicts = {}
-        for name, _, device in found:
-            if lacking := variant.lacks(device):
-                verdicts[name] = needs(lacking)
-            else:
-                verdicts[name] = "can run" if name in served else "picked"
-                served.add(name)
-        yield {
-            "name": variant.name,
-            "family": family,
-            "format": variant.format,
-            "size": len(archive.read(variant.code)),
-            "condition": variant.terms(),
-            "plain_kernels": [
-                export["name"]
-                for export in archive.read_json(variant.exports)["exports"]
-                if export["details"].get("schedule") == "plain"
-            ],
-            "picked": "picked" in verdicts.values(),
-            "devices": verdicts or {family: absent},
-        }
-
-
 def _verdicts(row: dict[str, Any]) -> str:
     verdicts = row["devices"]
     return "; ".join(f"{name}: " * (len(verdicts) > 1) + text for name, text in verdicts.items())
@@ -92,6 +58,8 @@ def _condition(row: dict[str, Any]) -> str:
 
 def devices(as_json: AsJson = False) -> None:
     """List this machine's devices, and what a variant's condition can ask of each."""
+    from variform.runtime.devices import DRIVERS, family_devices
+
     rows: list[dict[str, Any]] = []
     absent = {}
     for family in DRIVERS:

@@ -1,5 +1,6 @@
 """A model's inputs, from files."""
 
+import os
 import zipfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -26,9 +27,10 @@ def read_inputs(texts: Sequence[str] | None, specs: Sequence[TensorSpec]) -> dic
     """A model with one input needs no name for it."""
     inputs: dict[str, Array] = {}
     for text in texts or ():
-        # A name may itself hold an equals sign, so the model's own names are tried first.
+        # A name or a path may itself hold an equals sign.
         names = [spec.name for spec in specs if text.startswith(f"{spec.name}=")]
-        name = max(names, key=len, default=text.partition("=")[0] if "=" in text else None)
+        is_named = "=" in text and not os.path.isfile(text)
+        name = max(names, key=len, default=text.partition("=")[0] if is_named else None)
         path = text if name is None else text[len(name) + 1 :]
         content: Array | dict[str, Array]
         if path.endswith(".pb"):

@@ -24,13 +24,14 @@ _SWITCHES = {
 
 def run_opt(arguments: Sequence[str]) -> int:
     """Gives the exit status."""
-    from variform.cli.opt_driver import Driver
-
     # As in LLVM's tools, one dash does for two.
     words = [
         f"-{w}" if w[:1] == "-" and w[1:2].isalpha() and w[2:3].isalpha() else w for w in arguments
     ]
     options, pass_flags = _parser().parse_known_args(words)
+    # Only now, so that --help is quick.
+    from variform.cli.opt_driver import Driver
+
     driver = Driver(options, pass_flags, extensions.load_extensions(options.extension))
     status = driver.run()
     sys.stdout.flush()

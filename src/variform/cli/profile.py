@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from variform.cli.options import print_table
-from variform.report.units import time_text
+from variform.report.units import rate_text, time_text
 from variform.runtime.recording import Timing
 
 if TYPE_CHECKING:
@@ -63,18 +63,14 @@ def _memory_seconds(timing: Timing, all_weights: int, peaks: "Peaks") -> float:
 
 def print_kernels(rows: Sequence[Row]) -> None:
     total = sum(row["seconds"] for row in rows) or 1.0
-
-    def rate(row: Row, key: str) -> str:
-        return f"{row[key] / row['seconds'] / 1e9:.1f}" if row[key] and row["seconds"] else ""
-
     lines = [
         (
             row["name"],
             str(row["dispatches"]),
             time_text(row["seconds"]),
             f"{row['seconds'] / total:.1%}",
-            rate(row, "operations"),
-            rate(row, "bytes"),
+            rate_text(row["operations"], row["seconds"]),
+            rate_text(row["bytes"], row["seconds"]),
             _share_of_peak(row),
             _short_source(row["sources"][0]),
         )

@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from variform.cli import options
-from variform.cli.inputs import read_inputs
 from variform.errors import Error
 
 if TYPE_CHECKING:
@@ -24,7 +23,7 @@ _UNIT_SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600}
 _SHOWN_KERNELS = 12
 _LOG_SECONDS = 10
 
-ModelPath = Annotated[Path, typer.Argument(help="An ONNX file.")]
+ModelPath = Annotated[Path, typer.Argument(help="An ONNX, .pt2 or .mlir file.")]
 Targets = Annotated[
     list[str] | None,
     typer.Option(help="A target's name. Repeats, or takes a comma list. By default, host."),
@@ -56,6 +55,7 @@ def tune(
 ) -> None:
     """Find the fastest choices in a model's schedules, by measurement."""
     start, seconds, shapes = time.monotonic(), _parse_budget(budget), _shape_sets(shape or ())
+    from variform.cli.inputs import read_inputs
     from variform.tuning import tuner
 
     db = db or Path(f"{model.stem}.db")

@@ -10,7 +10,7 @@ from variform.report.charts import arena_chart, roofline_chart, timeline_chart
 from variform.report.listings import Listing
 from variform.report.markup import Content, Markup, render, tag
 from variform.report.timeline import Timeline
-from variform.report.units import byte_text, time_text
+from variform.report.units import byte_text, rate_text, time_text
 from variform.runtime.signature import shape_text
 
 Row = Mapping[str, Any]
@@ -85,17 +85,14 @@ def _variant(row: Row, measured: Row) -> Markup:
 
 
 def _kernel(row: Row, rank: int, total: float, listing: Listing) -> Markup:
-    def rate(key: str) -> str:
-        return f"{row[key] / row['seconds'] / 1e9:.1f}" if row[key] and row["seconds"] else ""
-
     operators = list(dict.fromkeys(_NODE.findall(row["sources"][0])))
     cells = [
         (tag("i", class_=_colour(rank)), row["name"], tag("small", ", ".join(operators))),
         str(row["dispatches"]),
         time_text(row["seconds"]),
         f"{row['seconds'] / total:.1%}",
-        rate("operations"),
-        rate("bytes"),
+        rate_text(row["operations"], row["seconds"]),
+        rate_text(row["bytes"], row["seconds"]),
     ]
     sources = (
         "\n".join(node[0] for node in _NODE.finditer(text)) or text

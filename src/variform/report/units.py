@@ -1,4 +1,4 @@
-"""Sizes and times in words."""
+"""Sizes, times and rates in words."""
 
 
 def byte_text(size: int) -> str:
@@ -7,3 +7,8 @@ def byte_text(size: int) -> str:
 
 def time_text(seconds: float) -> str:
     return f"{seconds * 1e3:.2f} ms" if seconds >= 1e-3 else f"{seconds * 1e6:.1f} µs"
+
+
+def rate_text(amount: float, seconds: float) -> str:
+    """In billions a second, or nothing if there is no rate to give."""
+    return f"{amount / seconds / 1e9:.1f}" if amount and seconds else ""

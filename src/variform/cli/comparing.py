@@ -1,0 +1,86 @@
+"""Comparing a module's variants with the reference interpreter."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from variform.compiler.sources import import_model
+from variform.dialects.func import FuncOp
+from variform.errors import DeviceError, Error
+from variform.format import Archive
+from variform.reference import run_function
+from variform.runtime.devices import NamedDevice, family_devices
+from variform.runtime.driver import Array
+from variform.runtime.signature import TensorSpec, check_shapes, convert, describe
+from variform.runtime.variants import needs, variants_of
+
+# The relative L2 error that passes, by the bytes in a float.
+_TOLERANCES = {8: 1e-9, 4: 1e-4, 2: 2e-2}
+
+
+def reference_outputs(
+    path: Path, name: str, specs: Sequence[TensorSpec], inputs: Mapping[str, Array]
+) -> list[Array]:
+    arrays = [convert(inputs[spec.name], spec) for spec in specs]
+    check_shapes([array.shape for array in arrays], specs)
+    shapes = {spec.name: array.shape for spec, array in zip(specs, arrays, strict=True)}
+    function = import_model(path, shapes).symbols().get(name)
+    if not isinstance(function, FuncOp) or len(function.entry.arguments) != len(specs):
+        raise Error(f"{path} has no function {name!r} that takes {describe(specs)}")
+    return run_function(function, arrays)
+
+
+def runnable_variants(
+    archive: Archive, say: Callable[[str], None]
+) -> Iterator[tuple[NamedDevice, str]]:
+    for family in archive.manifest["programs"]:
+        try:
+            devices = family_devices(family)
+        except DeviceError as error:
+            say(f"{family}: skipped, {error}")
+            continue
+        for device in devices:
+            for variant in variants_of(archive, family):
+                if lacking := variant.lacks(device.device):
+                    say(f"{variant.name} on {device.name}: skipped, {needs(lacking)}")
+                else:
+                    yield device, variant.name
+
+
+def judge(
+    outputs: Mapping[str, Array], expected: Sequence[Array], tolerance: float | None
+) -> tuple[bool, str]:
+    if len(outputs) != len(expected):
+        return False, f"it has {len(outputs)} outputs, and the reference has {len(expected)}"
+    worst = 0.0
+    for (name, actual), wanted in zip(outputs.items(), expected, strict=True):
+        if actual.shape != wanted.shape or actual.itemsize != wanted.itemsize:
+            found = f"{actual.dtype}{list(actual.shape)}"
+            return False, f"{name} is {found}, not {wanted.dtype}{list(wanted.shape)}"
+        # The reference holds the types that are narrower than 16 bits as their bytes.
+        is_exact = actual.dtype.kind in "biu" or actual.itemsize == 1
+        error = _relative_error(actual, wanted.view(actual.dtype) if is_exact else wanted)
+        if is_exact and tolerance is None:
+            if wrong := np.count_nonzero(_bits(actual) != _bits(wanted)):
+                return False, f"{name} differs in {wrong} of {actual.size} elements"
+        elif not error <= (_TOLERANCES[actual.itemsize] if tolerance is None else tolerance):
+            return False, f"{name} has a relative error of {error:.1e}"
+        worst = max(worst, error)
+    return True, f"relative error {worst:.1e}"
+
+
+def _bits(array: Array) -> Array:
+    return array.view(f"u{array.itemsize}")
+
+
+def _relative_error(actual: Array, expected: Array) -> float:
+    """Infinite unless NaNs and infinities are in the same places."""
+    actual, expected = actual.astype(np.float64), expected.astype(np.float64)
+    finite = np.isfinite(expected)
+    if not np.array_equal(actual[~finite], expected[~finite], equal_nan=True):
+        return math.inf
+    scale = np.abs(expected[finite]).max(initial=0.0) or 1.0
+    difference = np.linalg.norm((actual[finite] - expected[finite]) / scale)
+    return float(difference / (np.linalg.norm(expected[finite] / scale) or 1.0))
