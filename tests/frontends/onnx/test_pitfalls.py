@@ -156,6 +156,19 @@ def test_activations_far_from_zero(run):
     assert_same_outputs([run("Softplus", x)], [np.maximum(x, 0)])
 
 
+def test_the_last_update_of_a_row_wins_in_any_order(load):
+    text = "g (float[r, 3] x, int64[n, 1] i, float[n, 3] u) => (y) { y = ScatterND(x, i, u) }"
+    model = load(parse_model(text))
+    for rows, count in [(0, 0), (5, 0), (1, 1), (64, 9), (129, 700), (1000, 40)]:
+        x, updates = normal(rows, 3), normal(count, 3) + 9
+        targets = np.random.default_rng(0).integers(0, rows or 1, count)
+        for order in (targets, np.sort(targets)):
+            expected = x.copy()
+            for target, update in zip(order, updates, strict=True):
+                expected[target] = update
+            np.testing.assert_array_equal(model(x, order[:, None], updates), expected)
+
+
 def test_integer_division_never_traps(load):
     model = load(
         parse_model("g (int32[n] a, int32[n] b) => (q, r) { q = Div(a, b) r = Mod(a, b) }")

@@ -19,6 +19,8 @@ Combine = Callable[[Scalar, Scalar], Scalar]
 _SCAN_BITS = 2
 # Up to this many keys are ordered by comparing all pairs.
 _MOST_RANKED = 512
+# `overwrite` searches the sorted targets once for so many rows, which then share a walk over them.
+_BLOCK = 64
 
 
 def scan(combine: Combine, x: Tensor, axis: int) -> Tensor:
@@ -177,15 +179,25 @@ def picked(x: Tensor, positions: Tensor, axis: int) -> Tensor:
     return positions.map(lambda at: x[arrays.replaced(x.builder.index(x.rank), axis, at)])
 
 
-def _grouped(targets: Tensor, count: Size) -> tuple[Tensor, Tensor]:
-    """The order that sorts some targets, and where in it each of `count` starts."""
-    order = greatest_positions(-targets, targets.shape[0])
-    return order, count_below(permuted(targets, order), count + 1)
+def _ascending_order(keys: Tensor) -> Tensor:
+    """The positions that stably sort some int32s. Targets often come sorted, so it looks first."""
+    builder, (size,) = keys.builder, keys.shape
+    if builder.host.highest(size) <= _MOST_RANKED:
+        return greatest_positions(-keys, size)
+    descents = keys.map(lambda key: key < keys[(builder.index(1)[0] - 1).maximum(0)])
+    (order,) = control.branch(
+        builder,
+        reducing.reduce(reducing.MAXIMUM, descents.astype(INT32), [0]).holds(),
+        lambda: [greatest_positions(-keys, size)],
+        lambda: [builder.generate([size], lambda at: at.astype(INT32))],
+    )
+    return order
 
 
 def scatter(x: Tensor, targets: Tensor, updates: Tensor, combine: Combine) -> Tensor:
     """Combines each row of `updates`, in order, into the row of `x` that `targets` names."""
-    order, starts = _grouped(targets, x.shape[0])
+    order = _ascending_order(targets)
+    starts = count_below(permuted(targets, order), x.shape[0] + 1)
 
     def element(value: Scalar) -> Scalar:
         row, column = x.builder.index(2)
@@ -202,11 +214,17 @@ def scatter(x: Tensor, targets: Tensor, updates: Tensor, combine: Combine) -> Te
 def overwrite(x: Tensor, targets: Tensor, updates: Tensor) -> Tensor:
     """`scatter` where the last update of a row wins, so that whole rows are copied."""
     builder, (rows, width) = x.builder, x.shape
-    order, starts = _grouped(targets, rows)
+    order, blocks = _ascending_order(targets), ceildiv(rows, _BLOCK)
+    ascending = permuted(targets, order)
+    starts = count_below(ascending / _BLOCK, blocks + 1)
 
-    def last_update(row: Scalar) -> Scalar:
-        none = builder.body.number(-1, INT32)
-        return builder.body.loop(starts[row], starts[row + 1], [none], lambda at, _: [order[at]])[0]
+    def last_update(block: Scalar, within: Scalar) -> Scalar:
+        row, none = (block * _BLOCK + within).astype(INT32), builder.body.number(-1, INT32)
+
+        def visit(at: Scalar, last: Scalar) -> list[Scalar]:
+            return [ascending[at].equals(row).select(order[at], last)]
+
+        return builder.body.loop(starts[block], starts[block + 1], [none], visit)[0]
 
     def element(old: Scalar, source: Scalar) -> Scalar:
         return (source < 0).select(old, readable[[source.maximum(0), builder.index(2)[1]]])
@@ -214,4 +232,5 @@ def overwrite(x: Tensor, targets: Tensor, updates: Tensor) -> Tensor:
     readable = updates
     if builder.host.lowest(updates.shape[0]) < 1:
         readable = arrays.concatenate([updates, builder.full([1, width], 0, x.dtype)], 0)
-    return x.map(element, arrays.unsqueeze(builder.generate([rows], last_update), 1))
+    sources = arrays.flatten(builder.generate([blocks, _BLOCK], last_update))
+    return x.map(element, arrays.unsqueeze(arrays.narrow(sources, 0, 0, rows), 1))
