@@ -315,3 +315,17 @@ def test_each_family_has_a_schedule():
     assert {family: plan_kernel(k, WIDE).family for family, k in kernels.items()} == {
         family: family for family in kernels
     }
+
+
+@pytest.mark.parametrize("element", [I1, I8], ids=str)
+def test_threads_share_a_narrow_product(device, element):
+    build = KernelBuilder()
+    a, b = build.input(4, 96, element=element), build.input(96, 8, element=element)
+
+    def body(emit, a, b, accumulator):
+        return emit(arith.AddIOp(accumulator, emit(arith.MulIOp(a, b))))
+
+    product = build.generic((4, 8), 1, [a, b], lambda i, j, k: [[i, k], [k, j]], body, 1, element)
+    kernel = VulkanKernel(build.finish(product), BASE, choices=TILINGS["split"])
+    inputs = [(normal(*shape) * 2).astype(np.int8) for shape in [(4, 96), (96, 8)]]
+    kernel.check(device, [], [array.astype(dtype_of(element)) for array in inputs])

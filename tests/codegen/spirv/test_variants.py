@@ -97,3 +97,15 @@ def test_matrix_units_take_a_padded_convolution_between_other_ops():
     model = load_on("new-lavapipe", source)
     assert model.variant == "vulkan-matrix8"
     np.testing.assert_allclose(model(x), load_on("cpu", source)(x), rtol=1e-3, atol=1e-5)
+
+
+@pytest.mark.parametrize("kind", ["lavapipe", "swiftshader"])
+def test_a_long_sum_may_start_from_a_given_tensor(kind, tmp_path):
+    (path := tmp_path / "sum.mlir").write_text("""
+    func.func @main(%rows: tensor<3x?xi32>, %start: tensor<3xi32>) -> tensor<3xi32> {
+      %sums = linalg.reduce { arith.addi } ins(%rows : tensor<3x?xi32>)
+          outs(%start : tensor<3xi32>) dimensions = [1]
+      return %sums : tensor<3xi32>
+    }""")
+    rows, start = np.arange(6000, dtype=np.int32).reshape(3, -1), np.int32([5, -7, 9])
+    np.testing.assert_array_equal(load_on(kind, path)(rows, start), rows.sum(1) + start)

@@ -4,8 +4,11 @@ from typing import NamedTuple
 
 from variform.codegen.spirv.alignment import LANES
 from variform.codegen.spirv.targets import VulkanTarget
-from variform.dialects.linalg import GenericOp
+from variform.dialects import tensor
+from variform.dialects.interfaces import DestinationStyle
+from variform.dialects.linalg import FillOp, GenericOp
 from variform.dialects.sizes import loop_sizes
+from variform.ir.core import Block, Value
 from variform.ir.expressions import Size, estimate, product
 from variform.ir.types import byte_width
 from variform.transforms.gpu.matrices import MatrixUnit
@@ -59,12 +62,13 @@ def _reduction(root: GenericOp, anchor: GenericOp, target: VulkanTarget) -> dict
     row_loops = fusable_loops(root)
     rows = product(loop_sizes(root)[loop] for loop in row_loops)
     length = product(loop_sizes(anchor)[loop] for loop in anchor.reduction_loops)
-    along = reduces_along_memory(anchor) and all(map(can_reduce_in_lanes, reducing))
+    can_regroup = all(map(can_reduce_in_lanes, reducing))
+    along = reduces_along_memory(anchor) and can_regroup
     columns = _columns(anchor, -1) if along else 1
     pieces = _estimate(length) // columns
     is_long = not isinstance(length, int) or pieces > 1024
     has_few_rows = isinstance(rows, int) and rows < _NARROW_THREADS
-    if not all(map(can_reduce_in_lanes, reducing)):
+    if not can_regroup or _reads_its_results(root.block):
         is_shared = False
     elif target.is_wide:
         is_shared = pieces >= 16 and (along or _estimate(rows) < 1024)
@@ -77,6 +81,23 @@ def _reduction(root: GenericOp, anchor: GenericOp, target: VulkanTarget) -> dict
         "row_per_workgroup": is_shared,
         "threads": threads if is_shared else 32,
     }
+
+
+def _reads_its_results(kernel: Block) -> bool:
+    """Then threads can't share a row: one might read what another has already overwritten."""
+    in_results: set[Value] = set(kernel.terminator.operands)
+    for op in reversed(kernel):
+        if isinstance(op, tensor.InsertSliceOp) and op.result in in_results:
+            in_results.add(op.source)
+        if isinstance(op, DestinationStyle):
+            updated = zip(op.results, op.destinations, strict=True)
+            in_results.update(old for new, old in updated if new in in_results)
+    return any(
+        argument.users and operand in in_results and not isinstance(operand.producer, FillOp)
+        for op in kernel
+        if isinstance(op, GenericOp)
+        for operand, argument in zip(op.operands, op.body.arguments, strict=True)
+    )
 
 
 class _Product(NamedTuple):

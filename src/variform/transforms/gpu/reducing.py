@@ -62,9 +62,29 @@ class Accumulation:
         outermost.inits = inits
         partial = outermost.results
         users = [set(result.users) for result in partial]
-        totals = reduce(Emitter.after(outermost), partial, self.combiners)
+        totals = _reduce_in_parts(Emitter.after(outermost), partial, self.combiners, reduce)
         for result, earlier, total in zip(partial, users, totals, strict=True):
             result.replace_uses(total, earlier.__contains__)
+
+
+def _reduce_in_parts(
+    code: Emitter, values: Sequence[Value], combiners: Sequence[Combiner], reduce: Reduce
+) -> list[Value]:
+    """Shared memory may have to pack or emulate most types, which rules out vectors of them."""
+    groups = [_parts_of(code, value) for value in values]
+    kinds = [kind for kind, group in zip(combiners, groups, strict=True) for _ in group]
+    totals = iter(reduce(code, [part for group in groups for part in group], kinds))
+    parts = [[next(totals) for _ in group] for group in groups]
+    return [
+        group[0] if group[0].type is value.type else code.pack(group)
+        for value, group in zip(values, parts, strict=True)
+    ]
+
+
+def _parts_of(code: Emitter, value: Value) -> list[Value]:
+    if not isinstance(value.type, VectorType) or value.type.element in (F32, I32):
+        return [value]
+    return [code.lane(value, lane) for lane in range(value.type.element_count)]
 
 
 def _loop_passed_to(loop: scf.ForOp) -> scf.ForOp | None:
@@ -122,11 +142,7 @@ class WorkgroupReducer:
         """Every thread gets the same totals, to the last bit."""
         totals = []
         for value, combiner in zip(values, combiners, strict=True):
-            if isinstance(value.type, VectorType) and value.type.element not in (F32, I32):
-                # Shared memory may have to pack such elements, which rules out vectors of them.
-                lanes = [code.lane(value, lane) for lane in range(value.type.element_count)]
-                totals.append(code.pack(self.reduce(code, lanes, [combiner] * len(lanes))))
-            elif (vector.KIND_OF[combiner], element_type(value.type)) in self.subgroup_kinds:
+            if (vector.KIND_OF[combiner], element_type(value.type)) in self.subgroup_kinds:
                 totals.append(_through_subgroups(code, value, combiner))
             else:
                 totals.append(_through_shared_memory(code, value, combiner))
