@@ -37,7 +37,7 @@ class ExecutionMode(Enum):
     ORT_PARALLEL = 1
 
 
-@dataclass
+@dataclass(kw_only=True)
 class SessionOptions:
     """Any other setting may be assigned too. Those tune ONNX Runtime, and have no effect here."""
 

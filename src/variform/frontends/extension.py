@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from variform.frontends.onnx import OperatorTable
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Extension:
     """Affects only the compile, or the run of `variform opt`, that it is handed to.
 
