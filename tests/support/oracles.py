@@ -11,8 +11,8 @@ TOOLS = Path(os.environ.get("VARIFORM_TOOLS", Path.home() / ".cache" / "variform
 
 
 def missing(reason):
-    """Skip on a user's machine; fail in CI, which installs everything."""
-    if os.environ.get("CI"):
+    """Skip on a user's machine; fail under .ci/run, which installs everything."""
+    if os.environ.get("VARIFORM_REQUIRE_TOOLS"):
         pytest.fail(reason)
     pytest.skip(reason)
 
