@@ -150,6 +150,18 @@ def overhead(threads: Threads = 2, rounds: Rounds = 7, json_path: Json = None):
     report([costs.call_overhead(threads, rounds)], json_path)
 
 
+@app.command()
+def oversubscription(cases: CaseNames = None, rounds: Rounds = 7, json_path: Json = None):
+    """A call's time with 2, 4 and 16 threads for each core, over its time with one for each."""
+    rows = [
+        costs.oversubscription(case, module, factor, rounds)
+        for module, group in compiled_models(select(cases or HEADLINE))
+        for case in group
+        for factor in (2, 4, 16)
+    ]
+    report(rows, json_path)
+
+
 @app.command("tuning")
 def tuning_command(
     cases: CaseNames = None,

@@ -20,6 +20,7 @@ from benchmarks.cases import TOLERANCE, relative_error
 from benchmarks.models import model_path
 from benchmarks.race import WrongAnswer
 from benchmarks.timing import interleave, median_ratio
+from variform.runtime.cpu.threads import thread_count
 
 MEGABYTE = 1e6
 _ADD = """<ir_version: 8, opset_import: ["" : 17]>
@@ -114,3 +115,13 @@ def portability(case, threads, rounds):
     seconds, ratio = duel(case.inputs(), runners, rounds)
     times = {f"{name} ms": 1e3 * value for name, value in seconds.items()}
     return {"case": case.name, **times, "default / host": ratio}
+
+
+def oversubscription(case, module, factor, rounds):
+    """`factor` threads for each core that the process may use, against one for each."""
+    cores = thread_count(None)
+    counts = {"crowded": factor * cores, "usual": cores}
+    runners = {name: contenders.load_variform(module, count) for name, count in counts.items()}
+    seconds, ratio = duel(case.inputs(), runners, rounds)
+    times = {f"{name} ms": 1e3 * value for name, value in seconds.items()}
+    return {"case": case.name, "threads": counts["crowded"], **times, "crowded / usual": ratio}
