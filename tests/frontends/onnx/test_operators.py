@@ -4,6 +4,7 @@ from functools import partial
 
 import numpy as np
 import pytest
+from onnx import helper
 
 from tests.support.onnx_models import (
     Constant,
@@ -234,6 +235,8 @@ RECURRENT = [
     ),
 ]
 SCALE, ZERO = Constant(0.125, np.float32), Constant(120, np.uint8)
+FINE_SCALE, NO_ZERO = Constant(2**-8, np.float32), Constant(0, np.uint8)
+COARSE = Constant(0.375, np.float32), Constant(100, np.uint8)
 QUANTIZED = [
     case(
         "ConvInteger", u8(2, 5, 6, 7), Constant(u8(19, 5, 3, 2)), np.uint8(99), ZERO, pads=[1] * 4
@@ -269,6 +272,81 @@ QUANTIZED = [
         ZERO,
         Constant(0.375, np.float32),
         ZERO,
+    ),
+    microsoft("QLinearSigmoid", u8(3, 19), SCALE, ZERO, FINE_SCALE, NO_ZERO),
+    microsoft("QLinearLeakyRelu", u8(3, 19), SCALE, ZERO, SCALE, ZERO, alpha=0.25),
+    *(
+        microsoft(
+            "QLinearAveragePool",
+            u8(2, 5, 6, 7),
+            *[SCALE, ZERO] * 2,
+            kernel_shape=[3, 3],
+            strides=[2, 1],
+            channels_last=flag,
+        )
+        for flag in (0, 1)
+    ),
+    microsoft("QLinearConcat", SCALE, ZERO, u8(2, 3), SCALE, ZERO, u8(2, 4), *COARSE, axis=1),
+    microsoft(
+        "QLinearWhere", normal(3, 1) > 0, u8(3, 4), SCALE, ZERO, u8(1, 4), *COARSE, SCALE, ZERO
+    ),
+    microsoft(
+        "QAttention",
+        u8(2, 5, 6),
+        Constant(i8(6, 24)),
+        weights(24),
+        FINE_SCALE,
+        weights(24),
+        np.int32([5, 3]),
+        ZERO,
+        num_heads=2,
+    ),
+    microsoft(
+        "QEmbedLayerNormalization",
+        *(integers(0, 9, 2, 5, dtype=np.int32) for _ in range(2)),
+        *(Constant(u8(*shape)) for shape in [(9, 8), (9, 8), (9, 8), (8,), (8,)]),
+        None,
+        *[FINE_SCALE] * 5,
+        *[ZERO] * 5,
+        outputs=2,
+    ),
+    microsoft(
+        "DynamicQuantizeLSTM",
+        STEPS,
+        Constant(i8(2, 4, 24)),
+        Constant(i8(2, 6, 24)),
+        weights(2, 48),
+        *[None] * 4,
+        floats(0.01, 0.02),
+        Constant([0, 0], np.int8),
+        Constant(abs(normal(2, 24)) / 99),
+        Constant(np.zeros((2, 24), np.int8)),
+        hidden_size=6,
+        direction="bidirectional",
+        outputs=3,
+    ),
+    *(
+        microsoft(
+            "GatherBlockQuantized",
+            Constant(u8(9, 24)),
+            integers(-9, 9, 2, 5),
+            weights(9, 3),
+            zeros,
+            block_size=16,
+        )
+        for zeros in (None, Constant(u8(9, 2)))
+    ),
+    *(
+        microsoft(
+            "GatherBlockQuantized",
+            Constant(i8(3, 40) // 8, "int4"),
+            integers(0, 3, 2, 5),
+            weights(3, 3),
+            Constant(i8(3, 3) // 8, "int4"),
+            block_size=16,
+            gather_axis=axis,
+        )
+        for axis in (0, 1)
     ),
     microsoft("QLinearGlobalAveragePool", u8(2, 3, 5, 7), SCALE, ZERO, SCALE, ZERO),
     microsoft(
@@ -309,6 +387,10 @@ FUSED = [
     microsoft("BiasGelu", TOKENS, weights(32)),
     microsoft("FastGelu", TOKENS, weights(32)),
     microsoft("QuickGelu", TOKENS, alpha=1.5),
+    microsoft(
+        "FusedConv", IMAGE, weights(4, 3, 3, 3), activation="Clip", activation_params=[0.0, 1]
+    ),
+    microsoft("FusedGemm", normal(3, 4), weights(4, 5), activation="Elu", activation_alpha=0.5),
     microsoft("FusedMatMul", TOKENS, normal(2, 5, 32), transB=1, alpha=0.25),
     microsoft("SkipLayerNormalization", TOKENS, normal(2, 3, 32), *[weights(32)] * 3, epsilon=1e-3),
     microsoft(
@@ -396,6 +478,14 @@ FUSED = [
 ]
 CASES = [*ELEMENTWISE, *SHAPES, *PRODUCTS, *WINDOWS, *RESIZES, *REDUCTIONS]
 CASES += [*SEQUENTIAL, *RECURRENT, *QUANTIZED, *FUSED]
+
+
+@pytest.mark.parametrize("opset", [11, 13])
+def test_a_quantized_softmax_names_its_own_opset(opset):
+    arguments = u8(2, 3, 5) // 8, SCALE, ZERO, FINE_SCALE, NO_ZERO
+    model, inputs = single_node("QLinearSoftmax", *arguments, domain="com.microsoft", axis=1)
+    model.graph.node[0].attribute.append(helper.make_attribute("opset", opset))
+    assert_matches_onnxruntime(model, inputs, run_reference)
 
 
 @pytest.mark.parametrize(("op_type", "arguments", "options"), CASES)

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple, TypeVar
 
+MICROSOFT = "com.microsoft"
+
 Lowering = Callable[..., Any]
 _Lowering = TypeVar("_Lowering", bound=Lowering)
 

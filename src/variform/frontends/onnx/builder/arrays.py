@@ -163,6 +163,11 @@ def narrow(x: Tensor, axis: int, start: Size, size: Size) -> Tensor:
     return strided(x, starts, replaced(x.shape, axis, size), [1] * x.rank)
 
 
+def row(x: Tensor, position: Size, axis: int = 0) -> Tensor:
+    """The elements at one position of an axis, without that axis."""
+    return squeeze(narrow(x, axis, position, 1), axis)
+
+
 def flip(x: Tensor, axis: int) -> Tensor:
     axis = x.axis(axis)
     starts = replaced([0] * x.rank, axis, x.shape[axis] - 1)
@@ -284,7 +289,7 @@ def take(x: Tensor, indices: Tensor, axis: int) -> Tensor:
             return x.builder.parallel(
                 shape, [x.at(*loops[:axis], position, *loops[axis:])], lambda e: e
             )
-        return squeeze(narrow(x, axis, position, 1), axis)
+        return row(x, position, axis)
     return x.builder.parallel(shape, [indices.at(*dims(stop)[axis:])], element)
 
 

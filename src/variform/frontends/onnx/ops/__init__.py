@@ -2,7 +2,6 @@
 
 from variform.frontends.onnx.ops import (
     activations,
-    attention,
     casts,
     control,
     convolution,
@@ -10,7 +9,6 @@ from variform.frontends.onnx.ops import (
     elementwise,
     gathering,
     linear,
-    microsoft,
     normalization,
     pooling,
     quantized,
@@ -26,19 +24,23 @@ from variform.frontends.onnx.ops import (
     signals,
     slicing,
 )
+from variform.frontends.onnx.ops.microsoft import attention, blocks, fused
+from variform.frontends.onnx.ops.microsoft import quantized as microsoft_quantized
 from variform.frontends.onnx.table import OperatorTable
 
 _FAMILIES = (
     activations,
     attention,
+    blocks,
     casts,
     control,
     convolution,
     creation,
     elementwise,
+    fused,
     gathering,
     linear,
-    microsoft,
+    microsoft_quantized,
     normalization,
     pooling,
     quantized,

@@ -43,10 +43,6 @@ def loop(
     return [*final, *stacked]
 
 
-def row(x: Tensor, position: Size, axis: int = 0) -> Tensor:
-    return arrays.squeeze(arrays.narrow(x, axis, position, 1), axis)
-
-
 def _scan(
     node: Node, state: Sequence[Tensor], scanned: Sequence[Tensor], directions: Sequence[int]
 ) -> tuple[list[Tensor], list[Tensor]]:
@@ -57,7 +53,9 @@ def _scan(
 
     def step(position: Size, *carried: Tensor) -> Step:
         pairs = zip(scanned, directions, strict=True)
-        rows = [row(x, length - 1 - position if backward else position) for x, backward in pairs]
+        rows = [
+            arrays.row(x, length - 1 - position if backward else position) for x, backward in pairs
+        ]
         outputs = node.run_graph("body", [*carried, *rows])
         return Step(outputs[: len(state)], outputs[len(state) :])
 
@@ -78,7 +76,7 @@ def batched_scan(node: Node, lengths: Tensor | None = None, *inputs: Tensor) -> 
     count = _scanned_count(node, inputs)
 
     def one_batch(position: Size) -> Step:
-        rows = [row(x, position) for x in inputs]
+        rows = [arrays.row(x, position) for x in inputs]
         final, stacked = _scan(
             node, rows[:-count], rows[-count:], node.ints("directions", [0] * count)
         )

@@ -39,10 +39,12 @@ def gemm(node: Node, a: Tensor, b: Tensor, c: Tensor | None = None) -> Tensor:
     is_transposed = node.flag("transA") and rows
     a_labels = [*rows[:-1], "k", rows[-1]] if is_transposed else [*rows, "k"]
     b_labels = "nk" if node.flag("transB") else "kn"
-    result = _scaled(reducing.einsum(a, a_labels, b, b_labels, [*rows, "n"]), node.float("alpha"))
-    if c is None or not node.float("beta"):
+    result = _scaled(
+        reducing.einsum(a, a_labels, b, b_labels, [*rows, "n"]), node.float("alpha", 1)
+    )
+    if c is None or not node.float("beta", 1):
         return result
-    return result + _scaled(c, node.float("beta"))
+    return result + _scaled(c, node.float("beta", 1))
 
 
 def _labels(term: str, ellipsis_rank: int) -> list[Hashable]:

@@ -1,17 +1,16 @@
 """Quantized operators. Products of integers are summed exactly, in int32."""
 
 from variform.errors import CompileError
-from variform.frontends.onnx.builder import Scalar, Tensor, arrays, dtypes, reducing
+from variform.frontends.onnx.builder import Tensor, arrays, dtypes, reducing
 from variform.frontends.onnx.builder.dtypes import FLOAT32, INT8, INT32, UINT8, DType
 from variform.frontends.onnx.builder.reducing import MAXIMUM, MINIMUM, SUM
 from variform.frontends.onnx.node import Node
 from variform.frontends.onnx.ops.casts import convert, decoded
 from variform.frontends.onnx.ops.convolution import add_bias, convolve
-from variform.frontends.onnx.table import OperatorTable
+from variform.frontends.onnx.table import MICROSOFT, OperatorTable
 from variform.ir.expressions import ceildiv, product
 
 OPERATORS = OperatorTable()
-MICROSOFT = "com.microsoft"
 
 
 def spread(parameter: Tensor, x: Tensor, axis: int, block: int = 0) -> Tensor:
@@ -61,9 +60,8 @@ def _parameters(
     axis, block = node.int("axis", 1), node.int("block_size", 0)
     if block < 0:
         raise CompileError(f"block_size {block} is negative")
-    return spread(decoded(scale), x, axis, block), None if zero is None else spread(
-        zero, x, axis, block
-    )
+    zero = None if zero is None else spread(zero, x, axis, block)
+    return spread(decoded(scale), x, axis, block), zero
 
 
 @OPERATORS.define("QuantizeLinear")
@@ -167,135 +165,3 @@ def qlinear_conv(node: Node, *inputs: Tensor) -> Tensor:
     sums = add_bias(conv_integer(node, x, w, x_zero, w_zero), bias[0] if bias else None)
     factor = spread(x_scale * w_scale / scale, sums, 1)
     return to_grid(sums.astype(FLOAT32) * factor, spread(zero, sums, 1), zero.dtype)
-
-
-@OPERATORS.define("QLinearAdd", "QLinearMul", domain=MICROSOFT)
-def qlinear_binary(
-    node: Node,
-    a: Tensor,
-    a_scale: Tensor,
-    a_zero: Tensor | None = None,
-    b: Tensor | None = None,
-    b_scale: Tensor | None = None,
-    b_zero: Tensor | None = None,
-    scale: Tensor | None = None,
-    zero: Tensor | None = None,
-) -> Tensor:
-    if b is None or b_scale is None or scale is None:
-        raise CompileError("needs both operands and all three scales")
-    first, second = dequantize(a, a_scale, a_zero), dequantize(b, b_scale, b_zero)
-    result = first + second if node.op_type == "QLinearAdd" else first * second
-    return quantize(result, scale, zero, a.dtype)
-
-
-@OPERATORS.define("QLinearGlobalAveragePool", domain=MICROSOFT)
-def qlinear_global_average_pool(
-    node: Node, x: Tensor, x_scale: Tensor, x_zero: Tensor, scale: Tensor, zero: Tensor
-) -> Tensor:
-    axes = range(1, x.rank - 1) if node.flag("channels_last") else range(2, x.rank)
-    sums = reducing.reduce(reducing.SUM, centered(x, x_zero), axes)
-    factor = x_scale / (scale * product(x.shape[axis] for axis in axes))
-    return to_grid(sums.astype(FLOAT32) * factor, zero, x.dtype)
-
-
-@OPERATORS.define("QGemm", domain=MICROSOFT)
-def qgemm(
-    node: Node,
-    a: Tensor,
-    a_scale: Tensor,
-    a_zero: Tensor,
-    b: Tensor,
-    b_scale: Tensor,
-    b_zero: Tensor,
-    bias: Tensor | None = None,
-    scale: Tensor | None = None,
-    zero: Tensor | None = None,
-) -> Tensor:
-    a, b = (
-        arrays.transpose(x, (1, 0)) if node.flag(f) else x
-        for x, f in ((a, "transA"), (b, "transB"))
-    )
-    sums = matmul_integer(node, a, b, a_zero, b_zero)
-    sums = (sums if bias is None else sums + bias).astype(FLOAT32)
-    factor = a_scale * node.float("alpha", 1) * b_scale
-    if scale is None or zero is None:
-        return sums * factor
-    return to_grid(sums * (factor / scale), zero, zero.dtype)
-
-
-@OPERATORS.define("MatMulIntegerToFloat", domain=MICROSOFT)
-def matmul_integer_to_float(
-    node: Node,
-    a: Tensor,
-    b: Tensor,
-    a_scale: Tensor,
-    b_scale: Tensor,
-    a_zero: Tensor | None = None,
-    b_zero: Tensor | None = None,
-    bias: Tensor | None = None,
-) -> Tensor:
-    sums = matmul_integer(node, a, b, a_zero, b_zero).astype(FLOAT32)
-    result = (sums * (a_scale.widened() * b_scale.widened())).astype(a_scale.dtype)
-    return result if bias is None else result + bias
-
-
-@OPERATORS.define("DynamicQuantizeMatMul", domain=MICROSOFT)
-def dynamic_quantize_matmul(
-    node: Node,
-    a: Tensor,
-    b: Tensor,
-    b_scale: Tensor,
-    b_zero: Tensor | None = None,
-    bias: Tensor | None = None,
-) -> Tensor:
-    codes, scale, zero = dynamic_quantize(node, a)
-    return matmul_integer_to_float(node, codes, b, scale, b_scale, zero, b_zero, bias)
-
-
-def _unpack(packed: Tensor, row: Scalar, column: Scalar, bits: int) -> Scalar:
-    """One of the codes in a row of bytes, each of which holds its first in the lowest bits."""
-    per_byte = 8 // bits
-    byte = packed[[row, column / per_byte]].astype(INT32)
-    return (byte >> (column % per_byte * bits).astype(INT32)) & ((1 << bits) - 1)
-
-
-@OPERATORS.define("MatMulNBits", domain=MICROSOFT, widen=True)
-def matmul_n_bits(
-    node: Node,
-    a: Tensor,
-    packed: Tensor,
-    scales: Tensor,
-    zeros: Tensor | None = None,
-    block_numbers: Tensor | None = None,
-    bias: Tensor | None = None,
-) -> Tensor:
-    node.ignore("accuracy_level")
-    depth, width = node.int("K"), node.int("N")
-    bits, block = node.int("bits", 4), node.int("block_size")
-    if bits not in (2, 4, 8) or block < 8 or packed.dtype != UINT8:
-        raise CompileError("needs uint8 weights of 2, 4 or 8 bits, in blocks of at least 8")
-    blocks = ceildiv(depth, block)
-    packed = arrays.reshape(packed, [width, blocks * block * bits // 8])
-    scales = arrays.reshape(scales, [width, blocks])
-    if zeros is not None:
-        zeros = arrays.reshape(
-            zeros, [width, ceildiv(blocks * bits, 8) if zeros.dtype == UINT8 else blocks]
-        )
-    if block_numbers is not None:
-        block_numbers = arrays.flatten(block_numbers)
-        node.host.require_at_least(block_numbers.shape[0], depth, "g_idx is too short")
-
-    def weight(k: Scalar, n: Scalar) -> Scalar:
-        own = (
-            k / block
-            if block_numbers is None
-            else arrays.checked_position(block_numbers[k], blocks, False)
-        )
-        code = _unpack(packed, n, k, bits).astype(a.dtype)
-        if zeros is None:
-            return (code - (1 << bits - 1)) * scales[[n, own]]
-        zero = _unpack(zeros, n, own, bits) if zeros.dtype == UINT8 else zeros[[n, own]]
-        return (code - zero.astype(a.dtype)) * scales[[n, own]]
-
-    result = reducing.matmul(a, node.builder.generate([depth, width], weight))
-    return result if bias is None else result + bias

@@ -2,13 +2,12 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from variform.errors import CompileError
 from variform.frontends.onnx.builder import Scalar, Tensor, arrays, control, reducing
 from variform.frontends.onnx.node import Node
 from variform.frontends.onnx.ops.activations import FUNCTIONS
-from variform.frontends.onnx.ops.control import row
 from variform.frontends.onnx.ops.slicing import reverse_prefixes
 from variform.frontends.onnx.schemas import default_attributes, find_schema
 from variform.frontends.onnx.table import OperatorTable
@@ -34,6 +33,10 @@ class _Direction(NamedTuple):
     bias: Tensor
     peepholes: Tensor | None
     activations: Sequence[Activation]
+    rounded: Activation
+
+    def project(self, hidden: Tensor) -> Tensor:
+        return _project(self.rounded(hidden), self.weights, self.bias)
 
     def activate(self, number: int, x: Tensor) -> Tensor:
         if self.node.has("clip"):
@@ -51,12 +54,12 @@ def _parts(x: Tensor, count: int, axis: int = -1) -> list[Tensor]:
 
 
 def _simple_cell(cell: _Direction, given: Tensor, hidden: Tensor) -> list[Tensor]:
-    return [cell.activate(0, given + _project(hidden, cell.weights, cell.bias))]
+    return [cell.activate(0, given + cell.project(hidden))]
 
 
 def _gated_cell(cell: _Direction, given: Tensor, hidden: Tensor) -> list[Tensor]:
     given_update, given_reset, given_new = _parts(given, 3)
-    own_update, own_reset, own_new = _parts(_project(hidden, cell.weights, cell.bias), 3)
+    own_update, own_reset, own_new = _parts(cell.project(hidden), 3)
     update = cell.activate(0, given_update + own_update)
     reset = cell.activate(0, given_reset + own_reset)
     if cell.node.flag("linear_before_reset"):
@@ -67,7 +70,7 @@ def _gated_cell(cell: _Direction, given: Tensor, hidden: Tensor) -> list[Tensor]
 
 
 def _memory_cell(cell: _Direction, given: Tensor, hidden: Tensor, memory: Tensor) -> list[Tensor]:
-    admit, emit, keep, new = _parts(given + _project(hidden, cell.weights, cell.bias), 4)
+    admit, emit, keep, new = _parts(given + cell.project(hidden), 4)
     peepholes = [] if cell.peepholes is None else _parts(cell.peepholes, 3)
     if peepholes:
         admit, keep = admit + peepholes[0] * memory, keep + peepholes[2] * memory
@@ -83,12 +86,15 @@ class _Kind(NamedTuple):
     gates: int
     states: int
     activations: tuple[str, ...]
+    # What happens to the input and the hidden state before their products.
+    rounded: Activation = lambda x: x
 
 
+LSTM = _Kind(_memory_cell, 4, 2, ("Sigmoid", "Tanh", "Tanh"))
 _KINDS = {
     "RNN": _Kind(_simple_cell, 1, 1, ("Tanh",)),
     "GRU": _Kind(_gated_cell, 3, 1, ("Sigmoid", "Tanh")),
-    "LSTM": _Kind(_memory_cell, 4, 2, ("Sigmoid", "Tanh", "Tanh")),
+    "LSTM": LSTM,
 }
 
 
@@ -118,7 +124,7 @@ def _run(
     kind: _Kind, cell: _Direction, given: Tensor, state: Sequence[Tensor], lengths: Tensor | None
 ) -> tuple[list[Tensor], Tensor]:
     def step(position: Size, *old: Tensor) -> control.Step:
-        new = kind.step(cell, row(given, position), *old)
+        new = kind.step(cell, arrays.row(given, position), *old)
         if lengths is None:
             return control.Step(new, new[:1])
         is_live = arrays.unsqueeze(lengths, 1) > position
@@ -131,8 +137,13 @@ def _run(
 
 
 @OPERATORS.define(*_KINDS, widen=True)
-def recurrent(
+def recurrent(node: Node, *inputs: Any) -> list[Tensor]:
+    return layer(node, _KINDS[node.op_type], *inputs)
+
+
+def layer(
     node: Node,
+    kind: _Kind,
     x: Tensor,
     weights: Tensor,
     recurrence: Tensor,
@@ -142,7 +153,7 @@ def recurrent(
     memory: Tensor | None = None,
     peepholes: Tensor | None = None,
 ) -> list[Tensor]:
-    kind, builder = _KINDS[node.op_type], node.builder
+    builder = node.builder
     direction = node.choice("direction", "forward", "reverse", "bidirectional")
     backwards = [False, True] if direction == "bidirectional" else [direction == "reverse"]
 
@@ -165,14 +176,16 @@ def recurrent(
     activations = _activations(node, kind.activations * count)
     finals, outputs = [], []
     for number, is_backward in enumerate(backwards):
-        input_bias, own_bias = _parts(row(bias, number), 2)
-        own_peepholes = None if peepholes is None else row(peepholes, number)
+        input_bias, own_bias = _parts(arrays.row(bias, number), 2)
+        own_peepholes = None if peepholes is None else arrays.row(peepholes, number)
         own_activations = activations[number * len(kind.activations) :]
-        cell = _Direction(node, row(recurrence, number), own_bias, own_peepholes, own_activations)
-        given = _project(
-            reversed_in_time(x) if is_backward else x, row(weights, number), input_bias
+        own_weights = arrays.row(recurrence, number)
+        cell = _Direction(node, own_weights, own_bias, own_peepholes, own_activations, kind.rounded)
+        steps = kind.rounded(reversed_in_time(x) if is_backward else x)
+        given = _project(steps, arrays.row(weights, number), input_bias)
+        final, output = _run(
+            kind, cell, given, [arrays.row(each, number) for each in state], lengths
         )
-        final, output = _run(kind, cell, given, [row(each, number) for each in state], lengths)
         finals.append(final)
         outputs.append(reversed_in_time(output) if is_backward else output)
     stacked = arrays.stack(outputs, 1)

@@ -8,7 +8,6 @@ from variform.errors import CompileError
 from variform.frontends.onnx.builder import Scalar, Tensor, arrays, reducing, sequential
 from variform.frontends.onnx.builder.dtypes import FLOAT32, INT32, extremes, is_float
 from variform.frontends.onnx.node import Node
-from variform.frontends.onnx.ops.control import row
 from variform.frontends.onnx.ops.creation import real_to_size
 from variform.frontends.onnx.table import OperatorTable
 from variform.ir.affine import dims
@@ -57,7 +56,7 @@ def _sizes_and_scales(
 ) -> list[tuple[Size, Tensor]]:
     if scales is not None and 0 not in scales.shape:
         arrays.require_shape(scales, [len(old)], "scales")
-        each = [row(scales, number) for number in range(len(old))]
+        each = [arrays.row(scales, number) for number in range(len(old))]
         return [(_scaled_size(size, scale), scale) for size, scale in zip(old, each, strict=True)]
     if sizes is None:
         raise CompileError("needs scales or sizes")
@@ -181,7 +180,7 @@ def resize(
     result = x if is_float(x.dtype) or mode == "nearest" else x.astype(FLOAT32)
     axes = []
     for place, (number, (new, scale)) in enumerate(zip(numbers, changes, strict=True)):
-        start, end = (row(region, at).astype(FLOAT32) for at in (place, place + count))
+        start, end = (arrays.row(region, at).astype(FLOAT32) for at in (place, place + count))
         axes.append(_Axis(number, x.shape[number], new, scale, start, end))
     # The innermost axis goes first, while the tensor is small: it can't be read in whole rows.
     for axis in sorted(axes, key=lambda axis: -axis.number):

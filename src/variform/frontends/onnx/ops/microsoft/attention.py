@@ -10,9 +10,7 @@ from variform.errors import CompileError
 from variform.frontends.onnx.builder import Scalar, Tensor, arrays, reducing
 from variform.frontends.onnx.builder.dtypes import INT32
 from variform.frontends.onnx.node import Node
-from variform.frontends.onnx.ops.control import row
-from variform.frontends.onnx.ops.quantized import MICROSOFT
-from variform.frontends.onnx.table import OperatorTable
+from variform.frontends.onnx.table import MICROSOFT, OperatorTable
 from variform.ir.expressions import Size, product
 
 OPERATORS = OperatorTable()
@@ -58,8 +56,8 @@ def _is_attended(mask: Tensor, batch: Size, total: Size) -> Tensor:
     arrays.require_rank(mask, "the mask", 1)
     has_starts = mask.builder.host.same(mask.shape[0], 2 * batch)
     bounds = arrays.reshape(mask.astype(INT32), [1 + has_starts, batch, 1, 1, 1])
-    is_early = _positions(mask, total) < row(bounds, 0)
-    return is_early & (_positions(mask, total) >= row(bounds, 1)) if has_starts else is_early
+    is_early = _positions(mask, total) < arrays.row(bounds, 0)
+    return is_early & (_positions(mask, total) >= arrays.row(bounds, 1)) if has_starts else is_early
 
 
 def _multi_head(
@@ -100,7 +98,7 @@ def multi_head_attention(
     if parts[-1].rank == 5:
         *parts, packed = parts
         for number in range(3 - len(parts)):
-            parts.append(arrays.reshape(row(packed, number, 3), [*packed.shape[:2], None]))
+            parts.append(arrays.reshape(arrays.row(packed, number, 3), [*packed.shape[:2], None]))
     if len(parts) < 3:
         raise CompileError("needs a key and a value")
     if bias is not None:
@@ -123,11 +121,22 @@ def projected_attention(
     score_bias: Tensor | None = None,
 ) -> list[Tensor | None]:
     projected = reducing.matmul(x, weights)
+    projected = projected if bias is None else projected + bias
+    return attend_projected(node, projected, mask, past, score_bias)
+
+
+def attend_projected(
+    node: Node,
+    projected: Tensor,
+    mask: Tensor | None,
+    past: Tensor | None,
+    score_bias: Tensor | None,
+) -> list[Tensor | None]:
+    """`projected` holds the queries, the keys and the values side by side."""
     widths: Sequence[Size] = node.ints("qkv_hidden_sizes", [])
-    widths = widths or [weights.shape[-1] // 3] * 3
-    parts = arrays.split(projected if bias is None else projected + bias, 2, widths)
+    parts = arrays.split(projected, 2, widths or [projected.shape[-1] // 3] * 3)
     heads = [_split_heads(part, node.int("num_heads")) for part in parts]
-    earlier = [] if past is None else [row(past, 0), row(past, 1)]
+    earlier = [] if past is None else [arrays.row(past, 0), arrays.row(past, 1)]
     result, *present = _multi_head(node, heads, mask, score_bias, earlier)
     return [result, arrays.stack(present, 0) if node.wants(1) else None]
 

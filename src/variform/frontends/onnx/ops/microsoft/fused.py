@@ -1,13 +1,16 @@
-"""Fused operators that ONNX Runtime's optimizer leaves in published models."""
+"""Chains of standard operators, as one node."""
+
+from collections.abc import Sequence
 
 from variform.errors import CompileError
-from variform.frontends.onnx.builder import Tensor, arrays, reducing
+from variform.frontends.onnx.builder import Scalar, Tensor, arrays, reducing
 from variform.frontends.onnx.builder.dtypes import INT32
 from variform.frontends.onnx.node import Node
-from variform.frontends.onnx.ops.activations import gelu, sigmoid
+from variform.frontends.onnx.ops.activations import FUNCTIONS, gelu, sigmoid
+from variform.frontends.onnx.ops.convolution import conv
+from variform.frontends.onnx.ops.linear import gemm
 from variform.frontends.onnx.ops.normalization import layer_norm, rms_norm
-from variform.frontends.onnx.ops.quantized import MICROSOFT
-from variform.frontends.onnx.table import OperatorTable
+from variform.frontends.onnx.table import MICROSOFT, OperatorTable
 
 OPERATORS = OperatorTable()
 
@@ -74,6 +77,39 @@ def embed_layer_norm(
     else:
         lengths = reducing.reduce(reducing.SUM, mask.equals(1).astype(INT32), [1], keep=False)
     return [layer_norm(total, scale, shift, -1, node.float("epsilon", 1e-12)), lengths, total]
+
+
+_ACTIVATIONS = {
+    **FUNCTIONS,
+    "Clip": (Scalar.clamp, ("min", "max")),
+    "Tanh": (Scalar.tanh, ()),
+}
+
+
+def _activated(node: Node, x: Tensor, numbers: Sequence[float]) -> Tensor:
+    name = node.choice("activation", "", *_ACTIVATIONS)
+    if not name:
+        return x
+    function, attributes = _ACTIVATIONS[name]
+    if len(numbers) != len(attributes):
+        raise CompileError(f"{name} takes {len(attributes)} parameters, not {len(numbers)}")
+    return x.map(lambda element: function(element, *numbers))
+
+
+@OPERATORS.define("FusedConv", domain=MICROSOFT, widen=True)
+def fused_conv(
+    node: Node, x: Tensor, weights: Tensor, bias: Tensor | None = None, skip: Tensor | None = None
+) -> Tensor:
+    node.ignore("kernel_shape")
+    total = _plus(conv(node, x, weights, bias), skip)
+    return _activated(node, total, node.floats("activation_params", []))
+
+
+@OPERATORS.define("FusedGemm", domain=MICROSOFT, widen=True)
+def fused_gemm(node: Node, a: Tensor, b: Tensor, c: Tensor | None = None) -> Tensor:
+    node.ignore("beta")
+    names = [f"activation_{name}" for name in ("alpha", "beta", "gamma")]
+    return _activated(node, gemm(node, a, b, c), list(map(node.float, filter(node.has, names))))
 
 
 @OPERATORS.define("FusedMatMul", domain=MICROSOFT, widen=True)

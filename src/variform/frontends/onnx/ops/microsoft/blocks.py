@@ -1,0 +1,97 @@
+"""Weights of a few bits each, in blocks that share a scale."""
+
+from collections.abc import Sequence
+
+from variform.errors import CompileError
+from variform.frontends.onnx.builder import Scalar, Tensor, arrays, reducing
+from variform.frontends.onnx.builder.dtypes import INT32, UINT8
+from variform.frontends.onnx.node import Node
+from variform.frontends.onnx.ops.quantized import (
+    dequantize,
+    spread,
+)
+from variform.frontends.onnx.table import MICROSOFT, OperatorTable
+from variform.ir.expressions import Size, ceildiv
+
+OPERATORS = OperatorTable()
+
+
+def _unpack(packed: Tensor, row: Sequence[Scalar], column: Scalar, bits: int) -> Scalar:
+    """One of the codes in a row of bytes, each of which holds its first in the lowest bits."""
+    per_byte = 8 // bits
+    byte = packed[[*row, column / per_byte]].astype(INT32)
+    return (byte >> (column % per_byte * bits).astype(INT32)) & ((1 << bits) - 1)
+
+
+@OPERATORS.define("MatMulNBits", domain=MICROSOFT, widen=True)
+def matmul_n_bits(
+    node: Node,
+    a: Tensor,
+    packed: Tensor,
+    scales: Tensor,
+    zeros: Tensor | None = None,
+    block_numbers: Tensor | None = None,
+    bias: Tensor | None = None,
+) -> Tensor:
+    node.ignore("accuracy_level")
+    depth, width = node.int("K"), node.int("N")
+    bits, block = node.int("bits", 4), node.int("block_size")
+    if bits not in (2, 4, 8) or block < 8 or packed.dtype != UINT8:
+        raise CompileError("needs uint8 weights of 2, 4 or 8 bits, in blocks of at least 8")
+    blocks = ceildiv(depth, block)
+    packed = arrays.reshape(packed, [width, blocks * block * bits // 8])
+    scales = arrays.reshape(scales, [width, blocks])
+    if zeros is not None:
+        zeros = arrays.reshape(
+            zeros, [width, ceildiv(blocks * bits, 8) if zeros.dtype == UINT8 else blocks]
+        )
+    if block_numbers is not None:
+        block_numbers = arrays.flatten(block_numbers)
+        node.host.require_at_least(block_numbers.shape[0], depth, "g_idx is too short")
+
+    def weight(k: Scalar, n: Scalar) -> Scalar:
+        own = (
+            k / block
+            if block_numbers is None
+            else arrays.checked_position(block_numbers[k], blocks, False)
+        )
+        code = _unpack(packed, [n], k, bits).astype(a.dtype)
+        if zeros is None:
+            return (code - (1 << bits - 1)) * scales[[n, own]]
+        zero = _unpack(zeros, [n], own, bits) if zeros.dtype == UINT8 else zeros[[n, own]]
+        return (code - zero.astype(a.dtype)) * scales[[n, own]]
+
+    result = reducing.matmul(a, node.builder.generate([depth, width], weight))
+    return result if bias is None else result + bias
+
+
+def _unpacked(packed: Tensor, bits: int, count: Size) -> Tensor:
+    """The first `count` codes of each row."""
+    message = f"a row of bytes is too short for its codes of {bits} bits"
+    packed.builder.host.require_at_least(packed.shape[-1] * (8 // bits), count, message)
+    shape = [*packed.shape[:-1], count]
+    return packed.builder.generate(shape, lambda *at: _unpack(packed, at[:-1], at[-1], bits))
+
+
+@OPERATORS.define("GatherBlockQuantized", domain=MICROSOFT)
+def gather_block_quantized(
+    node: Node, codes: Tensor, indices: Tensor, scales: Tensor, zeros: Tensor | None = None
+) -> Tensor:
+    axis, blocked = codes.axis(node.int("gather_axis", 0)), codes.axis(node.int("quantize_axis", 1))
+    bits, block = node.int("bits", 4), node.int("block_size", 128) or codes.shape[blocked]
+    if bits not in (2, 4, 8) or not isinstance(block, int) or block < 1:
+        raise CompileError("needs codes of 2, 4 or 8 bits, and a positive block_size")
+    is_packed = codes.dtype == UINT8
+    # Where it can, it gathers first, so that the whole table is never held as floats.
+    gathers_first = axis != blocked and not (is_packed and axis == codes.rank - 1)
+    if gathers_first:
+        codes, scales = (arrays.take(each, indices, axis) for each in (codes, scales))
+        zeros = None if zeros is None else arrays.take(zeros, indices, axis)
+        blocked += indices.rank - 1 if blocked > axis else 0
+    if is_packed:
+        codes = _unpacked(codes, bits, codes.shape[-1] * (8 // bits))
+        middle = node.builder.full(scales.shape, 1 << bits - 1, INT32)
+        zeros = middle if zeros is None else _unpacked(zeros, bits, scales.shape[-1])
+    zeros = None if zeros is None else spread(zeros, codes, blocked, block)
+    real = dequantize(codes, spread(scales, codes, blocked, block), zeros).astype(scales.dtype)
+    return real if gathers_first else arrays.take(real, indices, axis)
