@@ -8,6 +8,7 @@ import math
 import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cached_property
+from math import gcd
 from typing import Any, Literal, Protocol, TypeAlias, Union
 
 from variform.ir.interning import Interned
@@ -193,6 +194,11 @@ def exact_quotient(dividend: Size, divisor: Size) -> "Size | None":
         step = from_terms({tuple(rest): factor})
         quotient, dividend = quotient + step, dividend - step * divisor
     return quotient
+
+
+def known_factor(size: Size) -> int:
+    """The greatest number that plainly divides a size."""
+    return gcd(*terms_of(size).values())
 
 
 def ceildiv(dividend: Size, divisor: Size) -> Size:

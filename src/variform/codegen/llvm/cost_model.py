@@ -1,13 +1,14 @@
 """The values that the CPU schedules' choices take when nobody has tuned them."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
+from math import prod
 from typing import NamedTuple
 
 from variform.codegen.llvm.targets import CpuTarget
 from variform.dialects import nn
 from variform.dialects.linalg import GenericOp
 from variform.dialects.sizes import loop_sizes
-from variform.ir.expressions import Size, estimate, product
+from variform.ir.expressions import Size, estimate
 from variform.ir.types import byte_width
 from variform.transforms.kernel.families import (
     Classification,
@@ -17,6 +18,7 @@ from variform.transforms.kernel.families import (
 )
 from variform.transforms.kernel.preparing import sharing_loops
 from variform.transforms.kernel.structure import read_inputs
+from variform.transforms.kernel.tile_sizes import for_one_item
 from variform.transforms.kernel.tiling import fusable_loops
 
 # What a size that is only known at run time is taken to be.
@@ -42,8 +44,9 @@ def choose(kernel: Classification, target: CpuTarget) -> dict[str, int]:
     return _MODELS[kernel.family](kernel.root, kernel.anchor, target)
 
 
-def _estimate(size: Size) -> int:
-    return max(estimate(size, _TYPICAL_SIZE), 1)
+def _estimate(*sizes: Size) -> int:
+    """The likely product of some loops' sizes."""
+    return prod(max(estimate(for_one_item(size), _TYPICAL_SIZE), 1) for size in sizes)
 
 
 def _ceildiv(dividend: int, divisor: int) -> int:
@@ -70,13 +73,13 @@ class _Product(NamedTuple):
         lanewise = all(lane in map.used_dims for _, map in read_inputs(op))
         shared = [sizes[loop] for loop in (parallel[:-1] if lanewise else sharing)]
         lines, rows = [1, 1, *shared][-2:]
-        outer = product(sizes[loop] for loop in parallel[:-1])
+        outer = _estimate(*(sizes[loop] for loop in parallel[:-1]))
         return _Product(
             lines=_estimate(lines),
             rows=rows,
             columns=1 if lane is None else sizes[lane],
-            depth=_estimate(product(sizes[loop] for loop in op.reduction_loops)),
-            batch=max(1, _estimate(outer) // _estimate(lines * rows)),
+            depth=_estimate(*(sizes[loop] for loop in op.reduction_loops)),
+            batch=max(1, outer // _estimate(lines, rows)),
             element_bytes=max(byte_width(a.type) for a in op.body.arguments),
             lanewise=lanewise,
             of_bytes=bool(op.find_all(nn.DotBytesOp)),
@@ -85,9 +88,11 @@ class _Product(NamedTuple):
 
 def _parts(size: Size, tile: int) -> list[tuple[float, int]]:
     """How many tiles of each size cover an extent. A dynamic one has half a tile left over."""
-    if not isinstance(size, int):
-        return [(_TYPICAL_SIZE / tile - 0.5, tile), (1, _ceildiv(tile, 2))]
-    return [(size // tile, tile), *([(1, size % tile)] if size % tile else [])]
+    if isinstance(size, int):
+        return [(size // tile, tile), *([(1, size % tile)] if size % tile else [])]
+    if isinstance(item := for_one_item(size), int):
+        return [(_ceildiv(item, tile), tile)]
+    return [(_TYPICAL_SIZE / tile - 0.5, tile), (1, _ceildiv(tile, 2))]
 
 
 def _register_tile(shape: _Product, target: CpuTarget) -> tuple[int, int]:
@@ -131,7 +136,8 @@ def _product_choices(shape: _Product, target: CpuTarget) -> dict[str, int]:
     rows, columns = _register_tile(shape, target)
     strips = shape.batch * _ceildiv(_estimate(shape.columns), columns)
     most = _BLOCK_ROWS
-    if isinstance(shape.rows, int):
+    known_rows = isinstance(for_one_item(shape.rows), int)
+    if known_rows:
         total = shape.lines * _estimate(shape.rows)
         most = max(rows, min(_STATIC_BLOCK_ROWS, total * strips // _WORKGROUPS))
     static_columns = isinstance(shape.columns, int)
@@ -141,7 +147,7 @@ def _product_choices(shape: _Product, target: CpuTarget) -> dict[str, int]:
         "block_lines": _even_share(shape.lines, most // _estimate(shape.rows)),
         "row_tiles": _ceildiv(_even_share(_estimate(shape.rows), most), rows),
         "column_tiles": 1,
-        "row_step": 1 if static_columns else 0,
+        "row_step": 1 if static_columns and not known_rows else 0,
         "column_step": 0 if static_columns else max(native_width(target), 8),
         "unroll": 4 if target.vector_registers <= 16 and not shape.of_bytes else 1,
         "prefetch": 4,
@@ -179,12 +185,8 @@ def _vector_columns(root: GenericOp, target: CpuTarget) -> int:
     return native_width(target) * (1 if len(list(root.body)) > 24 else 2)
 
 
-def _row_length(sizes: Sequence[Size]) -> int:
-    return _estimate(product(sizes))
-
-
 def _elementwise(root: GenericOp, anchor: GenericOp, target: CpuTarget) -> dict[str, int]:
-    columns = _row_length(loop_sizes(root)[-1:])
+    columns = _estimate(*loop_sizes(root)[-1:])
     side = min(native_width(target), 8)
     if reads_transposed(root) and _estimate(loop_sizes(root)[-2]) >= side:
         return {"block_rows": 32, "block_columns": 256, "rows": side, "columns": side}
@@ -199,7 +201,7 @@ def _elementwise(root: GenericOp, anchor: GenericOp, target: CpuTarget) -> dict[
 def _reduction(root: GenericOp, anchor: GenericOp, target: CpuTarget) -> dict[str, int]:
     along = reduces_along_memory(anchor) or not fusable_loops(root) or not anchor.reduction_loops
     sizes = loop_sizes(anchor)
-    length = _row_length([sizes[loop] for loop in anchor.reduction_loops] or sizes[-1:])
+    length = _estimate(*[sizes[loop] for loop in anchor.reduction_loops] or sizes[-1:])
     return {
         "lanes": 0 if along else 1,
         "block_rows": max(1 if along else 64, _BLOCK_ELEMENTS // length),

@@ -15,6 +15,7 @@ from variform.transforms.gpu.matrices import MatrixUnit
 from variform.transforms.kernel.families import Classification, reduces_along_memory
 from variform.transforms.kernel.preparing import sharing_loops
 from variform.transforms.kernel.structure import read_inputs
+from variform.transforms.kernel.tile_sizes import for_one_item
 from variform.transforms.kernel.tiling import fusable_loops
 from variform.transforms.kernel.vectorizing import can_reduce_in_lanes
 
@@ -117,7 +118,7 @@ class _Product(NamedTuple):
 
     @staticmethod
     def of(op: GenericOp) -> "_Product":
-        sizes, parallel = loop_sizes(op), op.parallel_loops
+        sizes, parallel = list(map(for_one_item, loop_sizes(op))), op.parallel_loops
         lane = parallel[-1] if parallel else None
         sharing = sharing_loops(op)
         shared = [sizes[loop] for loop in sharing] or [1]

@@ -11,7 +11,7 @@ from variform.ir.builder import Builder
 from variform.ir.builtin import ModuleOp
 from variform.ir.core import Block, Operation, Value
 from variform.ir.equivalence import structural_key
-from variform.ir.expressions import Size, product
+from variform.ir.expressions import Size, known_factor, product
 from variform.ir.locations import Location, fuse_locations
 from variform.ir.passes import Pass
 from variform.ir.traits import ConstantLike, constant_of
@@ -145,6 +145,7 @@ def _kind(group: Sequence[Operation]) -> str:
 class _Outliner:
     def __init__(self, group: Sequence[Operation]) -> None:
         self.group, self.root = group, group[-1]
+        self.kind = _kind(group)
         location = fuse_locations(op.location for op in group)
         assert self.root.block is not None
         self.host = SizeEmitter(Builder(self.root.block, location, self.root))
@@ -157,7 +158,6 @@ class _Outliner:
         self.scalars: dict[tuple[Value, Builder | None], Value] = {}
 
     def outline(self, kernels: _Kernels) -> None:
-        kind = _kind(self.group)
         for op in self.group:
             if isinstance(op, linalg.GenericOp):
                 results = self._copy_generic(op)
@@ -174,7 +174,7 @@ class _Outliner:
             for size, static in zip(shape_of(result), shaped_type(result).shape, strict=True)
             if static == DYNAMIC
         ]
-        name = kernels.add(self.builder.block, kind, self.builder.location)
+        name = kernels.add(self.builder.block, self.kind, self.builder.location)
         types = [result.type for result in self.root.results]
         dispatch = flow.DispatchOp(
             name, self.workload, self.tensors, sizes, self.tied, messages or None, type=types
@@ -258,6 +258,10 @@ class _Outliner:
         if size not in self.sizes:
             if isinstance(size, int):
                 self.sizes[size] = self.builder.emit(arith.constant(size, INDEX))
+            elif self.kind == "matmul" and (factor := known_factor(size)) > 1:
+                # Its register tile can then do without code for remainders that never occur.
+                parts = self._size(size // factor), self._size(factor)
+                self.sizes[size] = self.builder.emit(arith.MulIOp(*parts))
             else:
                 self.sizes[size] = self.builder.block.add_argument(INDEX, len(self.workload))
                 self.workload.append(self.host.value(size))

@@ -1,15 +1,34 @@
 """Which values the size of a tile can take."""
 
+from math import gcd
+
 from variform.dialects import scf
 from variform.dialects.sizes import size_of
 from variform.ir.core import BlockArgument
-from variform.ir.expressions import Call, Expr, Size, ceildiv, minimum, substitute, terms_of
+from variform.ir.expressions import (
+    Call,
+    Expr,
+    Size,
+    ceildiv,
+    known_factor,
+    minimum,
+    substitute,
+    terms_of,
+)
+
+# An unknown with a factor this large counts items, such as images, and may well be 1.
+_LEAST_ITEM = 32
+
+
+def for_one_item(size: Size) -> Size:
+    """The size to plan for: 196 for `196 * batch`. Any other stays as it is."""
+    factor = known_factor(size)
+    return factor if factor >= _LEAST_ITEM else size
 
 
 def tile_size(extent: Size, tile: int, iteration: Size) -> Size:
     """The size of one of the `ceildiv(extent, tile)` tiles that cover an extent."""
-    extents = possible_sizes(extent)
-    if tile == 1 or (extents is not None and all(size % tile == 0 for size in extents)):
+    if all(size % tile == 0 for size in possible_sizes(extent) or [known_factor(extent)]):
         return tile
     return minimum(tile, extent - iteration * tile)
 
@@ -27,7 +46,8 @@ def possible_sizes(size: Size) -> set[int] | None:
     if call.function == "min" and (extent := _tiled_extent(other, bound)) is not None:
         extents = possible_sizes(extent)
         if extents is None:
-            return set(range(1, bound + 1))
+            step = gcd(known_factor(extent), bound)
+            return set(range(step, bound + 1, step))
         full = {bound} if max(extents) >= bound else set()
         return full | {size % bound for size in extents if size % bound}
     clamped = possible_sizes(other)
