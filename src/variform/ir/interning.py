@@ -1,6 +1,8 @@
 """Objects that are immutable, and equal only when identical: types and attributes, above all."""
 
 import dataclasses
+import os
+import threading
 from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar, dataclass_transform
 from weakref import WeakValueDictionary
 
@@ -9,6 +11,13 @@ if TYPE_CHECKING:
     from variform.ir.attribute_printer import AttributePrinter
 
 _T = TypeVar("_T")
+
+# Two threads that each made their own copy of a type would find the copies unequal.
+_adding = threading.RLock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_adding.acquire, after_in_parent=_adding.release, after_in_child=_adding.release
+    )
 
 
 @dataclass_transform(frozen_default=True, eq_default=False)
@@ -27,7 +36,8 @@ class _Interning(type):
         if found is None:
             made = type.__call__(cls, *args, **kwargs)
             parameters = made.parameters
-            found = instances.setdefault(parameters, made)
+            with _adding:
+                found = instances.setdefault(parameters, made)
             assert found is not None
             if not kwargs and args != parameters:
                 instances[args] = found
