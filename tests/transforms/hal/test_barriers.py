@@ -5,10 +5,10 @@ from variform.dialects.hal.commands import BarrierOp
 from variform.transforms.hal.barriers import PlaceBarriers
 
 
-def fill(buffer, offset):
+def fill(buffer, offset, length="%c8"):
     return (
-        f"fill_buffer<%cb : !hal.command_buffer> target({buffer} : !hal.buffer)[{offset}, %c8]"
-        + (" pattern(%word : i32)")
+        f"fill_buffer<%cb : !hal.command_buffer> target({buffer} : !hal.buffer)[{offset}, {length}]"
+        " pattern(%word : i32)"
     )
 
 
@@ -28,6 +28,8 @@ def copy(source, target):
         (copy("%a", "%b"), copy("%c", "%b"), 1),
         (fill("%a", "%c0"), fill("%a", "%c8"), 0),
         (fill("%a", "%c4"), fill("%a", "%c8"), 1),
+        (fill("%a", "%c0", "%whole"), fill("%a", "%c8"), 1),
+        (fill("%a", "%c0"), fill("%a", "%c8", "%whole"), 0),
         (fill("%a", "%n"), fill("%a", "%later"), 0),
         (fill("%a", "%n"), fill("%a", "%c8"), 1),
         (fill("%part", "%c0"), fill("%a", "%c8"), 1),
@@ -40,6 +42,7 @@ def test_a_barrier_only_where_there_is_a_hazard(first, second, barriers):
       %c0 = arith.constant 0 : index
       %c4 = arith.constant 4 : index
       %c8 = arith.constant 8 : index
+      %whole = arith.constant -1 : index
       %later = arith.addi %n, %c8 : index
       %part = hal.buffer.subspan<%a : !hal.buffer>[%c8, %c8] : !hal.buffer
       %cb = hal.command_buffer.create device(%device : !hal.device) mode(OneShot)

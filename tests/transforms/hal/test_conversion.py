@@ -65,6 +65,31 @@ def test_a_loop_updates_its_tensor_in_place_after_one_copy():
     assert "copy" not in command_names(root.find_all(scf.ForOp)[0])
 
 
+@pytest.mark.parametrize(
+    ("lower", "upper", "dispatches_by_loop"),
+    [
+        ("%c0", "%h", [32, 8, 2]),
+        ("%c2", "%h", [32, 8, 2]),
+        ("%c2", "%c20", []),
+        ("%c0", "%c53", [32]),
+    ],
+)
+def test_a_counted_loop_runs_many_trips_in_a_segment(lower, upper, dispatches_by_loop):
+    body = f"""%c20 = arith.constant 20 : index
+        %c53 = arith.constant 53 : index
+        %r:2 = scf.for %i = {lower} to {upper} step %c1 iter_args(%s = %y, %t = %x)
+                -> ({VECTOR}, {VECTOR}) {{
+            %within = arith.remui %i, %n : index
+            %a = {mix("%t", "%x")}
+            %b = {put("%a", "%s").replace("%h", "%within")}
+            scf.yield %b, %a : {VECTOR}, {VECTOR}
+        }}"""
+    root = check(body, ["%r#0", "%r#1"], lengths=(1, 5, 9, 32, 47, 111))
+    loops = root.find_all(scf.ForOp)
+    assert [command_names(loop).count("dispatch") for loop in loops] == dispatches_by_loop
+    assert command_names(root).count("copy") == 1
+
+
 def test_a_long_chain_is_one_segment_with_two_slots_in_one_arena():
     steps = [f"%v{at + 1} = {mix(f'%v{at}', '%y')}" for at in range(20)]
     root = check("\n".join([f"%v0 = {mix('%x', '%y')}", *steps]), ["%v20"])
@@ -84,6 +109,21 @@ def test_work_on_constants_happens_at_load():
     root = check(body, ["%c"], lengths=(4, 4))
     at_load = [name for op in root.find_all(util.InitializerOp) for name in command_names(op)]
     assert (at_load.count("dispatch"), command_names(root).count("dispatch")) == (2, 3)
+
+
+def test_a_recording_tells_the_zeros_apart():
+    body = f"""%zero = arith.constant 0.0 : f32
+        %one = arith.constant 1.0 : f32
+        %first = tensor.extract %x[%c0] : {VECTOR}
+        %inverse = arith.divf %one, %first : f32
+        %positive = arith.cmpf ogt, %inverse, %zero : f32
+        cf.assert %positive, "negative"
+        %a = {mix("%x", "%y")}"""
+    model = variform.load(compile_ir(vector_program(body, ["%a"]), "host", after="dispatch"))
+    zeros = np.zeros(2, np.float32)
+    np.testing.assert_array_equal(model(zeros, zeros + 2), [-1, -1])
+    with pytest.raises(variform.InputError, match="negative"):
+        model(-zeros, zeros)
 
 
 class RandomProgram:

@@ -59,5 +59,6 @@ def _conflict(first: Access, second: Access) -> bool:
 
 
 def _ends_before(first: Access, second: Access) -> bool:
-    gap = size_of(second.offset) - size_of(first.offset) - size_of(first.length)
-    return isinstance(gap, int) and gap >= 0
+    length = size_of(first.length)
+    gap = size_of(second.offset) - size_of(first.offset) - length
+    return length != buffers.WHOLE_BUFFER and isinstance(gap, int) and gap >= 0

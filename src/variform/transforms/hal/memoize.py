@@ -10,6 +10,8 @@ from variform.dialects.sizes import SizeEmitter
 from variform.ir.builder import Builder
 from variform.ir.core import Block, Operation, Value
 from variform.ir.passes import Pass
+from variform.ir.traits import constant_of
+from variform.ir.types import FloatType, IntegerType
 
 _RECORDING_OPS = (
     commands.CreateOp,
@@ -120,3 +122,14 @@ def _outline(create: commands.CreateOp) -> None:
     Builder(body, create.location).insert(executables.ReturnOp(escaping))
     for op in after:
         op.move_before(following)
+    _pass_floats_as_bits(memoize)
+
+
+def _pass_floats_as_bits(memoize: devices.MemoizeOp) -> None:
+    """Results are looked up by equality, which would take -0.0 for 0.0."""
+    for value in memoize.captured_values():
+        if isinstance(value.type, FloatType) and constant_of(value) is None:
+            integer = IntegerType(value.type.width)
+            bits = Builder.before(memoize).emit(arith.BitcastOp(value, type=integer))
+            start = Builder(memoize.body, memoize.location, memoize.body.first)
+            value.replace_uses(start.emit(arith.BitcastOp(bits, type=value.type)), memoize.contains)
