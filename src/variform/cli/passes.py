@@ -27,6 +27,7 @@ _HOMES = {
     "fuse-transposes": "transforms.graph.fusion:FuseTransposes",
     "hal-guard-assumptions": "transforms.hal.selection:GuardAssumptions",
     "hal-hoist-constant-dispatches": "transforms.hal.hoisting:HoistConstantDispatches",
+    "hal-unroll-loops": "transforms.hal.unrolling:UnrollHostLoops",
     "hal-infer-buffer-types": "transforms.hal.buffer_types:InferBufferTypes",
     "hal-materialize-selection": "transforms.hal.selection:MaterializeSelection",
     "hal-memoize-command-buffers": "transforms.hal.memoize:MemoizeCommandBuffers",

@@ -79,7 +79,8 @@ def test_a_counted_loop_runs_many_trips_in_a_segment(lower, upper, dispatches_by
         %c53 = arith.constant 53 : index
         %r:2 = scf.for %i = {lower} to {upper} step %c1 iter_args(%s = %y, %t = %x)
                 -> ({VECTOR}, {VECTOR}) {{
-            %within = arith.remui %i, %n : index
+            %wrapped = arith.remui %i, %n : index
+            %within = arith.divui %wrapped, %c2 : index
             %a = {mix("%t", "%x")}
             %b = {put("%a", "%s").replace("%h", "%within")}
             scf.yield %b, %a : {VECTOR}, {VECTOR}

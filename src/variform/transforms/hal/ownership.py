@@ -41,9 +41,9 @@ def _hand_over(consumer: Operation, position: int) -> None:
         if _is_fresh(storage):
             return
         # A loop that keeps updating one tensor needs a copy at most once, before it starts.
-        loop = consumer.parent
-        if isinstance(loop, scf.ForOp) and storage in loop.carried:
-            number = loop.carried.index(storage)
+        loop = storage.producer or consumer.parent
+        if isinstance(loop, scf.ForOp) and storage in (passed := [*loop.carried, *loop.results]):
+            number = passed.index(storage) % len(loop.results)
             following = storage_of(loop.body.terminator.operands[number])
             if _is_fresh(following) and _is_last_use(following, loop.body.terminator):
                 _hand_over(loop, len(loop.operands) - len(loop.inits) + number)

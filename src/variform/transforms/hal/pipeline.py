@@ -19,6 +19,7 @@ from variform.transforms.hal.selection import (
     MemoizeDeviceQueries,
     PruneVariants,
 )
+from variform.transforms.hal.unrolling import UnrollHostLoops
 
 _SIMPLIFY = OnHostCode((Canonicalize(), CSE()))
 
@@ -27,6 +28,7 @@ def hal_passes(variants: Sequence[VariantDescription]) -> list[Pass]:
     return [
         _SIMPLIFY,
         HoistConstantDispatches(),
+        UnrollHostLoops(),
         ConvertFlowToHal(tuple(variants)),
         _SIMPLIFY,
         PlaceBarriers(),
