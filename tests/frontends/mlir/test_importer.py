@@ -99,6 +99,59 @@ def test_padded_convolution_and_pooling():
     check(model(x, w), convolved.reshape(4, 2, 2, 2, 2).max((2, 4)).reshape(4, 4))
 
 
+@pytest.mark.parametrize("amounts", ["low[2, 1] high[0, 1]", "low[%n, 1] high[0, %n]"])
+def test_padding_of_axes_that_may_be_empty(amounts, monkeypatch):
+    monkeypatch.setenv("VARIFORM_CHECK_MEMORY", "1")
+    model = model_of(f"""
+    func.func @main(%x: tensor<?x?xf32>, %n: index) -> tensor<?x?xf32> {{
+      %seven = arith.constant 7.0 : f32
+      %y = tensor.pad %x {amounts} {{
+      ^bb0(%i: index, %j: index):
+        tensor.yield %seven : f32
+      }} : tensor<?x?xf32> to tensor<?x?xf32>
+      return %y : tensor<?x?xf32>
+    }}""")
+    for shape, n in [((3, 4), 2), ((0, 5_000_000), 1), ((2, 0), 3), ((3, 4), -1), ((2, 1), -2)]:
+        x = np.arange(np.prod(shape), dtype=np.float32).reshape(shape)
+        above, right = (n, n) if "%" in amounts else (2, 1)
+        wide = np.pad(x, [(3, 0), (1, 3)], constant_values=7)
+        expected = wide[3 - above :, : 1 + shape[1] + right]
+        assert np.array_equal(model(x, np.int64(n)), expected)
+
+
+@pytest.mark.parametrize(
+    "read",
+    [
+        "tensor.extract %x[%c0, %i] : tensor<?x?xf32>",
+        """scf.if %wanted -> f32 {
+          %element = tensor.extract %x[%c0, %i] : tensor<?x?xf32>
+          scf.yield %element : f32
+        } else { scf.yield %zero : f32 }""",
+    ],
+    ids=["always", "in a branch"],
+)
+def test_a_read_of_an_empty_tensor_touches_no_memory(read):
+    model = model_of(f"""
+    func.func @main(%x: tensor<?x?xf32>, %wanted: i1) -> tensor<?xf32> {{
+      %zero = arith.constant 0.0 : f32
+      %c0 = arith.constant 0 : index
+      %c1 = arith.constant 1 : index
+      %n = tensor.dim %x, %c1 : tensor<?x?xf32>
+      %y = tensor.generate %n {{
+      ^bb0(%i: index):
+        %value = {read}
+        tensor.yield %value : f32
+      }} : tensor<?xf32>
+      return %y : tensor<?xf32>
+    }}""")
+    check(model(floats(2, 5), np.True_), floats(2, 5)[0])
+    assert model(floats(0, 0), np.True_).shape == (0,)
+    with pytest.raises(variform.InputError, match="out of bounds"):
+        model(floats(0, 20_000_000), np.True_)
+    if "scf.if" in read:
+        check(model(floats(0, 5), np.False_), np.zeros(5))
+
+
 def test_tensor_ops():
     model = model_of("""
     func.func @main(%x: tensor<?x6xf32>, %i: index, %v: f32)

@@ -2,12 +2,11 @@
 
 from collections.abc import Sequence
 
-from variform.dialects import arith, cf, flow, linalg, tensor
-from variform.dialects.interfaces import shaped_type
+from variform.dialects import arith, cf, flow, linalg, scf, tensor
 from variform.dialects.sizes import SizeEmitter, TensorSize, loop_sizes, shape_of, size_of
 from variform.ir.affine import MapArgument
 from variform.ir.builder import Builder
-from variform.ir.core import Operation, Value
+from variform.ir.core import Block, Operation, Value
 from variform.ir.expressions import Atom, Call, Size, maximum, minimum, terms_of
 from variform.ir.types import TensorType
 
@@ -15,9 +14,9 @@ from variform.ir.types import TensorType
 class Checker:
     """Inserts assertions before an op, where the sizes don't settle a question."""
 
-    def __init__(self, op: Operation) -> None:
+    def __init__(self, op: Operation, before: Operation | None = None) -> None:
         self.op = op
-        self.sizes = SizeEmitter(Builder.before(op))
+        self.sizes = SizeEmitter(Builder.before(before or op))
 
     def equal(self, lhs: Size, rhs: Size, message: str = "has sizes that disagree") -> None:
         if lhs != rhs:
@@ -105,13 +104,30 @@ def check_extract(op: tensor.ExtractOp, checker: Checker) -> None:
         for index, size in zip(op.indices, shape, strict=True):
             checker.within(size_of(index), size_of(index), size)
         return
-    host, body = SizeEmitter(Builder.before(kernel)), checker.sizes
-    loops = dict(enumerate(loop_sizes(kernel)))
+    outside, body = Checker(op, before=kernel), checker.sizes
+    loops = loop_sizes(kernel)
     message = f"{op.location}: '{op.name}' reaches out of bounds"
-    for axis in range(shaped_type(op.tensor).rank):
-        index = op.indices[axis]
-        if isinstance(loop := index.producer, linalg.IndexOp) and loops[loop.dim] == shape[axis]:
+    conditions = []
+    for axis, (index, size) in enumerate(zip(op.indices, shape, strict=True)):
+        if isinstance(loop := index.producer, linalg.IndexOp) and loops[loop.dim] == size:
             continue
-        is_within = body.builder.emit(arith.CmpIOp("ult", index, host.value(shape[axis])))
+        is_within = body.builder.emit(arith.CmpIOp("ult", index, outside.sizes.value(size)))
         guard = flow.GuardOp(is_within, index, body.value(0), message)
         op.set_operand(1 + axis, body.builder.emit(guard))
+        # On an empty axis, not even the guard's fallback is in bounds.
+        if op.parent is kernel:
+            outside.within(0, 0, size, unless_zero=loops)
+        elif not isinstance(size, int) or size == 0:
+            conditions.append(is_within)
+    for is_within in conditions:
+        _read_only_if(is_within, op)
+
+
+def _read_only_if(condition: Value, read: tensor.ExtractOp) -> None:
+    builder, type = Builder.before(read), read.result.type
+    taken, skipped = (Builder(Block(), read.location) for _ in range(2))
+    branch = scf.IfOp(condition, taken.block, skipped.block, type=type)
+    read.result.replace_uses(builder.emit(branch))
+    read.detach()
+    taken.insert(scf.YieldOp([taken.emit(read)]))
+    skipped.insert(scf.YieldOp([skipped.emit(arith.constant(0, type))]))

@@ -203,35 +203,55 @@ def _pad(op: tensor.PadOp, at: Checker) -> list[Value]:
     shape = [low + n + size_of(high) for low, n, high in zip(lows, inner, op.high, strict=True)]
     for size in shape:
         at.not_negative(size)
+    if not all(map(is_pure, op.body)):
+        op.fail("has a body with effects, which can't be compiled")
+    padded = [n for low, n, size in zip(lows, inner, shape, strict=True) if (low, size) != (0, n)]
+    # An axis that may be empty has no element to clamp a position to.
+    pad = _pad_by_clamping if all(isinstance(n, int) and n for n in padded) else _pad_by_inserting
+    return _as_result(op, at, pad(op, at.sizes, lows, shape), shape)
+
+
+def _pad_by_inserting(
+    op: tensor.PadOp, host: SizeEmitter, lows: Sequence[Size], shape: Sequence[Size]
+) -> Value:
+    def compute(body: Builder) -> Value:
+        return _move_into(body, op.body, _positions(body, len(shape)))
+
+    background = generate(host, shape, element_type(op.result.type), compute)
+    part, counts = op.source, list(shape_of(op.source))
+    if not all(isinstance(amount, int) and amount >= 0 for amount in (*op.low, *op.high)):
+        # A negative amount crops.
+        skipped = [minimum(maximum(-low, 0), n) for low, n in zip(lows, counts, strict=True)]
+        lows = [minimum(maximum(low, 0), n) for low, n in zip(lows, shape, strict=True)]
+        ends = zip(counts, skipped, shape, lows, strict=True)
+        counts = [minimum(n - skip, size - low) for n, skip, size, low in ends]
+        kept = tensor.ExtractSliceOp.build(part, host.mixed(skipped), host.mixed(counts))
+        part = host.builder.emit(kept)
+    return _insert_box(host, part, background, lows, counts)
+
+
+def _pad_by_clamping(
+    op: tensor.PadOp, host: SizeEmitter, lows: Sequence[Size], shape: Sequence[Size]
+) -> Value:
+    inner = shape_of(op.source)
     # The body can use only index values that the host has computed.
-    starts, counts = ([at.sizes.value(size) for size in sizes] for sizes in (lows, inner))
+    starts = [low if isinstance(low, int) else Expr.of(host.value(low)) for low in lows]
 
     def compute(body: Builder) -> Value:
         sizes, positions = SizeEmitter(body), _positions(body, len(shape))
         padding = _move_into(body, op.body, positions)
         is_inside, indices = body.emit(arith.constant(1, I1)), []
-        for axis, (position, start, count) in enumerate(
-            zip(positions, starts, counts, strict=True)
-        ):
-            index = Expr.of(position) - (
-                lows[axis] if isinstance(lows[axis], int) else Expr.of(start)
-            )
-            if (lows[axis], shape[axis]) != (0, inner[axis]):
-                is_within = body.emit(arith.CmpIOp("ult", sizes.value(index), count))
+        for position, start, count, size in zip(positions, starts, inner, shape, strict=True):
+            index = Expr.of(position) - start
+            if (start, size) != (0, count):
+                is_within = body.emit(arith.CmpIOp("ult", sizes.value(index), sizes.value(count)))
                 is_inside = body.emit(arith.AndIOp(is_inside, is_within))
-                last = (inner[axis] if isinstance(inner[axis], int) else Expr.of(count)) - 1
-                index = maximum(minimum(index, last), 0)
+                index = maximum(minimum(index, count - 1), 0)
             indices.append(sizes.value(index))
-        if 0 in inner:
-            return padding
         read = body.emit(tensor.ExtractOp(op.source, indices))
         return body.emit(arith.SelectOp(is_inside, read, padding))
 
-    if not all(map(is_pure, op.body)):
-        op.fail("has a body with effects, which can't be compiled")
-    return _as_result(
-        op, at, generate(at.sizes, shape, element_type(op.result.type), compute), shape
-    )
+    return generate(host, shape, element_type(op.result.type), compute)
 
 
 def _concat(op: tensor.ConcatOp, at: Checker) -> list[Value]:
