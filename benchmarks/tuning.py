@@ -13,7 +13,7 @@ from benchmarks.race import WrongAnswer
 from benchmarks.timing import interleave, median_ratio
 from variform.codegen.llvm.variant import CpuVariant
 from variform.compiler.targets import Target, host_target
-from variform.dialects.transform_tune import KnobOp
+from variform.dialects.transform.tune import KnobOp
 from variform.transforms.schedule.choices import fill_choices
 
 STARTS = ("poor", "real")

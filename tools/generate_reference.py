@@ -5,7 +5,7 @@ import inspect
 from pathlib import Path
 
 from variform.cli.passes import PassTable
-from variform.dialects.transform import TransformOp
+from variform.dialects.transform.base import TransformOp
 from variform.frontends.extension import context_with
 from variform.ir import control_flow, functions, symbols, traits
 from variform.ir.declaration import describe

@@ -13,8 +13,8 @@ from variform.compiler.jobs import Job
 from variform.compiler.targets import Target
 from variform.dialects.func import FuncOp
 from variform.dialects.registry import STANDARD_DIALECTS
-from variform.dialects.transform import ENTRY_POINT
-from variform.dialects.transform_tune import AlternativesOp, KnobOp
+from variform.dialects.transform.base import ENTRY_POINT
+from variform.dialects.transform.tune import AlternativesOp, KnobOp
 from variform.errors import CompileError
 from variform.files import PathLike, check_path
 from variform.ir.attributes import ArrayAttr, StringAttr

@@ -17,7 +17,7 @@ STANDARD_DIALECTS = (
     LazyDialect("spirv", "variform.dialects.spirv:SPIRV"),
     LazyDialect("tensor", "variform.dialects.tensor:TENSOR"),
     LazyDialect("tile", "variform.dialects.tile:TILE"),
-    LazyDialect("transform", "variform.dialects.transform_dialect:TRANSFORM"),
+    LazyDialect("transform", "variform.dialects.transform:TRANSFORM"),
     LazyDialect("util", "variform.dialects.util:UTIL"),
     LazyDialect("vector", "variform.dialects.vector:VECTOR"),
 )

@@ -3,6 +3,7 @@
 import pkgutil
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from types import ModuleType
 
 from variform.ir.builtin import ModuleOp, UnrealizedConversionCastOp, UnregisteredOp
 from variform.ir.core import Operation
@@ -25,17 +26,29 @@ class Dialect:
         name: str, namespace: Mapping[str, object], inliner: InlinerInterface | None = None
     ) -> "Dialect":
         """Gathers the classes in a module's `globals()` whose names start with the dialect's."""
-        classes = [
-            member
-            for member in namespace.values()
-            if isinstance(member, type) and str(vars(member).get("name")).startswith(f"{name}.")
-        ]
-        return Dialect(
-            name,
-            tuple(member for member in classes if issubclass(member, Operation)),
-            tuple(member for member in classes if issubclass(member, Attribute)),
-            inliner,
-        )
+        return _gather(name, namespace.values(), inliner)
+
+    @staticmethod
+    def of_modules(
+        name: str, modules: Iterable[ModuleType], inliner: InlinerInterface | None = None
+    ) -> "Dialect":
+        """As `of_module`, for a dialect that is declared in several."""
+        members = [member for module in modules for member in vars(module).values()]
+        return _gather(name, members, inliner)
+
+
+def _gather(name: str, members: Iterable[object], inliner: InlinerInterface | None) -> Dialect:
+    classes = dict.fromkeys(
+        member
+        for member in members
+        if isinstance(member, type) and str(vars(member).get("name")).startswith(f"{name}.")
+    )
+    return Dialect(
+        name,
+        tuple(member for member in classes if issubclass(member, Operation)),
+        tuple(member for member in classes if issubclass(member, Attribute)),
+        inliner,
+    )
 
 
 BUILTIN = Dialect("builtin", (ModuleOp, UnrealizedConversionCastOp), inliner=INLINE_ANYWHERE)

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from variform.dialects.transform import ParamConstantOp
-from variform.dialects.transform_tune import AlternativesOp, KnobOp
+from variform.dialects.transform.tune import AlternativesOp, KnobOp
+from variform.dialects.transform.upstream import ParamConstantOp
 from variform.ir.attributes import ArrayAttr, IntegerAttr
 from variform.ir.core import Operation
 from variform.transforms.schedule.choices import Choices

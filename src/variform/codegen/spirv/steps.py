@@ -7,8 +7,9 @@ from variform.codegen.spirv.alignment import LANES, merge_neighbouring_loads
 from variform.codegen.spirv.conversion.groups import SUBGROUP_REDUCTIONS
 from variform.codegen.spirv.features import scalar_types
 from variform.codegen.spirv.targets import SUBGROUP_ARITHMETIC, VulkanTarget
-from variform.dialects import gpu, scf, transform_gpu
+from variform.dialects import gpu, scf
 from variform.dialects.func import FuncOp
+from variform.dialects.transform import gpu as gpu_steps
 from variform.ir.attributes import UNIT
 from variform.ir.core import Operation
 from variform.ir.types import I64
@@ -34,8 +35,8 @@ _KernelStep = Callable[[FuncOp, VulkanTarget, Sequence[int]], None]
 
 
 def steps_for(target: VulkanTarget) -> Mapping[type[Operation], Step]:
-    def run(apply: _KernelStep, op: transform_gpu.KernelStepOp, state: State) -> Sequence[Payload]:
-        given = op.threads if isinstance(op, transform_gpu.MappingOp) else op.operands[1:]
+    def run(apply: _KernelStep, op: gpu_steps.KernelStepOp, state: State) -> Sequence[Payload]:
+        given = op.threads if isinstance(op, gpu_steps.MappingOp) else op.operands[1:]
         numbers = [state.integer(number, op) for number in given]
         for kernel in payload_of(state, op.kernel, FuncOp):
             apply(kernel, target, numbers)
@@ -109,10 +110,10 @@ def _use_matrix_units(kernel: FuncOp, target: VulkanTarget, steps: Sequence[int]
 
 
 _KERNEL_STEPS: Mapping[type[Operation], _KernelStep] = {
-    transform_gpu.RecomputeProducersOp: lambda kernel, *_: recompute_producers(kernel),
-    transform_gpu.LowerToLoopsOp: _lower,
-    transform_gpu.MapToThreadsOp: _map_to_threads,
-    transform_gpu.MapToWorkgroupsOp: _map_to_workgroups,
-    transform_gpu.ShareReductionOp: _share_reduction,
-    transform_gpu.UseMatrixUnitsOp: _use_matrix_units,
+    gpu_steps.RecomputeProducersOp: lambda kernel, *_: recompute_producers(kernel),
+    gpu_steps.LowerToLoopsOp: _lower,
+    gpu_steps.MapToThreadsOp: _map_to_threads,
+    gpu_steps.MapToWorkgroupsOp: _map_to_workgroups,
+    gpu_steps.ShareReductionOp: _share_reduction,
+    gpu_steps.UseMatrixUnitsOp: _use_matrix_units,
 }

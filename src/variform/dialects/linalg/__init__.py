@@ -26,8 +26,6 @@ __all__ = [
     "YieldOp",
 ]
 
-LINALG = Dialect.of_module(
-    "linalg",
-    vars(structured) | vars(named) | vars(contractions) | vars(rearranging),
-    INLINE_ANYWHERE,
+LINALG = Dialect.of_modules(
+    "linalg", [structured, named, contractions, rearranging], INLINE_ANYWHERE
 )

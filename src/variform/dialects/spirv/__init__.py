@@ -3,4 +3,4 @@
 from variform.dialects.spirv import arithmetic, attributes, ops, types
 from variform.ir.context import Dialect
 
-SPIRV = Dialect.of_module("spirv", vars(attributes) | vars(types) | vars(ops) | vars(arithmetic))
+SPIRV = Dialect.of_modules("spirv", [attributes, types, ops, arithmetic])

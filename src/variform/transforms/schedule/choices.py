@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
-from variform.dialects.transform_tune import AlternativesOp, KnobOp
+from variform.dialects.transform.tune import AlternativesOp, KnobOp
 from variform.ir.attributes import ArrayAttr, IntegerAttr
 from variform.ir.core import Operation
 

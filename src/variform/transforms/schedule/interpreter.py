@@ -3,14 +3,9 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from variform.dialects.transform import (
-    ENTRY_POINT,
-    IncludeOp,
-    NamedSequenceOp,
-    SequenceOp,
-    TransformOp,
-)
-from variform.dialects.transform_tune import AlternativesOp
+from variform.dialects.transform.base import ENTRY_POINT, TransformOp
+from variform.dialects.transform.tune import AlternativesOp
+from variform.dialects.transform.upstream import IncludeOp, NamedSequenceOp, SequenceOp
 from variform.ir.attributes import IntegerAttr
 from variform.ir.core import Block, Operation
 from variform.ir.diagnostics import IRError

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from variform.dialects.mixed import Mixed
-from variform.dialects.transform import IntegerParamType, OpType, TransformOp
+from variform.dialects.transform.base import IntegerParamType, OpType, TransformOp
 from variform.ir.attributes import IntegerAttr
 from variform.ir.core import Operation, Value
 from variform.ir.diagnostics import IRError

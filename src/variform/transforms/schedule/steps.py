@@ -3,9 +3,11 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import TypeVar
 
-from variform.dialects import scf, transform, transform_variform
+from variform.dialects import scf
 from variform.dialects.func import FuncOp
 from variform.dialects.linalg import GenericOp
+from variform.dialects.transform import base
+from variform.dialects.transform import kernel as kernel_ops
 from variform.ir.attributes import IntegerAttr
 from variform.ir.core import Operation, Value
 from variform.transforms.kernel.prefetching import prefetch_panels
@@ -35,12 +37,12 @@ def trailing_sizes(op: GenericOp, loops: Sequence[int], sizes: Sequence[int]) ->
     return [chosen.get(loop, 0) for loop in range(op.loop_count)]
 
 
-def _match_root(op: transform_variform.MatchRootOp, state: State) -> Sequence[Payload]:
+def _match_root(op: kernel_ops.MatchRootOp, state: State) -> Sequence[Payload]:
     roots = map(root_of, payload_of(state, op.kernel, FuncOp))
     return [[root for root in roots if root is not None]]
 
 
-def _split(op: transform_variform.SplitByReductionOp, state: State) -> Sequence[Payload]:
+def _split(op: kernel_ops.SplitByReductionOp, state: State) -> Sequence[Payload]:
     targets = payload_of(state, op.target, GenericOp)
     return [
         [t for t in targets if t.reduction_loops],
@@ -48,41 +50,41 @@ def _split(op: transform_variform.SplitByReductionOp, state: State) -> Sequence[
     ]
 
 
-def _product(op: transform_variform.ProductOp, state: State) -> Sequence[Payload]:
+def _product(op: kernel_ops.ProductOp, state: State) -> Sequence[Payload]:
     return [[IntegerAttr(state.integer(op.lhs, op) * state.integer(op.rhs, op))]]
 
 
-def _split_by_reuse(op: transform_variform.SplitByReuseOp, state: State) -> Sequence[Payload]:
+def _split_by_reuse(op: kernel_ops.SplitByReuseOp, state: State) -> Sequence[Payload]:
     targets = payload_of(state, op.target, GenericOp)
     products = [target for target in targets if is_product(target)]
     return [products, [target for target in targets if target not in products]]
 
 
 def _tile_each(
-    op: transform.TilingOp, state: State, apply: Callable[[GenericOp, list[int]], Tiling]
+    op: base.TilingOp, state: State, apply: Callable[[GenericOp, list[int]], Tiling]
 ) -> Sequence[Payload]:
     sizes = [state.integer(size, op) for size in op.sizes]
     tilings = [apply(target, sizes) for target in payload_of(state, op.target, GenericOp)]
     return [[each.tiled for each in tilings], [loop for each in tilings for loop in each.loops]]
 
 
-def _tile(op: transform_variform.TileOp, state: State) -> Sequence[Payload]:
+def _tile(op: kernel_ops.TileOp, state: State) -> Sequence[Payload]:
     def apply(target: GenericOp, sizes: list[int]) -> Tiling:
         return tile(target, trailing_sizes(target, target.parallel_loops, sizes))
 
     return _tile_each(op, state, apply)
 
 
-def _tile_and_fuse(op: transform.TilingOp, state: State) -> Sequence[Payload]:
+def _tile_and_fuse(op: base.TilingOp, state: State) -> Sequence[Payload]:
     def apply(target: GenericOp, sizes: list[int]) -> Tiling:
         sizes = trailing_sizes(target, fusable_loops(target), sizes)
-        parallel = isinstance(op, transform_variform.DistributeOp)
+        parallel = isinstance(op, kernel_ops.DistributeOp)
         return tile(target, sizes, fuse=True, parallel=parallel)
 
     return _tile_each(op, state, apply)
 
 
-def _specialize(op: transform_variform.SpecializeOp, state: State) -> Sequence[Payload]:
+def _specialize(op: kernel_ops.SpecializeOp, state: State) -> Sequence[Payload]:
     # Inner loops first: specializing a loop copies what is in it.
     loops = payload_of(state, op.loops, scf.ForOp)
     for loop in sorted(loops, key=lambda loop: -len(list(loop.ancestors()))):
@@ -90,14 +92,14 @@ def _specialize(op: transform_variform.SpecializeOp, state: State) -> Sequence[P
     return []
 
 
-def _vectorize(op: transform_variform.VectorizeOp, state: State) -> Sequence[Payload]:
+def _vectorize(op: kernel_ops.VectorizeOp, state: State) -> Sequence[Payload]:
     lanes, unroll = state.integer(op.reduction_lanes, op, 1), state.integer(op.unroll, op, 1)
     for target in payload_of(state, op.target, GenericOp):
         vectorize(target, lanes, unroll)
     return []
 
 
-def _prefetch(op: transform_variform.PrefetchOp, state: State) -> Sequence[Payload]:
+def _prefetch(op: kernel_ops.PrefetchOp, state: State) -> Sequence[Payload]:
     for target in state[op.target]:
         prefetch_panels(target, state.integer(op.lines, op))
     return []
@@ -105,14 +107,14 @@ def _prefetch(op: transform_variform.PrefetchOp, state: State) -> Sequence[Paylo
 
 STEPS: Mapping[type[Operation], Step] = {
     **UPSTREAM_STEPS,
-    transform_variform.MatchRootOp: _match_root,
-    transform_variform.SplitByReductionOp: _split,
-    transform_variform.ProductOp: _product,
-    transform_variform.SplitByReuseOp: _split_by_reuse,
-    transform_variform.TileOp: _tile,
-    transform_variform.TileAndFuseOp: _tile_and_fuse,
-    transform_variform.DistributeOp: _tile_and_fuse,
-    transform_variform.SpecializeOp: _specialize,
-    transform_variform.VectorizeOp: _vectorize,
-    transform_variform.PrefetchOp: _prefetch,
+    kernel_ops.MatchRootOp: _match_root,
+    kernel_ops.SplitByReductionOp: _split,
+    kernel_ops.ProductOp: _product,
+    kernel_ops.SplitByReuseOp: _split_by_reuse,
+    kernel_ops.TileOp: _tile,
+    kernel_ops.TileAndFuseOp: _tile_and_fuse,
+    kernel_ops.DistributeOp: _tile_and_fuse,
+    kernel_ops.SpecializeOp: _specialize,
+    kernel_ops.VectorizeOp: _vectorize,
+    kernel_ops.PrefetchOp: _prefetch,
 }

@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Mapping, Sequence
 
-from variform.dialects import transform, transform_tune
 from variform.dialects.linalg import GenericOp, StructuredOp
 from variform.dialects.sizes import SizeEmitter, loop_sizes, shape_of
 from variform.dialects.tensor import ExtractSliceOp
+from variform.dialects.transform import tune, upstream
 from variform.ir.attribute_printer import AttributePrinter
 from variform.ir.builder import Builder
 from variform.ir.core import Operation, Value
@@ -17,23 +17,23 @@ from variform.transforms.kernel.tiling import Tiling, tile
 from variform.transforms.schedule.state import Payload, State, Step
 
 
-def _constant(op: transform.ParamConstantOp, state: State) -> Sequence[Payload]:
+def _constant(op: upstream.ParamConstantOp, state: State) -> Sequence[Payload]:
     return [[op.value]]
 
 
-def _knob(op: transform_tune.KnobOp, state: State) -> Sequence[Payload]:
+def _knob(op: tune.KnobOp, state: State) -> Sequence[Payload]:
     if op.selected is None:
         message = f'non-deterministic choice "{op.label}" is only resolved through providing'
         raise IRError(op.location, f"{message} a `selected` attr")
     return [[op.selected]]
 
 
-def _merge(op: transform.MergeHandlesOp, state: State) -> Sequence[Payload]:
+def _merge(op: upstream.MergeHandlesOp, state: State) -> Sequence[Payload]:
     merged = [entry for handle in op.handles for entry in state[handle]]
     return [list(dict.fromkeys(merged)) if op.deduplicate else merged]
 
 
-def _split(op: transform.SplitHandleOp, state: State) -> Sequence[Payload]:
+def _split(op: upstream.SplitHandleOp, state: State) -> Sequence[Payload]:
     targets, count = state[op.handle], len(op.parts)
     may_be_short = op.fail_on_payload_too_small is False
     may_be_short |= not targets and op.pass_through_empty_handle is not False
@@ -42,7 +42,7 @@ def _split(op: transform.SplitHandleOp, state: State) -> Sequence[Payload]:
     return [targets[position : position + 1] for position in range(count)]
 
 
-def _remark_param(op: transform.EmitParamAsRemarkOp, state: State) -> Sequence[Payload]:
+def _remark_param(op: upstream.EmitParamAsRemarkOp, state: State) -> Sequence[Payload]:
     printer = AttributePrinter()
     text = ", ".join(map(printer.attribute, state[op.param]))
     for place in [op] if op.anchor is None else state[op.anchor]:
@@ -50,13 +50,13 @@ def _remark_param(op: transform.EmitParamAsRemarkOp, state: State) -> Sequence[P
     return []
 
 
-def _remark_at(op: transform.EmitRemarkAtOp, state: State) -> Sequence[Payload]:
+def _remark_at(op: upstream.EmitRemarkAtOp, state: State) -> Sequence[Payload]:
     for target in state[op.target]:
         report(Diagnostic("remark", target.location, op.message))
     return []
 
 
-def _match(op: transform.MatchOp, state: State) -> Sequence[Payload]:
+def _match(op: upstream.MatchOp, state: State) -> Sequence[Payload]:
     wanted = dict(op.op_attrs.entries if op.op_attrs else ())
 
     def matches(found: Operation) -> bool:
@@ -91,7 +91,7 @@ def _as_generic(op: StructuredOp) -> GenericOp:
     return generic
 
 
-def _generalize(op: transform.GeneralizeOp, state: State) -> Sequence[Payload]:
+def _generalize(op: upstream.GeneralizeOp, state: State) -> Sequence[Payload]:
     return [[_as_generic(target) for target in _structured(state, op.target)]]
 
 
@@ -136,7 +136,7 @@ def _slice_whole_inputs(tiled: GenericOp, outermost: Operation) -> None:
             tiled.set_operand(position, emitter.builder.emit(whole))
 
 
-def _tile_using_for(op: transform.TileUsingForOp, state: State) -> Sequence[Payload]:
+def _tile_using_for(op: upstream.TileUsingForOp, state: State) -> Sequence[Payload]:
     def apply(target: GenericOp, sizes: list[int]) -> Tiling:
         first = op.interchange or ()
         if len(first) > len(sizes):
@@ -149,7 +149,7 @@ def _tile_using_for(op: transform.TileUsingForOp, state: State) -> Sequence[Payl
     return [[tiled for tiled, _ in tilings], *loops]
 
 
-def _tile_using_forall(op: transform.TileUsingForallOp, state: State) -> Sequence[Payload]:
+def _tile_using_forall(op: upstream.TileUsingForallOp, state: State) -> Sequence[Payload]:
     def apply(target: GenericOp, sizes: list[int]) -> Tiling:
         if op.static_num_threads:
             sizes = list(map(_share, loop_sizes(target), sizes))
@@ -169,14 +169,14 @@ def _share(extent: Size, threads: int) -> int:
 
 
 UPSTREAM_STEPS: Mapping[type[Operation], Step] = {
-    transform.EmitParamAsRemarkOp: _remark_param,
-    transform.EmitRemarkAtOp: _remark_at,
-    transform.GeneralizeOp: _generalize,
-    transform.MatchOp: _match,
-    transform.MergeHandlesOp: _merge,
-    transform.ParamConstantOp: _constant,
-    transform.SplitHandleOp: _split,
-    transform.TileUsingForOp: _tile_using_for,
-    transform.TileUsingForallOp: _tile_using_forall,
-    transform_tune.KnobOp: _knob,
+    upstream.EmitParamAsRemarkOp: _remark_param,
+    upstream.EmitRemarkAtOp: _remark_at,
+    upstream.GeneralizeOp: _generalize,
+    upstream.MatchOp: _match,
+    upstream.MergeHandlesOp: _merge,
+    upstream.ParamConstantOp: _constant,
+    upstream.SplitHandleOp: _split,
+    upstream.TileUsingForOp: _tile_using_for,
+    upstream.TileUsingForallOp: _tile_using_forall,
+    tune.KnobOp: _knob,
 }

@@ -4,11 +4,8 @@ Their sizes line up with an op's last parallel loops, and the first size also go
 before those: `[1, 6, 16]` tiles `(b, h, m, n)` by `(1, 1, 6, 16)`, and `(n)` by `(16)`.
 """
 
-from variform.dialects.transform import AnyOpType, ParamType, TilingOp, TransformOp
-from variform.ir.context import Dialect
+from variform.dialects.transform.base import TYPES, AnyOpType, ParamType, TilingOp, TransformOp
 from variform.ir.fields import Operand, OptionalOperand, Result
-
-_TYPES = " attr-dict `:` functional-type(operands, results)"
 
 
 class MatchRootOp(TransformOp):
@@ -17,7 +14,7 @@ class MatchRootOp(TransformOp):
     name = "transform.variform.match_root"
     kernel = Operand(AnyOpType)
     result = Result(AnyOpType)
-    syntax = "$kernel" + _TYPES
+    syntax = f"$kernel {TYPES}"
 
 
 class SplitByReductionOp(TransformOp):
@@ -27,7 +24,7 @@ class SplitByReductionOp(TransformOp):
     target = Operand(AnyOpType)
     reducing = Result(AnyOpType)
     others = Result(AnyOpType)
-    syntax = "$target" + _TYPES
+    syntax = f"$target {TYPES}"
 
 
 class ProductOp(TransformOp):
@@ -47,7 +44,7 @@ class SplitByReuseOp(TransformOp):
     target = Operand(AnyOpType)
     products = Result(AnyOpType)
     others = Result(AnyOpType)
-    syntax = "$target" + _TYPES
+    syntax = f"$target {TYPES}"
 
 
 class TileOp(TilingOp):
@@ -86,7 +83,7 @@ class SpecializeOp(TransformOp):
     changes_payload = True
     loops = Operand(AnyOpType)
     step = OptionalOperand(ParamType)
-    syntax = "$loops (`step` $step^)?" + _TYPES
+    syntax = f"$loops (`step` $step^)? {TYPES}"
 
 
 class VectorizeOp(TransformOp):
@@ -102,7 +99,7 @@ class VectorizeOp(TransformOp):
     target = Operand(AnyOpType)
     reduction_lanes = OptionalOperand(ParamType)
     unroll = OptionalOperand(ParamType)
-    syntax = "$target (`reduction_lanes` $reduction_lanes^)? (`unroll` $unroll^)?" + _TYPES
+    syntax = f"$target (`reduction_lanes` $reduction_lanes^)? (`unroll` $unroll^)? {TYPES}"
 
 
 class PrefetchOp(TransformOp):
@@ -113,7 +110,4 @@ class PrefetchOp(TransformOp):
     changes_payload = True
     target = Operand(AnyOpType)
     lines = Operand(ParamType)
-    syntax = "$target `lines` $lines" + _TYPES
-
-
-VARIFORM_TRANSFORM = Dialect.of_module("transform", globals())
+    syntax = f"$target `lines` $lines {TYPES}"

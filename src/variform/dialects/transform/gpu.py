@@ -1,17 +1,14 @@
 """The steps of a schedule that only GPUs have. Each takes a whole kernel."""
 
 from variform.dialects.mixed import Mixed, join_mixed
-from variform.dialects.transform import AnyOpType, ParamType, TransformOp, check_mixed
-from variform.ir.context import Dialect
+from variform.dialects.transform.base import TYPES, AnyOpType, ParamType, TransformOp, check_mixed
 from variform.ir.fields import INT64S, Attr, Operand, Operands
-
-_TYPES = " attr-dict `:` functional-type(operands, results)"
 
 
 class KernelStepOp(TransformOp):
     changes_payload = True
     kernel = Operand(AnyOpType)
-    syntax = "$kernel" + _TYPES
+    syntax = f"$kernel {TYPES}"
 
 
 class RecomputeProducersOp(KernelStepOp):
@@ -29,7 +26,7 @@ class LowerToLoopsOp(KernelStepOp):
 class MappingOp(KernelStepOp):
     dynamic_threads = Operands(ParamType)
     static_threads = Attr(INT64S)
-    syntax = "$kernel `threads` ` ` mixed($dynamic_threads, $static_threads)" + _TYPES
+    syntax = f"$kernel `threads` ` ` mixed($dynamic_threads, $static_threads) {TYPES}"
 
     @property
     def threads(self) -> list[Mixed]:
@@ -56,7 +53,7 @@ class MapToWorkgroupsOp(MappingOp):
 
 class ReductionStepOp(KernelStepOp):
     steps = Operand(ParamType)
-    syntax = "$kernel `staged_steps` $steps" + _TYPES
+    syntax = f"$kernel `staged_steps` $steps {TYPES}"
 
 
 class ShareReductionOp(ReductionStepOp):
@@ -75,6 +72,3 @@ class UseMatrixUnitsOp(ReductionStepOp):
     """
 
     name = "transform.variform.use_matrix_units"
-
-
-GPU_TRANSFORM = Dialect.of_module("transform", globals())

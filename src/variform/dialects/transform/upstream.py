@@ -1,17 +1,19 @@
-"""The Transform dialect: scripts that say how to transform other IR, the payload.
+"""The Transform ops that MLIR has too, but for its choices."""
 
-A handle stands for a list of payload ops, and a param for a list of attributes. The ops here are
-MLIR's. `transform_tune` has the choices, and `transform_variform` the steps that are ours.
-"""
-
-from collections.abc import Sequence
-from typing import ClassVar, NamedTuple
-
-from variform.dialects.mixed import DYNAMIC_ENTRY, Mixed, join_mixed
+from variform.dialects.mixed import Mixed, join_mixed
+from variform.dialects.transform.base import (
+    HANDLE,
+    PARAM,
+    TYPES,
+    HandleType,
+    TilingOp,
+    TransformOp,
+    YieldOp,
+    check_mixed,
+    check_yield,
+)
 from variform.ir.attributes import TRUE, DenseArrayAttr, DictionaryAttr, IntegerAttr
-from variform.ir.context import Dialect
-from variform.ir.core import Block, Operation, Region, Value
-from variform.ir.declaration import TypeConstraint
+from variform.ir.core import Region, Value
 from variform.ir.fields import (
     ANY,
     BOOL,
@@ -33,47 +35,9 @@ from variform.ir.fields import (
     numbered_enum,
 )
 from variform.ir.functions import FunctionLike
-from variform.ir.interning import Attribute, Type
+from variform.ir.interning import Attribute
 from variform.ir.symbols import SymbolCache, SymbolUser, lookup_symbol
-from variform.ir.traits import Terminator
 from variform.ir.types import I1, I32
-
-ENTRY_POINT = "__transform_main"
-
-
-class HandleType(Type):
-    """Any kind of handle."""
-
-
-class AnyOpType(HandleType):
-    name = "transform.any_op"
-
-
-class OpType(HandleType):
-    """A handle to ops of one name."""
-
-    name = "transform.op"
-    op_name: str
-
-
-class ParamType(Type):
-    """Any kind of param."""
-
-
-class AnyParamType(ParamType):
-    name = "transform.any_param"
-
-
-class IntegerParamType(ParamType):
-    name = "transform.param"
-    type: Type
-
-
-ANY_OP = AnyOpType()
-HANDLE = TypeConstraint(
-    "TransformHandleTypeInterface instance", lambda t: isinstance(t, HandleType)
-)
-PARAM = TypeConstraint("TransformParamTypeInterface instance", lambda t: isinstance(t, ParamType))
 
 _MODES = ("propagate", "suppress")
 _FAILURE_MODE: Codec[str] = Codec(
@@ -83,50 +47,6 @@ _FAILURE_MODE: Codec[str] = Codec(
     lambda a: _MODES[a.value - 1],
     _MODES,
 )
-_TYPES = "attr-dict `:` functional-type(operands, results)"
-
-
-class Effects(NamedTuple):
-    reads: Sequence[Value]
-    consumes: Sequence[Value]
-    produces: Sequence[Value]
-    changes_payload: bool
-
-
-class TransformOp(Operation):
-    """An op reads its operands and produces its results. Beyond that, it declares here which
-    handles it consumes, so that they can't be used again, and whether it changes the payload."""
-
-    consumes: ClassVar[tuple[str, ...]] = ()
-    changes_payload: ClassVar[bool] = False
-
-    def consumed_handles(self) -> list[Value]:
-        return [getattr(self, field) for field in self.consumes]
-
-    def effects(self) -> Effects:
-        """An op with regions changes the payload if an op inside does."""
-        changes = any(op.changes_payload for op in self.find_all(TransformOp))
-        return Effects(self.operands, self.consumed_handles(), self.results, changes)
-
-
-class YieldOp(TransformOp, Terminator):
-    name = "transform.yield"
-    values = Operands((HANDLE, PARAM))
-    syntax = "attr-dict typed($values)"
-
-
-def check_yield(op: Operation, block: Block, types: Sequence[Type]) -> None:
-    end = block.last
-    if not isinstance(end, YieldOp):
-        op.fail("expects 'transform.yield' as terminator")
-    if len(end.operands) != len(types):
-        end.fail("expected terminator to have as many operands as the parent op has results")
-    for position, (operand, type) in enumerate(zip(end.operands, types, strict=True)):
-        if operand.type is not type:
-            end.fail(
-                f"the type of the terminator operand #{position} must match the type"
-                " of the corresponding parent op result"
-            )
 
 
 class NamedSequenceOp(FunctionLike):
@@ -161,7 +81,7 @@ class IncludeOp(SequencingOp, SymbolUser):
     changes_payload = True
     target = Attr(SYMBOL)
     arguments = Operands((HANDLE, PARAM))
-    syntax = f"$target `failures` `(` $failure_propagation_mode `)` ` ` `(` $arguments `)` {_TYPES}"
+    syntax = f"$target `failures` `(` $failure_propagation_mode `)` ` ` `(` $arguments `)` {TYPES}"
 
     def consumed_handles(self) -> list[Value]:
         sequence = lookup_symbol(self, self.target)
@@ -231,7 +151,7 @@ class SplitHandleOp(TransformOp):
     pass_through_empty_handle = OptionalAttr(BOOL, default=TRUE)
     fail_on_payload_too_small = OptionalAttr(BOOL, default=TRUE)
     parts = Results(HANDLE)
-    syntax = f"$handle {_TYPES}"
+    syntax = f"$handle {TYPES}"
 
 
 class EmitParamAsRemarkOp(TransformOp):
@@ -264,7 +184,7 @@ class MatchOp(TransformOp):
     result = Result(HANDLE)
     syntax = f"""
         (`ops` `` `{{` `` $ops^ `` `}}`)? (`interface` `` `{{` `` $interface^ `` `}}`)?
-        (`attributes` $op_attrs^)? `in` $target {_TYPES}
+        (`attributes` $op_attrs^)? `in` $target {TYPES}
     """
 
 
@@ -276,31 +196,7 @@ class GeneralizeOp(TransformOp):
     changes_payload = True
     target = Operand(HANDLE)
     result = Result(HANDLE)
-    syntax = f"$target {_TYPES}"
-
-
-def check_mixed(op: Operation, values: Sequence[Value], static: Sequence[int] | None) -> None:
-    if (static or ()).count(DYNAMIC_ENTRY) != len(values):
-        op.fail("expected one param for each dynamic size")
-
-
-class TilingOp(TransformOp):
-    """A size is an integer or a param. A size of 0 leaves its loop whole."""
-
-    consumes = ("target",)
-    changes_payload = True
-    target = Operand(HANDLE)
-    dynamic_sizes = Operands(PARAM)
-    static_sizes = Attr(INT64S)
-    tiled = Result(HANDLE)
-    syntax = f"$target `tile_sizes` mixed($dynamic_sizes, $static_sizes) {_TYPES}"
-
-    @property
-    def sizes(self) -> list[Mixed]:
-        return join_mixed(self.dynamic_sizes, self.static_sizes)
-
-    def check(self) -> None:
-        check_mixed(self, self.dynamic_sizes, self.static_sizes)
+    syntax = f"$target {TYPES}"
 
 
 class TileUsingForOp(TilingOp):
@@ -311,7 +207,7 @@ class TileUsingForOp(TilingOp):
     loops = Results(HANDLE)
     syntax = f"""
         $target `tile_sizes` mixed($dynamic_sizes, $static_sizes)
-        (`interchange` `=` $interchange^)? {_TYPES}
+        (`interchange` `=` $interchange^)? {TYPES}
     """
 
     def _fixed_sizes(self) -> DenseArrayAttr:
@@ -353,7 +249,7 @@ class TileUsingForallOp(TransformOp):
     loop = Result(HANDLE)
     syntax = f"""
         $target (`num_threads` mixed($num_threads, $static_num_threads)^)? $packed_num_threads
-        (`tile_sizes` mixed($tile_sizes, $static_tile_sizes)^)? $packed_tile_sizes {_TYPES}
+        (`tile_sizes` mixed($tile_sizes, $static_tile_sizes)^)? $packed_tile_sizes {TYPES}
     """
 
     @property
@@ -369,6 +265,3 @@ class TileUsingForallOp(TransformOp):
             self.fail("needs either num_threads or tile_sizes")
         check_mixed(self, self.num_threads, self.static_num_threads)
         check_mixed(self, self.tile_sizes, self.static_tile_sizes)
-
-
-CORE_TRANSFORM = Dialect.of_module("transform", globals())

@@ -2,9 +2,8 @@
 
 from collections.abc import Sequence
 
-from variform.dialects.transform import HANDLE, PARAM, TransformOp, YieldOp, check_yield
+from variform.dialects.transform.base import HANDLE, PARAM, TransformOp, YieldOp, check_yield
 from variform.ir.attributes import ArrayAttr
-from variform.ir.context import Dialect
 from variform.ir.control_flow import RegionBranch
 from variform.ir.core import Region, Value
 from variform.ir.fields import (
@@ -89,6 +88,3 @@ class AlternativesOp(TransformOp, RegionBranch):
                 f"'selected_region' attribute specifies region at index {self.selected}"
                 f" while op has only {len(self.regions)} regions"
             )
-
-
-TUNE_TRANSFORM = Dialect.of_module("transform", globals())
