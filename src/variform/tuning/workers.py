@@ -69,6 +69,7 @@ class Worker:
         self._is_closed = True
         if process := self._process:
             process.kill()
+            process.wait()
 
     def _start(self) -> "subprocess.Popen[bytes]":
         self._process = subprocess.Popen(
