@@ -384,6 +384,7 @@ ROTATIONS = Constant(np.cos(ANGLES)), Constant(np.sin(ANGLES))
 PADDING = np.array([[1, 1, 1, 1, 1], [0, 1, 1, 1, 0]], np.int32)
 grouped = partial(microsoft, "GroupQueryAttention", num_heads=4, kv_num_heads=2, outputs=3)
 FUSED = [
+    case("SimplifiedLayerNormalization", TOKENS, weights(32), axis=-1, epsilon=1e-3, stash_type=1),
     microsoft("BiasGelu", TOKENS, weights(32)),
     microsoft("FastGelu", TOKENS, weights(32)),
     microsoft("QuickGelu", TOKENS, alpha=1.5),

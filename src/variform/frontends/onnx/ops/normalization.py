@@ -53,6 +53,7 @@ def layer_normalization(
 
 @OPERATORS.define("RMSNormalization", "SimplifiedLayerNormalization")
 def rms_normalization(node: Node, x: Tensor, scale: Tensor) -> Tensor:
+    node.ignore("stash_type")
     return rms_norm(x, scale, node.int("axis", -1), node.float("epsilon", 1e-5))
 
 
