@@ -14,6 +14,7 @@ from variform.transforms.kernel.byte_products import group_byte_products
 from variform.transforms.kernel.families import Family, classify
 from variform.transforms.kernel.lowering import lower_kernel
 from variform.transforms.kernel.preparing import prepare_kernel
+from variform.transforms.kernel.summing import sum_in_blocks
 from variform.transforms.math import expand_math
 from variform.transforms.schedule.choices import Choices, fill_choices
 from variform.transforms.schedule.interpreter import apply_script
@@ -61,6 +62,7 @@ def _apply(kernel: FuncOp, target: CpuTarget, plan: Plan) -> GeneratedKernel:
     selected = fill_choices(plan.script, plan.choices)
     apply_script(plan.script, kernel)
     lowered = lower_kernel(kernel, cost_model.native_width(target))
+    sum_in_blocks(lowered)
     launch = assign_workgroups(lowered)
     llvm_ir = emit_llvm(lowered, target.features)
     return GeneratedKernel(llvm_ir, lowered, launch, plan.family, selected)

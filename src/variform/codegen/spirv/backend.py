@@ -34,6 +34,7 @@ from variform.transforms.gpu.emitter import SHARED
 from variform.transforms.gpu.mapping import workgroup_loop
 from variform.transforms.kernel.families import classify
 from variform.transforms.kernel.preparing import prepare_kernel
+from variform.transforms.kernel.summing import sum_in_blocks
 from variform.transforms.math import expand_math
 from variform.transforms.schedule.choices import Choices, fill_choices
 from variform.transforms.schedule.interpreter import apply_script
@@ -80,6 +81,7 @@ def generate_kernel(
     selected = fill_choices(script, {**plan.choices, **(choices or {})})
     apply_script(script, kernel, steps_for(target))
     finish_mapping(kernel, target)
+    sum_in_blocks(kernel)
     launch = _take_workgroup_loop(kernel)
     eliminate_dead_code(kernel)
 

@@ -10,11 +10,12 @@ from variform.dialects.sizes import SizeEmitter, loop_sizes, size_of
 from variform.ir.affine import AffineMap, dim
 from variform.ir.builder import Builder
 from variform.ir.core import Block, Operation, Value
-from variform.ir.expressions import Expr, Size
+from variform.ir.expressions import Expr, Size, ceildiv, product
 from variform.ir.interning import Type
 from variform.ir.traits import ConstantLike
 from variform.ir.types import I1, INDEX, TensorType, VectorType
 from variform.transforms.kernel.structure import Inapplicable, accumulation_of
+from variform.transforms.kernel.summing import is_plain_sum, mark_sum
 from variform.transforms.kernel.tile_sizes import possible_sizes
 
 # Beyond this, the unrolled code would take longer to compile than any model is worth.
@@ -187,9 +188,11 @@ class _Vectorizer:
             return self._reduce(builder, _with(at, loop, position), depth + 1, values)
 
         if depth < len(self.reductions) - 1:
-            return _repeat(builder, 0, extent, accumulators, step)
+            *between, innermost = (self.extents[each] for each in self.reductions[depth + 1 :])
+            terms = product(between) * ceildiv(innermost, self.lanes)
+            return self._repeat(builder, extent, terms, accumulators, step)
         if self.lanes == 1:
-            return _repeat_unrolled(builder, extent, self.unroll, accumulators, step)
+            return self._repeat_unrolled(builder, extent, accumulators, step)
 
         def chunk(
             builder: Builder, number: Size, values: Sequence[Value], limit: Size
@@ -205,10 +208,34 @@ class _Vectorizer:
             return [builder.emit(arith.SelectOp(mask, new, old)) for new, old in pairs]
 
         whole, rest = extent // self.lanes, extent % self.lanes
-        accumulators = _repeat_unrolled(
-            builder, whole, self.unroll, accumulators, lambda b, n, v: chunk(b, n, v, self.lanes)
+        accumulators = self._repeat_unrolled(
+            builder, whole, accumulators, lambda b, n, v: chunk(b, n, v, self.lanes)
         )
         return _when_positive(builder, rest, accumulators, lambda b, n, v: chunk(b, whole, v, n))
+
+    def _repeat(
+        self, builder: Builder, count: Size, terms: Size, values: Sequence[Value], step: Step
+    ) -> Sequence[Value]:
+        """A loop of the reduction, each trip of which takes `terms` terms."""
+        results = _loop(builder, 0, count, values, step)
+        if count not in (0, 1) and is_plain_sum(self.op):
+            assert isinstance(results[0].producer, scf.ForOp)
+            mark_sum(results[0].producer, terms)
+        return results
+
+    def _repeat_unrolled(
+        self, builder: Builder, count: Size, values: Sequence[Value], step: Step
+    ) -> Sequence[Value]:
+        factor = max(1, min(self.unroll, count)) if isinstance(count, int) else self.unroll
+
+        def several(builder: Builder, trip: Size, values: Sequence[Value]) -> Sequence[Value]:
+            for copy in range(factor):
+                values = step(builder, trip * factor + copy, values)
+            return values
+
+        trips = count // factor
+        values = self._repeat(builder, trips, factor, values, several)
+        return _loop(builder, trips * factor, count, values, step)
 
     def _compute(self, space: _Space, accumulators: Sequence[Value]) -> list[Value]:
         """The body, on vectors."""
@@ -281,7 +308,7 @@ def _with(positions: Sequence[Size], loop: int, position: Size) -> list[Size]:
     return [position if i == loop else old for i, old in enumerate(positions)]
 
 
-def _repeat(
+def _loop(
     builder: Builder, start: Size, stop: Size, values: Sequence[Value], step: Step
 ) -> Sequence[Value]:
     if stop - start in (0, 1):
@@ -292,22 +319,6 @@ def _repeat(
     inner = Builder(loop.body, builder.location)
     inner.insert(scf.YieldOp(step(inner, Expr.of(loop.induction_variable), loop.carried)))
     return loop.results
-
-
-def _repeat_unrolled(
-    builder: Builder, count: Size, unroll: int, values: Sequence[Value], step: Step
-) -> Sequence[Value]:
-    factor = max(1, min(unroll, count)) if isinstance(count, int) else unroll
-
-    def several(builder: Builder, trip: Size, values: Sequence[Value]) -> Sequence[Value]:
-        for copy in range(factor):
-            values = step(builder, trip * factor + copy, values)
-        return values
-
-    trips = count // factor
-    return _repeat(
-        builder, trips * factor, count, _repeat(builder, 0, trips, values, several), step
-    )
 
 
 def _when_positive(
