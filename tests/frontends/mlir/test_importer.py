@@ -388,3 +388,18 @@ def test_scalar_ops_that_back_ends_lack():
 def test_refusals(text, message):
     with pytest.raises(variform.CompileError, match=message):
         compiled(text)
+
+
+def test_a_float_from_a_host_loop_reaches_a_kernel():
+    model = model_of("""
+    func.func @main(%start: f32, %count: index) -> tensor<3xf32> {
+      %c0 = arith.constant 0 : index
+      %c1 = arith.constant 1 : index
+      %r = scf.for %i = %c0 to %count step %c1 iter_args(%x = %start) -> f32 {
+        %twice = arith.addf %x, %x : f32
+        scf.yield %twice : f32
+      }
+      %y = tensor.splat %r : tensor<3xf32>
+      return %y : tensor<3xf32>
+    }""")
+    np.testing.assert_array_equal(model(1.5, 3), np.float32([12] * 3))

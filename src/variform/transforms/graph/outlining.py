@@ -280,6 +280,8 @@ class _Outliner:
         builder, op = body or self.builder, value.producer
         if value.type is INDEX and constant_of(value) is None and size_of(value) in self.sizes:
             return self._number(value)
+        if value.type is INDEX and isinstance(op, arith.IndexCastOp) and _needs_host(op.operand):
+            return self._number(value)
         if isinstance(op, ConstantLike | arith.Elementwise | tensor.ExtractOp):
             operands = [
                 self._tensor(each)
@@ -299,3 +301,17 @@ class _Outliner:
             number = arith.IndexCastOp(value, type=INDEX)
         passed = self._number(self.host.builder.emit(number))
         return builder.emit(arith.IndexCastOp(passed, type=value.type))
+
+
+def _needs_host(scalar: Value) -> bool:
+    """Whether a scalar follows from one that only the host has, such as a loop's result."""
+    seen, pending = {scalar}, [scalar]
+    while pending:
+        value = pending.pop()
+        if value.type is INDEX or isinstance(value.producer, ConstantLike | tensor.ExtractOp):
+            continue
+        if not isinstance(value.producer, arith.Elementwise):
+            return True
+        pending += set(value.producer.operands) - seen
+        seen.update(value.producer.operands)
+    return False
