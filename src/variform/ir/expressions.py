@@ -269,10 +269,17 @@ def _substitute(
     changed = {a: new for m in size.terms for a in m if (new := replace(a)) is not None}
     if not changed:
         return size
-    return total(
-        product(changed[a] if a in changed else Expr.of(a) for a in monomial) * coefficient
-        for monomial, coefficient in size.terms.items()
-    )
+    terms: dict[Monomial, int] = {}
+    for monomial, coefficient in size.terms.items():
+        if changed.keys().isdisjoint(monomial):
+            parts = {monomial: 1}
+        elif len(monomial) == 1:
+            parts = terms_of(changed[monomial[0]])
+        else:
+            parts = terms_of(product(changed.get(a, Expr.of(a)) for a in monomial))
+        for part, factor in parts.items():
+            terms[part] = terms.get(part, 0) + factor * coefficient
+    return from_terms(terms)
 
 
 def estimate(size: Size, unknown: int) -> int:

@@ -1,5 +1,7 @@
 """Named ops, and the tables that hold them."""
 
+from collections.abc import Callable
+
 from variform.ir.attributes import StringAttr, SymbolRefAttr
 from variform.ir.core import Operation
 from variform.ir.diagnostics import IRError
@@ -32,6 +34,14 @@ class SymbolTable(Operation):
         """A snapshot of the table: keep it for repeated look-ups."""
         return {op.symbol_name: op for op in self._members() if op.symbol_name is not None}
 
+    def symbol(self, name: str) -> Symbol | None:
+        wanted = StringAttr(name)
+        for block in self.regions[0].blocks:
+            for op in block:
+                if op.attributes.get("sym_name") is wanted and isinstance(op, Symbol):
+                    return op
+        return None
+
     def _members(self) -> list[Symbol]:
         return [op for block in self.regions[0].blocks for op in block if isinstance(op, Symbol)]
 
@@ -53,14 +63,12 @@ class SymbolCache:
 
     def lookup(self, user: Operation, reference: SymbolRefAttr | str) -> Operation | None:
         """Resolves a reference in the table nearest to `user`."""
-        found: Operation | None = user.enclosing(SymbolTable)
-        for name in (reference,) if isinstance(reference, str) else reference.path:
-            if not isinstance(found, SymbolTable):
-                return None
-            if found not in self._tables:
-                self._tables[found] = found.symbols()
-            found = self._tables[found].get(name)
-        return found
+        return _resolve(user, reference, self._symbol)
+
+    def _symbol(self, table: SymbolTable, name: str) -> Symbol | None:
+        if table not in self._tables:
+            self._tables[table] = table.symbols()
+        return self._tables[table].get(name)
 
 
 class SymbolUser(Operation):
@@ -73,4 +81,17 @@ class SymbolUser(Operation):
 
 def lookup_symbol(user: Operation, reference: SymbolRefAttr | str) -> Operation | None:
     """Resolves a reference in the table nearest to `user`."""
-    return SymbolCache().lookup(user, reference)
+    return _resolve(user, reference, SymbolTable.symbol)
+
+
+def _resolve(
+    user: Operation,
+    reference: SymbolRefAttr | str,
+    find: Callable[[SymbolTable, str], Symbol | None],
+) -> Operation | None:
+    found: Operation | None = user.enclosing(SymbolTable)
+    for name in (reference,) if isinstance(reference, str) else reference.path:
+        if not isinstance(found, SymbolTable):
+            return None
+        found = find(found, name)
+    return found

@@ -207,7 +207,7 @@ class DispatchOp(CommandOp):
         lookup = self.function.producer
         if not isinstance(lookup, LookupFunctionOp):
             return None
-        return find_export(lookup, lookup.function, symbols or SymbolCache())
+        return find_export(lookup, lookup.function, symbols)
 
     def accesses(self, symbols: SymbolCache | None = None) -> list[Access]:
         """With no export in sight, every buffer that may be written is taken to be."""

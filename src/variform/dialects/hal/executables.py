@@ -29,7 +29,7 @@ from variform.ir.fields import (
 from variform.ir.interning import Type
 from variform.ir.parser import Parser
 from variform.ir.printer import Printer
-from variform.ir.symbols import Symbol, SymbolCache, SymbolTable, SymbolUser
+from variform.ir.symbols import Symbol, SymbolCache, SymbolTable, SymbolUser, lookup_symbol
 from variform.ir.traits import IsolatedFromAbove, NoTerminator, Pure, Terminator
 from variform.ir.types import I1, I64, INDEX
 
@@ -187,12 +187,14 @@ class ExecutableOp(Symbol, SymbolTable, IsolatedFromAbove, NoTerminator):
         return [op for op in self.body if isinstance(op, VariantOp)]
 
 
-def find_export(user: Operation, path: tuple[str, ...], symbols: SymbolCache) -> ExportOp:
+def find_export(user: Operation, path: tuple[str, ...], symbols: SymbolCache | None) -> ExportOp:
     """Resolves `@executable::@variant::@export`, or `@executable::@export` in any variant."""
-    executable = symbols.lookup(user, path[0])
-    if isinstance(executable, ExecutableOp) and len(path) == 2 and executable.variants:
-        path = path[0], executable.variants[0].sym_name, path[1]
-    export = symbols.lookup(user, SymbolRefAttr(path))
+    lookup = lookup_symbol if symbols is None else symbols.lookup
+    executable = lookup(user, path[0])
+    if isinstance(executable, ExecutableOp) and len(path) == 2:
+        first = next((op for op in executable.body if isinstance(op, VariantOp)), None)
+        path = path if first is None else (path[0], first.sym_name, path[1])
+    export = lookup(user, SymbolRefAttr(path))
     if not isinstance(export, ExportOp):
         user.fail(f"refers to an undefined export @{'::@'.join(path)}")
     return export
