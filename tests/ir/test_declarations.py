@@ -172,7 +172,7 @@ def test_editing_a_signature_keeps_the_attributes_in_step():
     verify(module)
     assert routine.function_type.inputs == (I1, I64)
     assert routine.argument_attributes(1) is mark
-    routine.set_argument_attributes(1, {})
+    routine.erase_arguments([1])
     assert "arg_attrs" not in routine.attributes
 
 

@@ -6,7 +6,7 @@ from variform.dialects.vector import KIND
 from variform.ir.attributes import DenseArrayAttr
 from variform.ir.context import Dialect
 from variform.ir.core import Operation
-from variform.ir.fields import INT64, Attr, Flag, Operand, Result, numbered_enum
+from variform.ir.fields import INT64, Attr, Operand, Result, numbered_enum
 from variform.ir.interning import Type
 from variform.ir.traits import Pure, ReadOnly, SameOperandsAndResultType
 from variform.ir.types import I1, INDEX, MemRefType
@@ -77,13 +77,12 @@ class MatrixType(Type):
 
 
 class MatrixLoadOp(ReadOnly):
-    """Rows are `stride` elements of the buffer apart; columns are, if `transpose`."""
+    """Rows are `stride` elements of the buffer apart."""
 
     name = "gpu.subgroup_mma_load_matrix"
     buffer = Operand(MemRefType)
     index = Operand(INDEX)
     stride = Attr(INT64)
-    transpose = Flag()
     result = Result(MatrixType)
 
 

@@ -80,9 +80,8 @@ def _check_lanes(op: Operation, vector: Value, *lanes: Value) -> None:
 
 def _check_position(op: "ExtractOp | InsertOp", vector: Value) -> None:
     static, shape = op.static_position, shaped_type(vector).shape
-    if not len(static) == len(shape) == 1 or static.count(DYNAMIC_ENTRY) != len(
-        op.dynamic_position
-    ):
+    has_operands = static.count(DYNAMIC_ENTRY) == len(op.dynamic_position)
+    if not len(static) == len(shape) == 1 or not has_operands:
         op.fail("needs a vector of one dimension, and one position in it")
     if static[0] != DYNAMIC_ENTRY and not 0 <= static[0] < shape[0]:
         op.fail("expected a position that is within the vector")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from variform.ir.attributes import ArrayAttr, DictionaryAttr
@@ -17,7 +17,7 @@ from variform.ir.fields import (
     array_of,
     instance_of,
 )
-from variform.ir.interning import Attribute, Type
+from variform.ir.interning import Type
 from variform.ir.symbols import Symbol, SymbolCache, SymbolUser
 from variform.ir.traits import IsolatedFromAbove
 from variform.ir.types import FunctionType
@@ -58,16 +58,6 @@ class FunctionLike(Symbol, IsolatedFromAbove):
 
     def result_attributes(self, index: int) -> DictionaryAttr:
         return self._dictionary("res_attrs", index)
-
-    def set_argument_attributes(self, index: int, entries: Mapping[str, Attribute]) -> None:
-        dictionaries = self._all_argument_attributes()
-        dictionaries[index] = DictionaryAttr.of(entries)
-        self.arg_attrs = _unless_empty(dictionaries)
-
-    def set_result_attributes(self, index: int, entries: Mapping[str, Attribute]) -> None:
-        dictionaries = list(self.res_attrs or [_EMPTY] * len(self.function_type.results))
-        dictionaries[index] = DictionaryAttr.of(entries)
-        self.res_attrs = _unless_empty(dictionaries)
 
     def insert_argument(
         self, index: int, type: Type, attributes: DictionaryAttr = _EMPTY

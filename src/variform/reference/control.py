@@ -7,7 +7,6 @@ import numpy as np
 
 from variform.dialects import scf, tensor
 from variform.dialects.arith import Array
-from variform.dialects.mixed import join_mixed
 from variform.ir.core import Block
 from variform.reference.frame import Frame, Rule
 from variform.reference.tensors import write_slice
@@ -59,11 +58,10 @@ def _while(op: scf.WhileOp, frame: Frame) -> list[Array]:
 
 
 def _forall(op: scf.ForallOp, frame: Frame) -> list[Array]:
-    lower = frame.integers(join_mixed(op.dynamic_lower_bounds, op.static_lower_bounds))
-    steps = frame.integers(join_mixed(op.dynamic_steps, op.static_steps))
+    bounds = map(frame.integers, (op.lower_bounds, op.upper_bounds, op.steps))
     shared = frame.read(op.inits)
     results = [np.array(array) for array in shared]
-    for position in itertools.product(*map(range, lower, frame.integers(op.upper_bounds), steps)):
+    for position in itertools.product(*map(range, *bounds)):
         frame.run_block(op.body, [*position, *shared])
         for insert in op.body.terminator.find_all(tensor.ParallelInsertSliceOp):
             write_slice(insert, frame, results[insert.destination.index - len(position)])

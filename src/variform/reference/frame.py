@@ -11,7 +11,7 @@ import numpy as np
 from variform.dialects.arith import Array
 from variform.dialects.mixed import Mixed
 from variform.ir.core import Block, Operation, Value
-from variform.ir.types import TensorType, dtype_of, element_type
+from variform.ir.types import DYNAMIC, TensorType, dtype_of, element_type
 
 Rule = Callable[[Any, "Frame"], Sequence[Any]]
 
@@ -68,7 +68,7 @@ class Frame:
 def fits(shape: Sequence[int], type: TensorType) -> bool:
     if len(shape) != type.rank:
         return False
-    return all(known in (-1, size) for known, size in zip(type.shape, shape, strict=True))
+    return all(known in (DYNAMIC, size) for known, size in zip(type.shape, shape, strict=True))
 
 
 def _is_last_use(value: Value, op: Operation) -> bool:

@@ -42,17 +42,8 @@ def _box(op: tensor.SliceOp, frame: Frame, whole: Array) -> Array:
 
 
 def _extract_slice(op: tensor.ExtractSliceOp, frame: Frame) -> list[Array]:
-    part = _box(op, frame, frame[op.source])
     # The result's type may leave out dimensions of size 1.
-    shape, wanted = list(part.shape), shaped_type(op.result).shape
-    static = [size if isinstance(size, int) else -1 for size in op.sizes]
-    axis = 0
-    while len(shape) > len(wanted):
-        if axis < len(wanted) and static[axis] == wanted[axis]:
-            axis += 1
-        else:
-            del shape[axis], static[axis]
-    return [part.reshape(shape)]
+    return [_box(op, frame, frame[op.source]).reshape(frame.integers(op.result_shape(0)))]
 
 
 def write_slice(op: tensor.InsertingOp, frame: Frame, destination: Array) -> None:

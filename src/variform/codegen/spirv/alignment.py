@@ -12,8 +12,7 @@ from variform.ir.core import Block, Value
 from variform.ir.expressions import Size, terms_of
 from variform.ir.types import F16, F32, I32, VectorType
 from variform.transforms.gpu.dependence import written_buffers
-
-LANES = 4
+from variform.transforms.gpu.staging import LANES
 
 
 def _common_factor(size: Size) -> int:

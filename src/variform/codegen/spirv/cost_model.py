@@ -2,7 +2,6 @@
 
 from typing import NamedTuple
 
-from variform.codegen.spirv.alignment import LANES
 from variform.codegen.spirv.targets import VulkanTarget
 from variform.dialects import tensor
 from variform.dialects.interfaces import DestinationStyle
@@ -12,6 +11,7 @@ from variform.ir.core import Block, Value
 from variform.ir.expressions import Size, estimate, product
 from variform.ir.types import byte_width
 from variform.transforms.gpu.matrices import MatrixUnit
+from variform.transforms.gpu.staging import LANES
 from variform.transforms.kernel.families import Classification, reduces_along_memory
 from variform.transforms.kernel.preparing import sharing_loops
 from variform.transforms.kernel.structure import read_inputs

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
-from variform.codegen.spirv.alignment import LANES, merge_neighbouring_loads
+from variform.codegen.spirv.alignment import merge_neighbouring_loads
 from variform.codegen.spirv.conversion.groups import SUBGROUP_REDUCTIONS
 from variform.codegen.spirv.features import scalar_types
 from variform.codegen.spirv.targets import SUBGROUP_ARITHMETIC, VulkanTarget
@@ -22,7 +22,7 @@ from variform.transforms.gpu.reducing import (
     reduce_along_z,
     share_iterations,
 )
-from variform.transforms.gpu.staging import stage_operands
+from variform.transforms.gpu.staging import LANES, stage_operands
 from variform.transforms.kernel.lowering import lower_kernel
 from variform.transforms.kernel.structure import Inapplicable
 from variform.transforms.schedule.state import Payload, State

@@ -174,9 +174,8 @@ class WhileOp(LoopOp):
         check_yield(self, self.after, self.inits)
 
     def print_syntax(self, printer: Printer) -> str:
-        text = f" {print_assignments(printer, self.before.arguments, self.inits)}" * bool(
-            self.inits
-        )
+        assignments = print_assignments(printer, self.before.arguments, self.inits)
+        text = f" {assignments}" if self.inits else ""
         text += f" : {printer.function_type(types_of(self.inits), types_of(self.results))}"
         text += f" {printer.region(self.regions[0], header=False)}"
         return f"{text} do {printer.region(self.regions[1])}{printer.attr_dict(self, (), True)}"

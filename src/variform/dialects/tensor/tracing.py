@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 from variform.dialects import scf
 from variform.dialects.interfaces import KnowsShape, shaped_type
 from variform.dialects.mixed import Mixed
-from variform.ir.core import Value
+from variform.ir.core import BlockArgument, Value
 from variform.ir.types import DYNAMIC
 
 
@@ -27,8 +27,9 @@ def known_size(tensor: Value, axis: int) -> Mixed | TensorSize:
 
 def size_on_entry(carried: Value, axis: int) -> Mixed | TensorSize | None:
     """For a tensor that a loop carries without resizing it, the size that it starts with."""
-    loop = carried.block.parent if carried.block and not carried.producer else None
-    if not isinstance(loop, scf.ForOp | scf.ForallOp):
+    if not isinstance(carried, BlockArgument):
+        return None
+    if not isinstance(loop := carried.block.parent, scf.ForOp | scf.ForallOp):
         return None
     trace = _Trace(axis)
     start = trace.earlier_tensor(loop.results[loop.carried.index(carried)])

@@ -60,14 +60,12 @@ def _port(given: DictionaryAttr, default: str, value: Value) -> tuple[str, list[
     label = name.value if isinstance(name, StringAttr) else default
     shape = value.type.shape if isinstance(value.type, TensorType) else ()
     symbols = dict(enumerate(dims.elements)) if isinstance(dims, ArrayAttr) else {}
-    return label, [
-        size
-        if size != DYNAMIC
-        else symbol.value
-        if isinstance(symbol := symbols.get(axis), StringAttr)
-        else f"{label}.{axis}"
-        for axis, size in enumerate(shape)
-    ]
+
+    def symbol(axis: int) -> str:
+        stated = symbols.get(axis)
+        return stated.value if isinstance(stated, StringAttr) else f"{label}.{axis}"
+
+    return label, [symbol(axis) if size == DYNAMIC else size for axis, size in enumerate(shape)]
 
 
 def box_scalars(function: FuncOp) -> None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -45,10 +44,8 @@ class Emitter:
         return 0 if is_single else Expr.of(self.emit(gpu.ThreadIdOp(axis)))
 
     def thread_number(self) -> Size:
-        sizes, number = gpu.block_size(self.kernel), []
-        for position, axis in enumerate(gpu.AXES):
-            number.append(self.thread(axis) * math.prod(sizes[:position]))
-        return number[0] + number[1] + number[2]
+        x, y, _ = gpu.block_size(self.kernel)
+        return self.thread("x") + self.thread("y") * x + self.thread("z") * (x * y)
 
     def split(self, number: Size, counts: Sequence[Size]) -> list[Size]:
         """The digits of a number that isn't negative, in a mixed radix. The first is unbounded."""

@@ -20,6 +20,7 @@ from variform.ir.types import F32, VectorType
 from variform.transforms.gpu.dependence import LOADED, OPAQUE, origins_of
 from variform.transforms.gpu.emitter import Emitter
 
+# The widest vector that SPIR-V has.
 LANES = 4
 QUAD = VectorType((LANES,), F32)
 _STEP = "step"

@@ -47,10 +47,8 @@ def _unroll(loop: scf.ForOp, factors: Sequence[int]) -> None:
         if isinstance(left, int) and left < 2 * factors[0]:
             values = _trips(builder, loop, start, left, values)
             break
-        emitter = SizeEmitter(builder)
-        rounds = builder.insert(
-            scf.ForOp.build(*map(emitter.value, (0, left // factor, 1)), values)
-        )
+        lower, upper, step = map(SizeEmitter(builder).value, (0, left // factor, 1))
+        rounds = builder.insert(scf.ForOp.build(lower, upper, step, values))
         inner = Builder(rounds.body, loop.location)
         first = start + Expr.of(rounds.induction_variable) * factor
         inner.insert(scf.YieldOp(_trips(inner, loop, first, factor, rounds.carried)))

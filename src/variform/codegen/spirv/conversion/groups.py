@@ -66,9 +66,8 @@ def _subgroup_reduce(op: gpu.SubgroupReduceOp, site: Site) -> Term:
 
 def _load_matrix(op: gpu.MatrixLoadOp, site: Site) -> Term:
     pointer, stride = element_pointer(*site.operands), site.code.constant(op.stride)
-    layout = "ColumnMajor" if op.transpose else "RowMajor"
     type = site.kernel.converter.convert(op.result.type)
-    return site.code.emit(ops.MatrixLoadOp, pointer, layout, stride, type=type)
+    return site.code.emit(ops.MatrixLoadOp, pointer, "RowMajor", stride, type=type)
 
 
 def _store_matrix(op: gpu.MatrixStoreOp, site: Site) -> None:
