@@ -19,6 +19,10 @@ from variform.runtime.hal import RULES
 Json = Any
 
 _WEIGHT_ALIGNMENT = 256
+_REFUSED: dict[type[Operation], str] = {
+    buffers.StoreOp: "only commands write buffers; record a fill or a copy",
+    buffers.SubspanOp: "a buffer is passed whole; give the offset to the command or the load",
+}
 
 
 class Weights:
@@ -62,6 +66,8 @@ class _Encoder:
         name = "constant" if type(op) in _CONSTANTS else op.name
         if isinstance(op, arith.CmpIOp | arith.CmpFOp):
             name += f" {op.predicate}"
+        if reason := _REFUSED.get(type(op)):
+            op.fail(f"can't run in a host program: {reason}")
         if name not in RULES:
             op.fail("can't run in a host program")
         if any(len(region.blocks) > 1 for region in op.regions):
