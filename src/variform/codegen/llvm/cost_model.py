@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from variform.codegen.llvm.targets import CpuTarget
 from variform.dialects import nn
-from variform.dialects.linalg import GenericOp
+from variform.dialects.linalg import GenericOp, IndexOp
 from variform.dialects.sizes import loop_sizes
 from variform.ir.expressions import Size, estimate
 from variform.ir.types import byte_width
@@ -65,6 +65,8 @@ class _Product(NamedTuple):
     # Whether the lanes of every input differ, so that nothing is broadcast.
     lanewise: bool
     of_bytes: bool
+    # How many weights are decoded from one load, as from a word of 4-bit codes; else 0.
+    codes: int
 
     @staticmethod
     def of(op: GenericOp) -> "_Product":
@@ -73,6 +75,8 @@ class _Product(NamedTuple):
         lanewise = all(lane in map.used_dims for _, map in read_inputs(op))
         shared = [sizes[loop] for loop in (parallel[:-1] if lanewise else sharing)]
         lines, rows = [1, 1, *shared][-2:]
+        by_lane = sum(lane in map.used_dims for _, map in read_inputs(op))
+        is_coded = by_lane > 1 and not lanewise and op.find_all(IndexOp)
         outer = _estimate(*(sizes[loop] for loop in parallel[:-1]))
         return _Product(
             lines=_estimate(lines),
@@ -83,6 +87,7 @@ class _Product(NamedTuple):
             element_bytes=max(byte_width(a.type) for a in op.body.arguments),
             lanewise=lanewise,
             of_bytes=bool(op.find_all(nn.DotBytesOp)),
+            codes=_estimate(sizes[op.reduction_loops[-1]]) if is_coded else 0,
         )
 
 
@@ -102,15 +107,18 @@ def _register_tile(shape: _Product, target: CpuTarget) -> tuple[int, int]:
     parts = 2 if shape.of_bytes and not target.multiplies_bytes else 1
     spare = target.vector_registers - (4 if parts > 1 else 1 if target.has_fma else 2)
 
+    # Codes keep their word and their scale in registers, and take a few instructions each.
+    decoding = 3 if shape.codes else 0
+
     def fits(rows: int, columns: int) -> bool:
         vectors = _ceildiv(min(columns, _estimate(shape.columns)), lanes)
-        return rows * vectors + (parts * vectors if rows > 1 else 0) <= spare
+        return rows * vectors + (max(parts, decoding) * vectors if rows > 1 else 0) <= spare
 
     def slots(rows: int, columns: int) -> float:
         vectors = _ceildiv(columns, lanes)
         loads = rows * vectors + vectors if shape.lanewise else rows + vectors
         # Vectors come from further away than the scalars, whose lines are read again.
-        return max(rows * vectors, loads, _CHAINS) + 0.1 * loads + 0.25 * vectors
+        return max((rows + decoding) * vectors, loads, _CHAINS) + 0.1 * loads + 0.25 * vectors
 
     def cost(tile: tuple[int, int]) -> float:
         return sum(
@@ -149,7 +157,7 @@ def _product_choices(shape: _Product, target: CpuTarget) -> dict[str, int]:
         "column_tiles": 1,
         "row_step": 1 if static_columns and not known_rows else 0,
         "column_step": 0 if static_columns else max(native_width(target), 8),
-        "unroll": 4 if target.vector_registers <= 16 and not shape.of_bytes else 1,
+        "unroll": shape.codes or (4 if target.vector_registers <= 16 and not shape.of_bytes else 1),
         "prefetch": 4,
     }
 

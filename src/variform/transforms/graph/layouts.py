@@ -15,6 +15,7 @@ from variform.ir.builder import Builder
 from variform.ir.core import Operation, Value
 from variform.ir.expressions import Size, terms_of
 from variform.ir.passes import Pass
+from variform.ir.types import I8
 from variform.transforms.graph import roles
 from variform.transforms.graph.building import emit, transpose
 from variform.transforms.graph.nests import Access, Nest, step_along
@@ -278,7 +279,9 @@ def _arrange_contraction(builder: Builder, nest: Nest) -> tuple[Nest, list[int]]
         nest = _with_innermost(builder, nest, scalars, lanes)
     elif nest.has_window:
         channels = [n for n in nest.reads[scalars].positions if n is not None and n >= nest.rank]
-        if channels and roles.typical(nest.sizes[channels[-1]]) >= _FEW_CHANNELS:
+        # Bytes are read a word at a time, so even four of them gain.
+        fewest = 4 if scalars.type is I8 else _FEW_CHANNELS
+        if channels and roles.typical(nest.sizes[channels[-1]]) >= fewest:
             nest = _with_innermost(builder, nest, scalars, channels[-1])
 
     order = _following(nest, nest.reads[scalars])

@@ -20,7 +20,7 @@ from variform.transforms.graph.building import BodyBuilder, generate, rewrite
 from variform.transforms.graph.constants import byte_size, fold_to_constants
 from variform.transforms.graph.nests import Access, Nest, at_loops
 from variform.transforms.graph.roles import PANEL
-from variform.transforms.graph.views import Shape
+from variform.transforms.graph.views import Shape, is_known_at_load
 
 # A smaller constant may as well be stored in each order that its readers like.
 _WORTH_SHARING = 64 * 1024
@@ -80,7 +80,17 @@ class Packer:
         factors, lanes = roles.weights_of(nest), nest.rank - 1
         if factors is None or roles.channel_loop(nest) != lanes:
             return None
-        read = nest.reads[factors[0]]
+        packed = self._pack_read(nest, factors[0], _bytes_in_a_word(nest, *factors))
+        if packed is None:
+            return None
+        # Such as the scales of blocks of weights.
+        for key, read in nest.reads.items():
+            if key not in factors and lanes in read.loops and is_known_at_load(read.tensor):
+                packed = self._pack_read(packed, key, 1) or packed
+        return packed
+
+    def _pack_read(self, nest: Nest, key: Value, group: int) -> Nest | None:
+        read, lanes = nest.reads[key], nest.rank - 1
         loops = sorted(read.loops - {lanes})
         sizes = tuple(nest.sizes[loop] for loop in (*loops, lanes))
         if not all(isinstance(size, int) for size in sizes) or not nest.is_linear(read):
@@ -93,11 +103,10 @@ class Packer:
         ]
         local = Access(read.tensor, tuple(at_loops(index, own) for index in read.indices))
         batch = sum(loop < nest.rank for loop in loops)
-        panels = Panels(batch, _bytes_in_a_word(nest, *factors))
-        packed, indices = self._panels(nest.op, local, sizes, panels)
+        packed, indices = self._panels(nest.op, local, sizes, Panels(batch, group))
         in_nest = [dim(loop) for loop in (*loops, lanes)]
         access = Access(packed, tuple(at_loops(index, in_nest) for index in indices))
-        return nest.with_read(factors[0], access)
+        return nest.with_read(key, access)
 
     def _panels(self, user: Operation, read: Access, sizes: Shape, panels: Panels) -> Access:
         builder, constant = Builder.before(user), constant_of(read.tensor)

@@ -51,8 +51,9 @@ def _prefetch_following(read: tile.ReadOp, loops: list[scf.ForOp], lines: int) -
     for loop, count in zip(loops, trips, strict=True):
         progress = progress * count + Expr.of(loop.induction_variable)
     needed = ceildiv(block, product(trips))
-    if isinstance(needed, int):
-        lines = min(lines, -(-needed // line))
+    at_most = ceildiv(block, product(count for count in trips if isinstance(count, int)))
+    if isinstance(at_most, int):
+        lines = min(lines, -(-at_most // line))
     step = minimum(needed, lines * line)
     emitter = SizeEmitter(Builder.before(read))
     for copy in range(lines):

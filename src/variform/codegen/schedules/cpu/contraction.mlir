@@ -12,7 +12,7 @@ module attributes {transform.with_named_sequence, variform.family = "contraction
     %row_step = transform.tune.knob<"row_step"> options = [0, 1, 2, 3, 4] -> !int
     %column_step = transform.tune.knob<"column_step"> options = [0, 8, 16, 32] -> !int
     %prefetch = transform.tune.knob<"prefetch"> options = [0, 1, 2, 4, 8] -> !int
-    %unroll = transform.tune.knob<"unroll"> options = [1, 2, 3, 4] -> !int
+    %unroll = transform.tune.knob<"unroll"> options = [1, 2, 3, 4, 8] -> !int
 
     // Neighbouring workgroups share their rows, which stay in the cache.
     %block_rows = transform.variform.product %row_tiles, %rows : !int

@@ -2,15 +2,16 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
+from variform.dialects import math
 from variform.errors import CompileError
 from variform.frontends.onnx.builder import Scalar, Tensor, arrays, reducing
 from variform.frontends.onnx.builder.dtypes import INT32, UINT8
 from variform.frontends.onnx.node import Node
-from variform.frontends.onnx.ops.quantized import (
-    dequantize,
-    spread,
-)
+from variform.frontends.onnx.ops.quantized import dequantize, spread
 from variform.frontends.onnx.table import MICROSOFT, OperatorTable
+from variform.ir.affine import dims
 from variform.ir.expressions import Size, ceildiv
 
 OPERATORS = OperatorTable()
@@ -41,28 +42,49 @@ def matmul_n_bits(
     blocks = ceildiv(depth, block)
     packed = arrays.reshape(packed, [width, blocks * block * bits // 8])
     scales = arrays.reshape(scales, [width, blocks])
-    if zeros is not None:
-        zeros = arrays.reshape(
-            zeros, [width, ceildiv(blocks * bits, 8) if zeros.dtype == UINT8 else blocks]
-        )
-    if block_numbers is not None:
-        block_numbers = arrays.flatten(block_numbers)
-        node.host.require_at_least(block_numbers.shape[0], depth, "g_idx is too short")
+    if zeros is None:
+        zeros = node.builder.full([], 1 << bits - 1, a.dtype)
+    elif zeros.dtype == UINT8:
+        zeros = _unpacked(arrays.reshape(zeros, [width, ceildiv(blocks * bits, 8)]), bits, blocks)
+    else:
+        zeros = arrays.reshape(zeros, [width, blocks])
+    zeros = zeros.astype(a.dtype)
+    arrays.require_shape(a, [*a.shape[:-1], depth], "A")
 
     def weight(k: Scalar, n: Scalar) -> Scalar:
-        own = (
-            k / block
-            if block_numbers is None
-            else arrays.checked_position(block_numbers[k], blocks, False)
-        )
-        code = _unpack(packed, [n], k, bits).astype(a.dtype)
-        if zeros is None:
-            return (code - (1 << bits - 1)) * scales[[n, own]]
-        zero = _unpack(zeros, [n], own, bits) if zeros.dtype == UINT8 else zeros[[n, own]]
-        return (code - zero.astype(a.dtype)) * scales[[n, own]]
+        own = k / block if order is None else arrays.checked_position(order[k], blocks, False)
+        zero = zeros[[n, own][: zeros.rank]]
+        return (_unpack(packed, [n], k, bits).astype(a.dtype) - zero) * scales[[n, own]]
 
-    result = reducing.matmul(a, node.builder.generate([depth, width], weight))
+    order = None if block_numbers is None else arrays.flatten(block_numbers)
+    if order is not None:
+        node.host.require_at_least(order.shape[0], depth, "g_idx is too short")
+    if order is None and packed.constant is not None and depth % block == block * bits % 32 == 0:
+        words = node.builder.constant(np.ascontiguousarray(packed.constant).view(np.int32))
+        result = _times_words(a, arrays.reshape(words, [width, blocks, None]), scales, zeros, bits)
+    else:
+        result = reducing.matmul(a, node.builder.generate([depth, width], weight))
     return result if bias is None else result + bias
+
+
+def _times_words(a: Tensor, words: Tensor, scales: Tensor, zeros: Tensor, bits: int) -> Tensor:
+    """A product that takes each code out of its 32-bit word as it goes, so they stay packed."""
+    width, *extent = (*words.shape, 32 // bits)
+    *rows, column, block, word, code = dims(a.rank + 3)
+    inputs = [
+        arrays.reshape(a, [*a.shape[:-1], *extent]).at(*rows, block, word, code),
+        words.at(column, block, word),
+        zeros.at(*(column, block)[: zeros.rank]),
+        scales.at(column, block),
+    ]
+
+    def add_product(total: Scalar, *elements: Scalar) -> Scalar:
+        x, codes, zero, scale = elements
+        shift = (a.builder.index(a.rank + 3)[-1] * bits).astype(INT32)
+        steps = ((codes >> shift) & (1 << bits) - 1).astype(x.dtype)
+        return total + x * steps.call(math.FmaOp, scale, -zero * scale)
+
+    return a.builder.reduce([*a.shape[:-1], width], extent, inputs, 0, a.dtype, add_product)
 
 
 def _unpacked(packed: Tensor, bits: int, count: Size) -> Tensor:
