@@ -103,6 +103,15 @@ def test_index_tuples_that_leave_a_rank_open():
         import_onnx(source)
 
 
+def test_a_long_chain_of_slices_keeps_its_size_short():
+    nodes = " ".join(f"v{i + 1} = Slice(v{i}, start, end)" for i in range(30))
+    source = parse_model(f"g (float[n] v0) => (v30) {{ {nodes} }}", start=[1], end=[-1])
+    module = import_onnx(source)
+    for size in (100, 59):
+        x = np.arange(size, dtype=np.float32)
+        np.testing.assert_array_equal(run_module(module, {"v0": x})[0], x[30:-30])
+
+
 def test_local_functions_take_attributes():
     call = helper.make_node("Leaky", ["x"], ["y"], domain="local", slope=0.5)
     body = helper.make_node("LeakyRelu", ["a"], ["b"])

@@ -98,6 +98,8 @@ PRODUCTS = [
         "Einsum", normal(2, 3, 4), normal(2, 4, 5), normal(5, 6), equation="...ij,...jk,kl->l...i"
     ),
     case("Einsum", normal(3, 3, 4), normal(4), equation="iij,j"),
+    case("DFT", normal(2, 7, 2), inverse=1),
+    case("STFT", normal(1, 40, 1), Constant(4, np.int64), normal(8)),
 ]
 WINDOWS = [
     case("Conv", IMAGE, weights(17, 3, 3, 2), weights(17), strides=[2, 3], pads=[1, 0, 2, 1]),

@@ -21,6 +21,7 @@ from variform.ir.expressions import (
     substitute,
     terms_of,
     total,
+    written_calls,
 )
 from variform.ir.types import I1
 
@@ -33,6 +34,8 @@ _ANY_INTEGER: Interval = (-(2**63), 2**63 - 1)
 # How many nested `min`s and `max`s a proof takes apart.
 _PROOF_DEPTH = 4
 _MOST_REVISITED = 16
+# A `min` or `max` whose text would have more calls than this gets an unknown of its own.
+_MOST_CALLS = 64
 
 
 class HostSizes:
@@ -173,10 +176,21 @@ class HostSizes:
     # Arithmetic that uses the proofs.
 
     def minimum(self, lhs: Size, rhs: Size) -> Size:
-        return self._decided(minimum(lhs, rhs))
+        return self._shortened(self._decided(minimum(lhs, rhs)))
 
     def maximum(self, lhs: Size, rhs: Size) -> Size:
-        return self._decided(maximum(lhs, rhs))
+        return self._shortened(self._decided(maximum(lhs, rhs)))
+
+    def _shortened(self, size: Size) -> Size:
+        """Keeps a chain of slices from tripling the length of its size at each step."""
+        call = _call_in(size, "min", "max")
+        if call is None or written_calls(size) <= _MOST_CALLS:
+            return size
+        self._undecided.pop(call, None)
+        sides = (call.lhs, call.rhs) if call.function == "min" else (call.rhs, call.lhs)
+        chosen = self.select(self.less(call.lhs, call.rhs), *sides)
+        self.assume(chosen, self.lowest(size), self.highest(size))
+        return chosen
 
     def _decided(self, size: Size) -> Size:
         """One side of a `min` or `max`, if it can be told which."""

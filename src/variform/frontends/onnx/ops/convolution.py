@@ -3,60 +3,15 @@
 from collections.abc import Sequence
 
 from variform.errors import CompileError
-from variform.frontends.onnx.builder import Scalar, Tensor, arrays, reducing
-from variform.frontends.onnx.builder.dtypes import DType
-from variform.frontends.onnx.builder.host import shape_text
+from variform.frontends.onnx.builder import Scalar, Tensor, arrays
 from variform.frontends.onnx.node import Node
-from variform.frontends.onnx.ops import windows
+from variform.frontends.onnx.ops import integers, windows
 from variform.frontends.onnx.ops.windows import Window
 from variform.frontends.onnx.table import OperatorTable
 from variform.ir.affine import dims
 from variform.ir.expressions import Size, ceildiv
 
 OPERATORS = OperatorTable()
-
-
-def _slide(
-    x: Tensor, weights: Tensor, slides: Sequence[Window], groups: int, wide: DType | None = None
-) -> Tensor:
-    """Convolves an input that is already padded."""
-    batch, channels, *padded_sizes = x.shape
-    features, depth, *kernel = weights.shape
-    message = f"weights {shape_text(weights.shape)} don't fit {shape_text(x.shape[1:2])} channels"
-    x.builder.host.require_equal(channels, depth * groups, f"{message} in {groups} groups")
-    counts, rank = [window.places for window in slides], len(slides)
-    feature_shape = [features] if groups == 1 else [groups, features // groups]
-    if groups > 1:
-        x = arrays.reshape(x, [batch, groups, depth, *padded_sizes])
-        weights = arrays.reshape(weights, [*feature_shape, depth, *kernel])
-    shape = [batch, *feature_shape, *counts]
-    loops = dims(len(shape) + 1 + rank)
-    image, *feature = loops[: -2 * rank - 1]
-    places, (channel, *taps) = loops[-2 * rank - 1 : -rank - 1], loops[-rank - 1 :]
-    positions = map(Window.position, slides, places, taps)
-    result = reducing.contract(
-        shape,
-        [depth, *kernel],
-        x.at(image, *feature[:-1], channel, *positions),
-        weights.at(*feature, channel, *taps),
-        wide,
-    )
-    return arrays.reshape(result, [batch, features, *counts])
-
-
-def _groups(node: Node) -> int:
-    groups = node.int("group", 1)
-    if groups < 1:
-        raise CompileError(f"group {groups} must be positive")
-    return groups
-
-
-def convolve(
-    node: Node, x: Tensor, weights: Tensor, fill: Tensor | int = 0, wide: DType | None = None
-) -> Tensor:
-    """`fill` is the padding's value, and `wide` the type to multiply and sum in."""
-    slides = windows.sliding_windows(node, x.shape[2:], weights.shape[2:])
-    return _slide(windows.padded(x, slides, fill), weights, slides, _groups(node), wide)
 
 
 def add_bias(x: Tensor, bias: Tensor | None) -> Tensor:
@@ -69,7 +24,8 @@ def add_bias(x: Tensor, bias: Tensor | None) -> Tensor:
 
 @OPERATORS.define("Conv", widen=True)
 def conv(node: Node, x: Tensor, weights: Tensor, bias: Tensor | None = None) -> Tensor:
-    return add_bias(convolve(node, x, weights), bias)
+    sums = integers.dequantized_convolution(node, x, weights)
+    return add_bias(windows.convolve(node, x, weights) if sums is None else sums, bias)
 
 
 def _transposed_windows(node: Node, sizes: Sequence[Size], kernel: Sequence[Size]) -> list[Window]:
@@ -100,7 +56,7 @@ def conv_transpose(node: Node, x: Tensor, weights: Tensor, bias: Tensor | None =
     """
     if x.rank < 3 or weights.rank != x.rank:
         raise CompileError(f"weights of rank {weights.rank} don't fit an input of rank {x.rank}")
-    groups, builder = _groups(node), node.builder
+    groups, builder = windows.group_count(node), node.builder
     channels, group_features, *kernel = weights.shape
     arrays.require_shape(x, [x.shape[0], channels, *x.shape[2:]], "the input")
     axes = _transposed_windows(node, x.shape[2:], kernel)
@@ -129,7 +85,7 @@ def conv_transpose(node: Node, x: Tensor, weights: Tensor, bias: Tensor | None =
     for axis, step, count in zip(axes, steps, taps, strict=True):
         reached, lead = ceildiv(axis.size + axis.before, axis.stride), (count - 1) * step
         slides.append(Window(axis.places, count, 1, step, lead, reached - axis.places, reached))
-    result = _slide(windows.padded(x, slides, 0), phased, slides, groups)
+    result = windows.slide(windows.padded(x, slides, 0), phased, slides, groups)
     front, places = [x.shape[0], groups * group_features], result.shape[2:]
     result = arrays.reshape(result, [x.shape[0], groups, *strides, group_features, *places])
     order = [axis for spatial in range(rank) for axis in (3 + rank + spatial, 2 + spatial)]

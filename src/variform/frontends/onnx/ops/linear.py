@@ -8,6 +8,7 @@ from variform.errors import CompileError
 from variform.frontends.onnx.builder import Scalar, Tensor, arrays, control, reducing
 from variform.frontends.onnx.builder.dtypes import FLOAT64, is_float
 from variform.frontends.onnx.node import Node
+from variform.frontends.onnx.ops import integers
 from variform.frontends.onnx.ops.reductions import position_of_extreme
 from variform.frontends.onnx.table import OperatorTable
 from variform.ir.affine import dim
@@ -20,7 +21,8 @@ Labels = Sequence[Hashable]
 
 @OPERATORS.define("MatMul", widen=True)
 def matmul(node: Node, a: Tensor, b: Tensor) -> Tensor:
-    return reducing.matmul(a, b)
+    result = integers.dequantized_matmul(a, b)
+    return reducing.matmul(a, b) if result is None else result
 
 
 def _scaled(x: Tensor, factor: float) -> Tensor:
@@ -39,9 +41,10 @@ def gemm(node: Node, a: Tensor, b: Tensor, c: Tensor | None = None) -> Tensor:
     is_transposed = node.flag("transA") and rows
     a_labels = [*rows[:-1], "k", rows[-1]] if is_transposed else [*rows, "k"]
     b_labels = "nk" if node.flag("transB") else "kn"
-    result = _scaled(
-        reducing.einsum(a, a_labels, b, b_labels, [*rows, "n"]), node.float("alpha", 1)
-    )
+    result = None if is_transposed else integers.dequantized_matmul(a, b, node.flag("transB"))
+    if result is None:
+        result = reducing.einsum(a, a_labels, b, b_labels, [*rows, "n"])
+    result = _scaled(result, node.float("alpha", 1))
     if c is None or not node.float("beta", 1):
         return result
     return result + _scaled(c, node.float("beta", 1))

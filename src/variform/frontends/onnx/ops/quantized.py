@@ -1,12 +1,14 @@
-"""Quantized operators. Products of integers are summed exactly, in int32."""
+"""Quantized operators."""
 
 from variform.errors import CompileError
 from variform.frontends.onnx.builder import Tensor, arrays, dtypes, reducing
-from variform.frontends.onnx.builder.dtypes import FLOAT32, INT8, INT32, UINT8, DType
-from variform.frontends.onnx.builder.reducing import MAXIMUM, MINIMUM, SUM
+from variform.frontends.onnx.builder.dtypes import FLOAT32, UINT8, DType
+from variform.frontends.onnx.builder.reducing import MAXIMUM, MINIMUM
 from variform.frontends.onnx.node import Node
+from variform.frontends.onnx.ops import integers
 from variform.frontends.onnx.ops.casts import convert, decoded
-from variform.frontends.onnx.ops.convolution import add_bias, convolve
+from variform.frontends.onnx.ops.convolution import add_bias
+from variform.frontends.onnx.ops.integers import centered
 from variform.frontends.onnx.table import MICROSOFT, OperatorTable
 from variform.ir.expressions import ceildiv, product
 
@@ -25,13 +27,6 @@ def spread(parameter: Tensor, x: Tensor, axis: int, block: int = 0) -> Tensor:
     return x.builder.generate(
         x.shape, lambda *i: parameter[arrays.replaced(i, axis, i[axis] / block)]
     )
-
-
-def centered(x: Tensor, zero: Tensor | None) -> Tensor:
-    """The distance from the zero point, as int32 or, for a narrow float, float32."""
-    wide = FLOAT32 if x.dtype in dtypes.NARROW_FLOATS else INT32
-    result = decoded(x).astype(wide)
-    return result if zero is None else result - decoded(zero).astype(wide)
 
 
 def dequantize(x: Tensor, scale: Tensor, zero: Tensor | None) -> Tensor:
@@ -78,7 +73,11 @@ def quantize_linear(node: Node, x: Tensor, scale: Tensor, zero: Tensor | None = 
 @OPERATORS.define("DequantizeLinear", domain=MICROSOFT)
 def dequantize_linear(node: Node, x: Tensor, scale: Tensor, zero: Tensor | None = None) -> Tensor:
     scale, zero = _parameters(node, x, scale, zero)
-    return dequantize(x, scale, zero).astype(node.dtype("output_dtype", scale.dtype))
+    real = dequantize(x, scale, zero).astype(node.dtype("output_dtype", scale.dtype))
+    is_plain = x.dtype in integers.BYTES and real.dtype == scale.dtype == FLOAT32
+    if is_plain and not node.int("block_size", 0):
+        return integers.Dequantized(real, x, scale, zero)
+    return real
 
 
 @OPERATORS.define("DynamicQuantizeLinear")
@@ -105,30 +104,7 @@ def matmul_integer(
 ) -> Tensor:
     a_zero = None if a_zero is None else _per_row(a_zero)
     b_zero = None if b_zero is None else _per_column(b_zero)
-    if {a.dtype, b.dtype} <= {INT8, UINT8} and min(a.rank, b.rank) >= 2:
-        return _byte_product(*_recoded(a, a_zero, UINT8), *_recoded(b, b_zero, INT8))
-    return reducing.matmul(centered(a, a_zero), centered(b, b_zero))
-
-
-def _recoded(x: Tensor, zero: Tensor | None, dtype: DType) -> tuple[Tensor, Tensor | None]:
-    """The same distances from a zero point, as bytes of the given signedness."""
-    zero = None if zero is None else zero.astype(INT32)
-    if x.dtype != dtype:
-        shift = 128 if dtype == UINT8 else -128
-        x = (x.astype(INT32) + shift).astype(dtype)
-        zero = x.builder.full([], shift, INT32) if zero is None else zero + shift
-    is_zero = zero is not None and zero.constant is not None and not zero.constant.any()
-    return x, None if is_zero else zero
-
-
-def _byte_product(a: Tensor, a_zero: Tensor | None, b: Tensor, b_zero: Tensor | None) -> Tensor:
-    """Multiplies the bytes as they are, which hardware is quick at, then allows for the zeros."""
-    sums = reducing.matmul(a, b, INT32)
-    if a_zero is not None:
-        sums = sums - a_zero * reducing.reduce(SUM, centered(b, b_zero), [b.rank - 2])
-    if b_zero is not None:
-        sums = sums - b_zero * reducing.reduce(SUM, a.astype(INT32), [a.rank - 1])
-    return sums
+    return integers.matmul(a, a_zero, b, b_zero)
 
 
 @OPERATORS.define("ConvInteger")
@@ -136,19 +112,8 @@ def conv_integer(
     node: Node, x: Tensor, w: Tensor, x_zero: Tensor | None = None, w_zero: Tensor | None = None
 ) -> Tensor:
     x_zero = None if x_zero is None else arrays.reshape(x_zero, [])
-    w, w_zero = _recoded(w, None if w_zero is None else spread(w_zero, w, 0), INT8)
-    if node.int("group", 1) > 1:
-        return convolve(node, centered(x, x_zero), centered(w, w_zero))
-    x, x_zero = _recoded(x, x_zero, UINT8)
-    fill = 0 if x_zero is None else x_zero.astype(UINT8)
-    sums = convolve(node, x, w, fill, INT32)
-    if x_zero is not None:
-        per_filter = reducing.reduce(SUM, centered(w, w_zero), range(1, w.rank))
-        sums = sums - x_zero * arrays.along(per_filter, 1, x.rank)
-    if w_zero is not None:
-        per_window = convolve(node, x, x.builder.full([1, *w.shape[1:]], 1, INT8), fill, INT32)
-        sums = sums - arrays.along(w_zero, 1, x.rank) * per_window
-    return sums
+    w_zero = None if w_zero is None else spread(w_zero, w, 0)
+    return integers.convolve(node, x, x_zero, w, w_zero)
 
 
 @OPERATORS.define("QLinearMatMul", widen=True)

@@ -3,7 +3,6 @@
 import math
 
 from variform.dialects.math import SinOp
-from variform.errors import CompileError
 from variform.frontends.onnx.builder import Scalar, Tensor, arrays, reducing
 from variform.frontends.onnx.node import Node
 from variform.frontends.onnx.table import OperatorTable
@@ -26,8 +25,8 @@ def _cosine(quarters: Scalar, length: Size, like: Tensor) -> Scalar:
 def _transform(x: Tensor, length: Size, is_inverse: bool, is_one_sided: bool) -> Tensor:
     """Along the last axis but one; the last holds a real part and perhaps an imaginary one."""
     host, (*_, given, parts) = x.builder.host, x.shape
-    if parts not in (1, 2):
-        raise CompileError("the last axis must have a size of 1 or 2")
+    is_valid = host.either(host.equal(parts, 1), host.equal(parts, 2))
+    host.require(is_valid, "the last axis must have a size of 1 or 2")
     host.require_at_least(length, 1, "the length must be positive")
     host.require_at_least(_LONGEST_TRANSFORM, length, f"the length is over {_LONGEST_TRANSFORM}")
     is_real = is_inverse and is_one_sided

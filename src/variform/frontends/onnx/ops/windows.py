@@ -4,9 +4,12 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from variform.errors import CompileError
-from variform.frontends.onnx.builder import Tensor, arrays
+from variform.frontends.onnx.builder import Tensor, arrays, reducing
+from variform.frontends.onnx.builder.dtypes import DType
+from variform.frontends.onnx.builder.host import shape_text
 from variform.frontends.onnx.builder.scalars import Number
 from variform.frontends.onnx.node import Node
+from variform.ir.affine import dims
 from variform.ir.expressions import Size, ceildiv
 
 
@@ -85,3 +88,46 @@ def padded(x: Tensor, windows: Sequence[Window], fill: Tensor | Number) -> Tenso
     before = [window.before for window in windows]
     after = [window.after + window.overhang for window in windows]
     return arrays.pad(x, [*leading, *before], [*leading, *after], fill)
+
+
+def slide(
+    x: Tensor, weights: Tensor, slides: Sequence[Window], groups: int, wide: DType | None = None
+) -> Tensor:
+    """Convolves an input that is already padded."""
+    batch, channels, *padded_sizes = x.shape
+    features, depth, *kernel = weights.shape
+    message = f"weights {shape_text(weights.shape)} don't fit {shape_text(x.shape[1:2])} channels"
+    x.builder.host.require_equal(channels, depth * groups, f"{message} in {groups} groups")
+    counts, rank = [window.places for window in slides], len(slides)
+    feature_shape = [features] if groups == 1 else [groups, features // groups]
+    if groups > 1:
+        x = arrays.reshape(x, [batch, groups, depth, *padded_sizes])
+        weights = arrays.reshape(weights, [*feature_shape, depth, *kernel])
+    shape = [batch, *feature_shape, *counts]
+    loops = dims(len(shape) + 1 + rank)
+    image, *feature = loops[: -2 * rank - 1]
+    places, (channel, *taps) = loops[-2 * rank - 1 : -rank - 1], loops[-rank - 1 :]
+    positions = map(Window.position, slides, places, taps)
+    result = reducing.contract(
+        shape,
+        [depth, *kernel],
+        x.at(image, *feature[:-1], channel, *positions),
+        weights.at(*feature, channel, *taps),
+        wide,
+    )
+    return arrays.reshape(result, [batch, features, *counts])
+
+
+def group_count(node: Node) -> int:
+    groups = node.int("group", 1)
+    if groups < 1:
+        raise CompileError(f"group {groups} must be positive")
+    return groups
+
+
+def convolve(
+    node: Node, x: Tensor, weights: Tensor, fill: Tensor | int = 0, wide: DType | None = None
+) -> Tensor:
+    """`fill` is the padding's value, and `wide` the type to multiply and sum in."""
+    slides = sliding_windows(node, x.shape[2:], weights.shape[2:])
+    return slide(padded(x, slides, fill), weights, slides, group_count(node), wide)
