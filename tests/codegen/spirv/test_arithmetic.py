@@ -197,6 +197,15 @@ def test_math_functions_at_their_extremes(check):
     check([op(kind) for kind in kinds], F32, values, tolerance=1e-6)
 
 
+def test_math_functions_survive_a_driver_that_assumes_finite_floats():
+    """Mesa 26 takes `x - x` to be 0 unless it is asked not to."""
+    values = np.float32([0.5, 9, np.inf, -np.inf, np.nan])
+    kinds = (math.SinOp, math.CosOp, math.TanOp, math.AtanOp, math.AsinOp, math.AsinhOp)
+    kinds += (math.SinhOp, math.CoshOp, math.Log1pOp, math.ExpM1Op, math.ErfOp)
+    kernel = VulkanKernel(stacked(list(map(op, kinds)), F32, [values]), BASE)
+    kernel.check(find_device("new-lavapipe"), [], [values])
+
+
 @pytest.mark.parametrize("half", [F16, BF16], ids=str)
 def test_every_half_keeps_its_value(check, half):
     values = np.arange(2**16, dtype=np.uint16).view(dtype_of(half))[:-1]

@@ -74,8 +74,7 @@ def _quarter_turns(a: Scalar) -> tuple[Scalar, Scalar]:
     r = fma(turns.high, pi_high, fma(turns.high, pi_low, turns.low * pi_high))
 
     is_small = a < math.pi / 4
-    # `a - a` is NaN for an infinity or a NaN, and otherwise 0.
-    return where(is_small, 0, quadrant), where(is_small, a, r + (a - a))
+    return where(is_small, 0, quadrant), where(is_small, a, where(a < math.inf, r, math.nan))
 
 
 def _sine_and_cosine(r: Scalar) -> tuple[Scalar, Scalar]:
