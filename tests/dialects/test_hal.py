@@ -7,6 +7,7 @@ from tests.support.hal import parse
 from tests.support.modules import sample_model
 from tests.support.oracles import find_program
 from variform.compiler import Options, compile_to
+from variform.compiler.program import Weights, encode_block
 from variform.dialects.hal import HAL, buffers, executables
 from variform.errors import CompileError
 from variform.ir.builder import Builder
@@ -180,3 +181,16 @@ def test_iree_accepts_every_op_that_it_also_has():
         result = subprocess.run([iree_opt], input=print_op(module), capture_output=True, text=True)
         assert result.returncode == 0, result.stderr[:2000]
     assert set(HAL.ops) - seen == set(OURS_ALONE)
+
+
+@pytest.mark.parametrize(
+    ("text", "reason"),
+    [
+        (f"%part = hal.buffer.subspan<{ANY}>[%n, %n] : !hal.buffer", "give the offset"),
+        (f"hal.buffer.store<{ANY}>[%n] value(%n : index)", "record a fill or a copy"),
+    ],
+)
+def test_an_op_that_no_module_holds_says_what_to_use(text, reason):
+    host = parse(f"func.func @f({ANY}, %n: index) {{ {text} return }}").body.first
+    with pytest.raises(CompileError, match=reason):
+        encode_block(host.entry, Weights())
