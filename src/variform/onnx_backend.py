@@ -11,8 +11,9 @@ from onnx.backend.base import Backend, BackendRep, namedtupledict
 
 from variform.compiling import compile
 from variform.errors import DeviceError, InputError
-from variform.frontends.onnx import NeedsConstantInputsError
+from variform.frontends.onnx import NeedsConstantInputsError, NeedsFixedShapesError
 from variform.frontends.onnx.graphs import free_inputs
+from variform.frontends.onnx.ordering import all_nodes
 from variform.frontends.onnx.schemas import NEWEST_OPSET
 from variform.runtime.model import Model, load
 
@@ -21,42 +22,67 @@ __all__ = ["is_compatible", "prepare", "run_model", "run_node", "supports_device
 _TARGETS = {"cpu": "host", "vulkan": "vulkan"}
 _MOST_SPECIALIZATIONS = 64
 
+_Shapes = tuple[tuple[str, tuple[int, ...]], ...]
+
+
+def _squeezes_any_axis(node: onnx.NodeProto) -> bool:
+    return node.op_type == "Squeeze" and not node.attribute and not any(node.input[1:])
+
+
+def _has_fixed_shape(value: onnx.ValueInfoProto) -> bool:
+    type = value.type.tensor_type
+    return type.HasField("shape") and all(size.HasField("dim_value") for size in type.shape.dim)
+
 
 class PreparedModel(BackendRep):
-    """A compiled model. If an input decides a rank or axes, it is compiled for each value."""
+    """A compiled model. If inputs decide a rank or axes, it is compiled for each value or shape."""
 
     def __init__(self, model: onnx.ModelProto, device: str) -> None:
         self._model, self._device = model, device
         self._inputs = [value.name for value in free_inputs(model.graph)]
+        self._defaults = [each.name for each in model.graph.input if each.name not in self._inputs]
         self._outputs = namedtupledict("Outputs", [value.name for value in model.graph.output])
-        self._fixed: list[str] = []
+        self._constant_inputs: tuple[str, ...] = ()
+        self._fixes_shapes = any(map(_squeezes_any_axis, all_nodes(model.graph.node)))
         self._specialized = lru_cache(_MOST_SPECIALIZATIONS)(self._load)
         try:
-            self._specialized()
+            self._specialized((), ())
         except NeedsConstantInputsError as error:
-            self._fixed += error.inputs
+            self._constant_inputs = error.inputs
+        except NeedsFixedShapesError:
+            if all(map(_has_fixed_shape, free_inputs(model.graph))):
+                raise
+            self._fixes_shapes = True
 
-    def _load(self, *constants: bytes) -> Model:
+    def _load(self, constants: tuple[bytes, ...], shapes: _Shapes) -> Model:
         model = self._model
         if constants:
             model = onnx.ModelProto()
             model.CopyFrom(self._model)
+            # Of two initializers with one name, the later counts.
             model.graph.initializer.extend(map(onnx.TensorProto.FromString, constants))
-        module = compile(model, targets=[_TARGETS[self._device.partition(":")[0]]])
-        return load(module, device=self._device)
+        target = _TARGETS[self._device.partition(":")[0]]
+        return load(compile(model, targets=[target], shapes=dict(shapes)), device=self._device)
 
     def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
         """`inputs` is a dictionary, a list in the model's order, or one array."""
         given = self._by_name(inputs)
         while True:
-            arrays = ((np.asarray(given[name]), name) for name in self._fixed)
-            constants = [onnx.numpy_helper.from_array(*each).SerializeToString() for each in arrays]
+            fixed = [name for name in (*self._constant_inputs, *self._defaults) if name in given]
+            tensors = (onnx.numpy_helper.from_array(np.asarray(given[n]), n) for n in fixed)
+            constants = tuple(tensor.SerializeToString() for tensor in tensors)
+            shaped = [name for name in self._inputs if self._fixes_shapes and name not in fixed]
+            shapes = tuple((name, np.shape(given[name])) for name in shaped)
             try:
-                loaded = self._specialized(*constants)
+                loaded = self._specialized(constants, shapes)
                 break
             except NeedsConstantInputsError as error:
-                self._fixed += error.inputs
-        results = loaded.run({name: given[name] for name in given if name not in self._fixed})
+                self._constant_inputs += error.inputs
+            except NeedsFixedShapesError:
+                if self._fixes_shapes:
+                    raise
+                self._fixes_shapes = True
+        results = loaded.run({name: given[name] for name in given if name not in fixed})
         ordered = (results[output.name] for output in self._model.graph.output)
         outputs: tuple[Any, ...] = self._outputs(*ordered)
         return outputs

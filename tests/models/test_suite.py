@@ -6,6 +6,7 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 from huggingface_hub import hf_hub_download
 
@@ -14,6 +15,7 @@ from benchmarks.cases import CASES, TOLERANCE, relative_error
 from benchmarks.contenders import load_onnxruntime, load_variform
 from benchmarks.models import CACHE, model_path
 from examples.generate_text import generate
+from tests.support.onnx_models import run_compiled, run_onnxruntime, value_info
 
 pytestmark = pytest.mark.slow
 
@@ -89,3 +91,27 @@ def test_piper_speech_without_noise():
             "scales": np.float32([0, 1, 0]),
         }
         assert relative_error(ours(inputs), theirs(inputs)) < TOLERANCE
+
+
+def test_kokoro_on_each_side_of_its_phases():
+    """It takes the angles of bins that are real but for rounding, so noise decides on pi or -pi.
+
+    ONNX Runtime is therefore given our spectrum, which is checked by itself.
+    """
+    model = onnx.load(hf_hub_download("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx"))
+    (transform,) = [node for node in model.graph.node if node.op_type == "STFT"]
+    (name,) = transform.output
+    model.graph.output.append(onnx.ValueInfoProto(name=name))
+    inputs = {
+        "input_ids": np.array([[0, 50, 83, 54, 57, 135, 0]]),
+        "style": np.random.default_rng(0).normal(0, 0.1, (1, 256)).astype(np.float32),
+        "speed": np.float32([2]),
+    }
+    sound, spectrum = run_compiled(model, inputs)
+    # Before the transform come the sines of a long running sum, which magnify its rounding.
+    assert relative_error([spectrum], run_onnxruntime(model, inputs)[1:]) < 1e-3
+    model.graph.node.remove(transform)
+    model.graph.input.append(value_info(name, spectrum))
+    assert (
+        relative_error([sound], run_onnxruntime(model, {**inputs, name: spectrum})[:1]) < TOLERANCE
+    )

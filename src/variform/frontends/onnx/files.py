@@ -84,9 +84,8 @@ class TensorReader:
             if math.prod(shape) > _MOST_SPARSE_ELEMENTS:
                 raise ValueError(f"it has over {_MOST_SPARSE_ELEMENTS} elements")
             dense = np.zeros(shape, values.dtype)
-            dense[tuple(indices.T) if indices.ndim == 2 else np.unravel_index(indices, shape)] = (
-                values
-            )
+            places = tuple(indices.T) if indices.ndim == 2 else np.unravel_index(indices, shape)
+            dense[places] = values
         except (ValueError, IndexError, TypeError) as error:
             raise CompileError(f"sparse tensor {sparse.values.name!r}: {error}") from None
         return dense

@@ -12,7 +12,7 @@ from variform.dialects import flow, func
 from variform.errors import CompileError
 from variform.format import encode_json
 from variform.frontends.onnx.builder import TensorBuilder
-from variform.frontends.onnx.builder.core import NotConstantError
+from variform.frontends.onnx.builder.core import NeedsFixedShapesError, NotConstantError
 from variform.frontends.onnx.files import TensorReader, read_model
 from variform.frontends.onnx.graphs import Scope, free_inputs, opsets_of
 from variform.frontends.onnx.metadata import metadata_of
@@ -88,6 +88,8 @@ def _import_model(
         ):
             message = f"{error}, but depends on input {', '.join(map(repr, names))}"
             raise NeedsConstantInputsError(message, names) from None
+        if isinstance(cause, NeedsFixedShapesError):
+            raise NeedsFixedShapesError(str(error)) from None
         raise
     outputs = list(map(signature.output_port, graph.output, results))
     builder.ops.insert(func.ReturnOp([result.value for result in results]))

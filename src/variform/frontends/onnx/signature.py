@@ -8,6 +8,7 @@ import onnx
 from variform.dialects import flow
 from variform.errors import CompileError
 from variform.frontends.onnx.builder import Tensor, TensorBuilder, dtypes
+from variform.frontends.onnx.builder.core import NeedsFixedShapesError
 from variform.frontends.onnx.builder.dtypes import DType
 from variform.frontends.onnx.files import dtype_of_code
 from variform.ir.attributes import ArrayAttr, DictionaryAttr, IntegerAttr, StringAttr
@@ -94,7 +95,7 @@ def _declared_port(value: onnx.ValueInfoProto, wanted: Sequence[Dimension] | int
     if value.type.tensor_type.HasField("shape"):
         dims = list(map(_declared_dimension, value.type.tensor_type.shape.dim))
     elif wanted is None or isinstance(wanted, int):
-        raise CompileError(f"input {name!r} has no rank; give its shape with --shape")
+        raise NeedsFixedShapesError(f"input {name!r} has no rank; give its shape with --shape")
     else:
         dims = [_UNNAMED] * len(wanted)
     return Port(

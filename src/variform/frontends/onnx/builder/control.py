@@ -7,7 +7,7 @@ from variform.dialects import arith, flow, scf
 from variform.dialects.sizes import TensorSize
 from variform.errors import CompileError
 from variform.frontends.onnx.builder import arrays, dtypes
-from variform.frontends.onnx.builder.core import Tensor, TensorBuilder
+from variform.frontends.onnx.builder.core import NeedsFixedShapesError, Tensor, TensorBuilder
 from variform.frontends.onnx.builder.dtypes import DType
 from variform.frontends.onnx.builder.host import LARGEST_SIZE, Condition
 from variform.ir.builder import Builder
@@ -29,7 +29,7 @@ class _Form(NamedTuple):
 
     def joined(self, other: Tensor) -> "_Form":
         if other.dtype != self.dtype or other.rank != len(self.shape):
-            raise CompileError(
+            raise NeedsFixedShapesError(
                 f"a value is {self.dtype.name} of rank {len(self.shape)} on one path and "
                 f"{other.dtype.name} of rank {other.rank} on another; fixing the inputs' shapes "
                 "with --shape may decide which"

@@ -21,7 +21,7 @@ from variform.ir.affine import AffineMap, dim_position, dims
 from variform.ir.builder import Builder
 from variform.ir.core import Block, Operation, Value
 from variform.ir.expressions import Expr, Size
-from variform.ir.types import DYNAMIC, INDEX, TensorType
+from variform.ir.types import DYNAMIC, INDEX, TensorType, dtype_of
 
 Shape: TypeAlias = tuple[Size, ...]
 
@@ -34,6 +34,10 @@ class NotConstantError(CompileError):
     def __init__(self, message: str, value: Value) -> None:
         super().__init__(message)
         self.value = value
+
+
+class NeedsFixedShapesError(CompileError):
+    """A rank is open, but might not be if the shapes of the model's inputs were given."""
 
 
 class Tensor(Arithmetic):
@@ -443,9 +447,7 @@ class TensorBuilder:
             return result
         op.erase()
         if not any(isinstance(x, Expr) for x in array.flat):
-            array = array.astype(dtypes.signless(np.empty(0, result.dtype)).dtype).view(
-                result.dtype
-            )
+            array = array.astype(dtype_of(dtypes.ir_type(result.dtype))).view(result.dtype)
         return self.constant(array, result.dtype)
 
 

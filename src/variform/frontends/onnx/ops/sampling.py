@@ -85,19 +85,16 @@ def grid_sample(node: Node, x: Tensor, grid: Tensor) -> Tensor:
         at = (unit + 1) / 2 * (size - 1) if is_aligned else ((unit + 1) * size - 1) / 2
         if mode == "cubic":
             return [_Tap(bounded(tap.at), tap.weight) for tap in _cubic_taps(at)]
-        return (
-            _linear_taps(bounded(at))
-            if mode == "linear"
-            else [_Tap(bounded(at.round()), at.like(1))]
-        )
+        if mode == "linear":
+            return _linear_taps(bounded(at))
+        return [_Tap(bounded(at.round()), at.like(1))]
 
     def element(batch: Scalar, channel: Scalar, *place: Scalar) -> Scalar:
         units = [
             grid[[batch, *place, axis]].astype(image.dtype) for axis in reversed(range(len(sizes)))
         ]
-        return _sample(image, [batch, channel], list(map(taps_on_axis, units, sizes))).astype(
-            x.dtype
-        )
+        taps = list(map(taps_on_axis, units, sizes))
+        return _sample(image, [batch, channel], taps).astype(x.dtype)
 
     return node.builder.generate([*x.shape[:2], *grid.shape[1:-1]], element)
 
@@ -126,6 +123,7 @@ def affine_grid(node: Node, theta: Tensor, shape: Tensor) -> Tensor:
 def roi_align(node: Node, x: Tensor, regions: Tensor, batches: Tensor) -> Tensor:
     builder, bins = node.builder, (node.int("output_height"), node.int("output_width"))
     is_mean = node.choice("mode", "avg", "max") == "avg"
+    scale, ratio = node.float("spatial_scale"), node.int("sampling_ratio")
     transform = node.choice("coordinate_transformation_mode", "output_half_pixel", "half_pixel")
     arrays.require_rank(x, "the input", 4)
     arrays.require_shape(regions, [*batches.shape, 4], "rois")
@@ -135,17 +133,10 @@ def roi_align(node: Node, x: Tensor, regions: Tensor, batches: Tensor) -> Tensor
         front = [arrays.checked_position(batches[region], x.shape[0], wraps=False), channel]
         starts, steps, counts = [], [], []
         for axis in range(2):
-            low, high = (
-                regions[[region, part - axis]] * node.float("spatial_scale") for part in (1, 3)
-            )
-            extent = (high - low if transform == "half_pixel" else (high - low).maximum(1)) / bins[
-                axis
-            ]
-            count = (
-                extent.like(node.int("sampling_ratio"))
-                if node.int("sampling_ratio") > 0
-                else extent.ceil()
-            )
+            low, high = (regions[[region, part - axis]] * scale for part in (1, 3))
+            span = high - low if transform == "half_pixel" else (high - low).maximum(1)
+            extent = span / bins[axis]
+            count = extent.like(ratio) if ratio > 0 else extent.ceil()
             count = count.checked(count < 2**15, 0, "a region is too large").maximum(0)
             origin = low - 0.5 if transform == "half_pixel" else low
             starts.append(origin + cell[axis].astype(x.dtype) * extent)
@@ -154,20 +145,17 @@ def roi_align(node: Node, x: Tensor, regions: Tensor, batches: Tensor) -> Tensor
 
         def add_sample(number: Scalar, total: Scalar) -> list[Scalar]:
             taps = []
-            for axis, at in enumerate((number / counts[1], number % counts[1])):
-                size, at = (
-                    x.shape[2 + axis],
-                    starts[axis] + (at.astype(x.dtype) + 0.5) * steps[axis],
-                )
-                taps.append(
-                    _linear_taps(((at >= -1) & (at <= size)).select(at.clamp(0, size - 1), -2))
-                )
+            for axis, sample in enumerate((number / counts[1], number % counts[1])):
+                size = x.shape[2 + axis]
+                at = starts[axis] + (sample.astype(x.dtype) + 0.5) * steps[axis]
+                is_near = (at >= -1) & (at <= size)
+                # Both taps of -2 lie outside, so they add nothing.
+                taps.append(_linear_taps(is_near.select(at.clamp(0, size - 1), -2)))
             if is_mean:
                 return [total + _sample(x, front, taps)]
             first, *others = _terms(x, front, taps)
-            return [
-                reduce(Scalar.maximum, others, number.equals(0).select(first, total.maximum(first)))
-            ]
+            so_far = number.equals(0).select(first, total.maximum(first))
+            return [reduce(Scalar.maximum, others, so_far)]
 
         samples = counts[0] * counts[1]
         (total,) = builder.body.loop(0, samples, [builder.body.number(0, x.dtype)], add_sample)

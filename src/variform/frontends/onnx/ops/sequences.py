@@ -50,9 +50,8 @@ def erase(node: Node, sequence: TensorSequence, position: Tensor | None = None) 
 
 @OPERATORS.define("ConcatFromSequence")
 def concat(node: Node, sequence: TensorSequence) -> Tensor:
-    return (arrays.stack if node.flag("new_axis") else arrays.concatenate)(
-        sequence, node.int("axis")
-    )
+    join = arrays.stack if node.flag("new_axis") else arrays.concatenate
+    return join(sequence, node.int("axis"))
 
 
 @OPERATORS.define("SplitToSequence")

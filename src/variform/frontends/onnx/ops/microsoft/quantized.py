@@ -194,11 +194,11 @@ def quantized_embed_layer_norm(node: Node, tokens: Tensor, *inputs: Tensor | Non
         inputs[7:12],
         inputs[12:],
     )
-    real = [
+    words, places, kinds, gamma, beta = (
         None if table is None or scale is None else dequantize(table, scale, zero)
         for table, scale, zero in zip(tables, scales, zeros, strict=True)
-    ]
-    return embed_layer_norm(node, tokens, segments, *real, mask)
+    )
+    return embed_layer_norm(node, tokens, segments, words, places, kinds, gamma, beta, mask)
 
 
 @OPERATORS.define("DynamicQuantizeLSTM", domain=MICROSOFT)
