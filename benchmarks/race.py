@@ -9,7 +9,7 @@ from multiprocessing import get_context
 from benchmarks import contenders
 from benchmarks.cases import TOLERANCE, relative_error
 from benchmarks.models import model_path
-from benchmarks.timing import interleave, median_ratio
+from benchmarks.timing import interleave, median_ratio, time_once
 
 PEERS = ("onnxruntime", "openvino", "iree")
 # Rounding to integers magnifies tiny differences, so quantized outputs can't be compared directly.
@@ -70,10 +70,13 @@ def _race_case(case, runners, threads, rounds):
                 raise
             _leave_out(name, case.name, failure)
 
-    times = interleave({name: partial(runners[name], inputs) for name in errors}, rounds)
-    if iree := [times.pop(name) for name in contenders.IREE_FLAGS if name in times]:
-        times["iree"] = min(iree, key=statistics.median)
+    calls = {name: partial(runners[name], inputs) for name in errors}
     row = {"case": case.name, "threads": threads, "error": errors["variform"]}
+    # IREE's worst flags take seconds a call, so only its best go on to the rounds.
+    if builds := {name: calls.pop(name) for name in contenders.IREE_FLAGS if name in calls}:
+        row["iree flags"] = min(builds, key=lambda name: time_once(builds[name]))
+        calls["iree"] = builds[row["iree flags"]]
+    times = interleave(calls, rounds)
     row |= {f"{name} ms": 1e3 * statistics.median(series) for name, series in times.items()}
     ours = times.pop("variform")
     return row | {f"/ {name}": median_ratio(ours, series) for name, series in times.items()}

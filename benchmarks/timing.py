@@ -9,6 +9,13 @@ TURN_SECONDS = 0.15
 _FEWEST_CALLS = 2
 
 
+def time_once(call):
+    time.sleep(PAUSE_SECONDS)
+    start = time.perf_counter()
+    call()
+    return time.perf_counter() - start
+
+
 def time_turn(call):
     """The median time of a call, after a pause and one call to warm up."""
     time.sleep(PAUSE_SECONDS)
