@@ -319,6 +319,22 @@ class PhysicalDeviceFeatures2(Struct):
     )
 
 
+class PhysicalDeviceFloatControlsProperties(Struct):
+    structure_type = 1000197000
+    _fields_ = (
+        ("sType", c_int32), ("pNext", c_void_p), ("denormBehaviorIndependence", c_int32),
+        ("roundingModeIndependence", c_int32), ("shaderSignedZeroInfNanPreserveFloat16", c_uint32),
+        ("shaderSignedZeroInfNanPreserveFloat32", c_uint32),
+        ("shaderSignedZeroInfNanPreserveFloat64", c_uint32),
+        ("shaderDenormPreserveFloat16", c_uint32), ("shaderDenormPreserveFloat32", c_uint32),
+        ("shaderDenormPreserveFloat64", c_uint32), ("shaderDenormFlushToZeroFloat16", c_uint32),
+        ("shaderDenormFlushToZeroFloat32", c_uint32), ("shaderDenormFlushToZeroFloat64", c_uint32),
+        ("shaderRoundingModeRTEFloat16", c_uint32), ("shaderRoundingModeRTEFloat32", c_uint32),
+        ("shaderRoundingModeRTEFloat64", c_uint32), ("shaderRoundingModeRTZFloat16", c_uint32),
+        ("shaderRoundingModeRTZFloat32", c_uint32), ("shaderRoundingModeRTZFloat64", c_uint32),
+    )
+
+
 class PhysicalDeviceMaintenance3Properties(Struct):
     structure_type = 1000168000
     _fields_ = (

@@ -88,6 +88,7 @@ _GPU_TYPES = (
 )
 # Drivers that don't wholly conform must be told that their user knows it.
 _PORTABILITY = "VK_KHR_portability_subset"
+_FLOAT_CONTROLS = "VK_KHR_shader_float_controls"
 
 
 class Limits(NamedTuple):
@@ -169,6 +170,7 @@ class Hardware:
         extensions = listed(vk.ExtensionProperties, command, self.handle, None)
         offered = {extension.extensionName.decode() for extension in extensions}
         self.extensions += offered & {_PORTABILITY}
+        self._read_float_controls(offered)
         supported = vk.PhysicalDeviceFeatures2()
         self.instance.vkGetPhysicalDeviceFeatures2(self.handle, supported)
         self._enable(_CORE_FEATURES, supported.features, self.features.features)
@@ -190,6 +192,20 @@ class Hardware:
         has_full_subgroups = any(getattr(group, "computeFullSubgroups", 0) for group in enabled)
         if self.has("CooperativeMatrixKHR") and has_full_subgroups:
             self._read_matrix_shapes()
+
+    def _read_float_controls(self, offered: set[str]) -> None:
+        controls = vk.PhysicalDeviceFloatControlsProperties()
+        if self.version < (1, 2):
+            self.extensions += offered & {_FLOAT_CONTROLS}
+        if self.version >= (1, 2) or _FLOAT_CONTROLS in offered:
+            properties = vk.PhysicalDeviceProperties2(pNext=controls)
+            self.instance.vkGetPhysicalDeviceProperties2(self.handle, properties)
+        # The widths of the floats whose NaN, infinity and signed zero a kernel can ask to keep.
+        self.preserving_widths = [
+            width
+            for width in (32, 64)
+            if getattr(controls, f"shaderSignedZeroInfNanPreserveFloat{width}")
+        ]
 
     def _enable(self, features: Mapping[str, str | None], found: Struct, wanted: Struct) -> None:
         for feature, capability in features.items():

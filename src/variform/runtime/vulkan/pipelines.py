@@ -9,6 +9,7 @@ from variform.runtime.driver import Code
 from variform.runtime.vulkan import abi
 from variform.runtime.vulkan import api as vk
 from variform.runtime.vulkan.connection import Connection
+from variform.runtime.vulkan.float_controls import preserving_special_values
 from variform.runtime.vulkan.structures import Struct, handles
 
 
@@ -43,6 +44,7 @@ class Pipeline:
         self.layout = connection.create(
             self, api.vkCreatePipelineLayout, api.vkDestroyPipelineLayout, layout
         )
+        spirv = preserving_special_values(spirv, connection.hardware.preserving_widths)
         words = (ctypes.c_uint32 * (len(spirv) // 4)).from_buffer_copy(spirv)
         module = vk.ShaderModuleCreateInfo(codeSize=len(spirv), pCode=words)
         stage = vk.PipelineShaderStageCreateInfo(

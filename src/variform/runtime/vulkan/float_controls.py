@@ -1,0 +1,47 @@
+"""Asking a driver to respect NaN, infinity and the sign of zero.
+
+Otherwise it may take `x - x` and `x * 0` to be 0. Only some devices can be asked, so the request
+is added to a kernel when it is loaded, and no variant depends on it.
+"""
+
+import struct
+from collections.abc import Sequence
+
+_HEADER_BYTES = 20
+_EXTENSION, _IMPORT, _EXECUTION_MODE, _CAPABILITY = 10, 11, 16, 17
+# The numbers of SignedZeroInfNanPreserve, as a capability and as an execution mode.
+_CAN_PRESERVE, _PRESERVE = 4466, 4461
+_EXTENSION_NAME = struct.unpack("<6I", b"SPV_KHR_float_controls\0\0")
+
+
+def preserving_special_values(spirv: bytes, widths: Sequence[int]) -> bytes:
+    """A kernel that asks for them in the float types of these widths."""
+    if not widths:
+        return spirv
+    extensions_end, modes = _find(spirv, _IMPORT), _find(spirv, _EXECUTION_MODE)
+    (entry_point,) = struct.unpack_from("<I", spirv, modes + 4)
+    return b"".join(
+        [
+            spirv[:_HEADER_BYTES],
+            _instruction(_CAPABILITY, _CAN_PRESERVE),
+            spirv[_HEADER_BYTES:extensions_end],
+            _instruction(_EXTENSION, *_EXTENSION_NAME),
+            spirv[extensions_end:modes],
+            *(_instruction(_EXECUTION_MODE, entry_point, _PRESERVE, width) for width in widths),
+            spirv[modes:],
+        ]
+    )
+
+
+def _find(spirv: bytes, wanted: int) -> int:
+    """Where the first instruction of a kind starts."""
+    position = _HEADER_BYTES
+    while True:
+        opcode, words = struct.unpack_from("<HH", spirv, position)
+        if opcode == wanted:
+            return position
+        position += 4 * max(words, 1)
+
+
+def _instruction(opcode: int, *operands: int) -> bytes:
+    return struct.pack(f"<HH{len(operands)}I", opcode, 1 + len(operands), *operands)
