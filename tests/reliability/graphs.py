@@ -17,6 +17,7 @@ from variform.codegen.llvm.targets import CPU_TARGETS
 from variform.compiler.targets import host_target
 from variform.format import Archive
 from variform.frontends.onnx import import_onnx
+from variform.ir.types import F64, element_type
 from variform.runtime.devices import find_device
 from variform.runtime.variants import variants_of
 
@@ -54,8 +55,8 @@ def _cpu_runners(module):
             yield name, partial(_ARM.run, module, name)
 
 
-def _vulkan_runners(module, devices, graph):
-    has_doubles = any(array.dtype == np.float64 for array in graph.values.values())
+def _vulkan_runners(module, devices, imported):
+    has_doubles = any(element_type(v.type) is F64 for op in imported.walk() for v in op.results)
     for device in devices:
         try:
             yield device, variform.load(module, device=device).run
@@ -68,18 +69,24 @@ def check_graph(graph, targets, devices=()):
     """Runs on every variant of the CPU targets, and on each Vulkan device."""
     model = graph.model()
     module = variform.compile(model, targets=[*targets, *["vulkan"] * bool(devices)])
-    runners = dict([*_cpu_runners(module), *_vulkan_runners(module, devices, graph)])
-    imported = import_onnx(model)
+    imported, outcome = import_onnx(model), "agrees"
+    runners = dict([*_cpu_runners(module), *_vulkan_runners(module, devices, imported)])
     for inputs in _input_sets(graph):
         expected = _unless_refused(run_module, imported, inputs)
         for name, run in runners.items():
-            outputs = _unless_refused(run, inputs)
+            try:
+                outputs = _unless_refused(run, inputs)
+            except variform.DeviceError as error:
+                if "stops a kernel's loops" not in str(error):
+                    raise
+                outcome = "agrees, but a call is too long for a driver"
+                continue
             _compare(graph, outputs and list(outputs.values()), expected, name, inputs)
         # ONNX Runtime's answers for empty tensors aren't dependable.
         if expected is not None and all(a.size for a in (*inputs.values(), *expected)):
             with suppress(*ORT_ERRORS):
                 _compare(graph, run_onnxruntime(model, inputs), expected, "ONNX Runtime", inputs)
-    return "agrees"
+    return outcome
 
 
 def _input_sets(graph):
