@@ -31,12 +31,12 @@ def select(names):
     return [CASES[name] for name in names]
 
 
-def compiled_models(cases):
+def compiled_models(cases, target="host"):
     """Compiles each model once, and gives the module's path with the cases that use it."""
     for model in dict.fromkeys(case.model for case in cases):
         with tempfile.TemporaryDirectory() as folder:
             module = Path(folder, f"{model}.vfm")
-            variform.compile(model_path(model), targets=["host"]).save(module)
+            variform.compile(model_path(model), targets=[target]).save(module)
             yield module, [case for case in cases if case.model == model]
 
 
@@ -68,6 +68,7 @@ def race_command(
     cases: CaseNames = None,
     threads: Annotated[list[int] | None, typer.Option(min=1, help="Repeats; 2 by default.")] = None,
     against: Annotated[str, typer.Option(help="Further peers: openvino,iree.")] = "",
+    target: Annotated[str, typer.Option(help="Variform's; the peers keep their best.")] = "host",
     rounds: Rounds = 7,
     json_path: Json = None,
 ):
@@ -76,9 +77,9 @@ def race_command(
     if unknown := set(peers) - set(race.PEERS):
         raise typer.BadParameter(f"no peer {unknown.pop()!r}; there are {', '.join(race.PEERS)}")
     rows = []
-    for module, group in compiled_models(select(cases) if cases else DEFAULT_CASES):
+    for module, group in compiled_models(select(cases) if cases else DEFAULT_CASES, target):
         for count in threads:
-            rows += race.in_fresh_process(race.race, group, module, count, rounds, peers)
+            rows += [race.race(case, module, count, rounds, peers) for case in group]
         print(f"Finished {module.stem}", file=sys.stderr)
     report(rows + [_geometric_mean(rows, count) for count in threads], json_path)
 

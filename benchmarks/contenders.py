@@ -82,7 +82,10 @@ def load_iree(path, threads, name):
 
     graph = onnx.load(path).graph
     order = [value.name for value in graph.input]
-    iree.runtime.flags.parse_flags(f"--task_topology_group_count={threads}")
+    # The tiled builds may put a megabyte on a worker's stack.
+    iree.runtime.flags.parse_flags(
+        f"--task_topology_group_count={threads}", f"--task_worker_stack_size={8 << 20}"
+    )
     module = iree.runtime.load_vm_flatbuffer_file(
         str(compile_iree(path, name, [*_IREE_TARGET, *IREE_FLAGS[name]])), driver="local-task"
     )

@@ -25,58 +25,68 @@ def in_fresh_process(function, *arguments):
         return process.submit(function, *arguments).result()
 
 
-def race(cases, module, threads, rounds, peers):
-    """One row for each of the cases, which share a model."""
-    path = model_path(cases[0].model)
+def race(case, module, threads, rounds, peers):
+    """A row of times and ratios, measured in a process of its own."""
+    flags = _best_iree_flags(case, threads) if "iree" in peers else None
+    row = in_fresh_process(_race, case, module, threads, rounds, "openvino" in peers, flags)
+    return row | ({"iree flags": flags} if flags else {})
+
+
+def _leave_out(name, case, reason):
+    print(f"{case.name}: {name} is left out: {str(reason)[:200]}", file=sys.stderr)
+
+
+def _best_iree_flags(case, threads):
+    """Some of IREE's builds take seconds a call, and some crash, so each is first tried alone."""
+    seconds = {}
+    for flags in contenders.IREE_FLAGS:
+        try:
+            seconds[flags] = in_fresh_process(_try_iree, case, threads, flags)
+        except Exception as failure:
+            _leave_out(flags, case, failure)
+    return min(seconds, key=seconds.get, default=None)
+
+
+def _try_iree(case, threads, flags):
+    call = partial(contenders.load_iree(model_path(case.model), threads, flags), case.inputs())
+    _checker(case, contenders.load_onnxruntime(model_path(case.model), threads))(call())
+    return time_once(call)
+
+
+def _checker(case, onnxruntime):
+    """A function that gives the error of some outputs, and raises if it is too large."""
+    expected, tolerance = onnxruntime(case.inputs()), TOLERANCE
+    if case.original:
+        exact = contenders.load_onnxruntime(model_path(case.original), 1)(case.inputs())
+        expected, tolerance = exact, _QUANTIZED_SLACK * relative_error(expected, exact)
+
+    def check(outputs):
+        if (error := relative_error(outputs, expected)) > tolerance:
+            raise WrongAnswer(f"{case.name}: error {error:.2g} is over {tolerance:.2g}")
+        return error
+
+    return check
+
+
+def _race(case, module, threads, rounds, with_openvino, iree_flags):
+    path, inputs = model_path(case.model), case.inputs()
     runners = {
         "variform": contenders.load_variform(module, threads),
         "onnxruntime": contenders.load_onnxruntime(path, threads),
     }
-    loaders = {}
-    if "openvino" in peers:
-        loaders["openvino"] = contenders.load_openvino
-    if "iree" in peers:
-        loaders |= {
-            name: partial(contenders.load_iree, name=name) for name in contenders.IREE_FLAGS
-        }
-    for name, load in loaders.items():
+    check = _checker(case, runners["onnxruntime"])
+    row = {"case": case.name, "threads": threads, "error": check(runners["variform"](inputs))}
+    if with_openvino:
         try:
-            runners[name] = load(path, threads)
-        except Exception as error:
-            _leave_out(name, cases[0].model, error)
-    return [_race_case(case, runners, threads, rounds) for case in cases]
-
-
-def _leave_out(name, subject, reason):
-    print(f"{subject}: {name} is left out: {str(reason)[:200]}", file=sys.stderr)
-
-
-def _race_case(case, runners, threads, rounds):
-    inputs = case.inputs()
-    expected, tolerance = runners["onnxruntime"](inputs), TOLERANCE
-    if case.original:
-        exact = contenders.load_onnxruntime(model_path(case.original), threads)(inputs)
-        expected, tolerance = exact, _QUANTIZED_SLACK * relative_error(expected, exact)
-
-    errors = {}
-    for name, run in runners.items():
-        try:
-            error = relative_error(run(inputs), expected)
-            if error > tolerance:
-                raise WrongAnswer(f"{case.name}: error {error:.2g} is over {tolerance:.2g}")
-            errors[name] = error
+            openvino = contenders.load_openvino(path, threads)
+            check(openvino(inputs))
+            runners["openvino"] = openvino
         except Exception as failure:
-            if name == "variform":
-                raise
-            _leave_out(name, case.name, failure)
+            _leave_out("openvino", case, failure)
+    if iree_flags:
+        runners["iree"] = contenders.load_iree(path, threads, iree_flags)
 
-    calls = {name: partial(runners[name], inputs) for name in errors}
-    row = {"case": case.name, "threads": threads, "error": errors["variform"]}
-    # IREE's worst flags take seconds a call, so only its best go on to the rounds.
-    if builds := {name: calls.pop(name) for name in contenders.IREE_FLAGS if name in calls}:
-        row["iree flags"] = min(builds, key=lambda name: time_once(builds[name]))
-        calls["iree"] = builds[row["iree flags"]]
-    times = interleave(calls, rounds)
+    times = interleave({name: partial(run, inputs) for name, run in runners.items()}, rounds)
     row |= {f"{name} ms": 1e3 * statistics.median(series) for name, series in times.items()}
     ours = times.pop("variform")
     return row | {f"/ {name}": median_ratio(ours, series) for name, series in times.items()}
