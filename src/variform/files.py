@@ -13,7 +13,9 @@ PathLike = str | os.PathLike[str]
 
 
 def check_path(path: PathLike, kind: type[Error] = Error) -> None:
-    """Refuses the names for which Python raises `ValueError` instead of `OSError`."""
+    """Refuses what makes Python raise `TypeError` or `ValueError` instead of `OSError`."""
+    if not isinstance(path, str | os.PathLike):
+        raise kind(f"expected a path, not {type(path).__name__}")
     with suppress(UnicodeEncodeError):
         if b"\0" not in os.fsencode(path):
             return

@@ -46,6 +46,55 @@ def variform(tmp_path, monkeypatch, capsys):
     return run
 
 
+def keys(report, prefix=""):
+    """Every key of a JSON value, with the keys above it."""
+    if isinstance(report, list):
+        return {key for item in report for key in keys(item, prefix)}
+    if isinstance(report, dict):
+        return {
+            k
+            for key, item in report.items()
+            for k in (prefix + key, *keys(item, f"{prefix}{key}."))
+        }
+    return set()
+
+
+PORT = "name dtype shape"
+
+
+@pytest.mark.parametrize(
+    ("line", "promised"),
+    [
+        ("compile model.onnx --target host", {"": "output size seconds"}),
+        ("run all.vfm -i inputs.npz", {"text.": "dtype shape values"}),
+        ("devices", {"": "unavailable", "devices.": "name description queries"}),
+        ("verify all.vfm --against model.onnx", {"runs.": "variant device ok details"}),
+        (
+            "inspect all.vfm",
+            {
+                "": "size weights_size format_version compiler_version",
+                "entry_points.": "name",
+                "entry_points.inputs.": PORT,
+                "entry_points.outputs.": PORT,
+                "variants.": "name family format size condition plain_kernels picked devices",
+            },
+        ),
+        (
+            "bench all.vfm --seconds 0 --profile",
+            {
+                "": "device hardware variant shapes calls median_seconds least_seconds "
+                "peak_flops peak_bandwidths",
+                "kernels.": "name sources dispatches seconds bytes operations compute_seconds "
+                "memory_seconds",
+            },
+        ),
+    ],
+)
+def test_json_keeps_its_keys(variform, line, promised):
+    expected = {prefix + key for prefix, names in promised.items() for key in names.split()}
+    assert expected <= keys(json.loads(variform(f"{line} --json")))
+
+
 @pytest.mark.parametrize("inputs", ["--input inputs.npz", "--input ids=ids.npy -i image=image.npy"])
 def test_compile_then_run(variform, inputs):
     variform("compile model.onnx --target host")

@@ -56,7 +56,8 @@ def _cpu_runners(module):
 
 
 def _vulkan_runners(module, devices, imported):
-    has_doubles = any(element_type(v.type) is F64 for op in imported.walk() for v in op.results)
+    values = (value for op in imported.walk() for value in (*op.operands, *op.results))
+    has_doubles = any(element_type(value.type) is F64 for value in values)
     for device in devices:
         try:
             yield device, variform.load(module, device=device).run

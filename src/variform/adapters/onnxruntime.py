@@ -100,6 +100,8 @@ class InferenceSession:
         run_options: Any = None,
     ) -> list[Array]:
         """The named outputs, or all of them for None."""
+        if isinstance(output_names, str):
+            raise InputError(f"output names come in a list, such as [{output_names!r}]")
         outputs = self._model.run(input_feed)
         try:
             return [outputs[name] for name in output_names or outputs]

@@ -19,7 +19,7 @@ from variform.ir.builtin import ModuleOp
 from variform.ir.diagnostics import IRError
 from variform.ir.passes import PassManager
 from variform.ir.source import Source
-from variform.runtime.samples import Shapes
+from variform.runtime.samples import Shapes, checked_shapes
 from variform.transforms.hal.conversion import family_modules
 from variform.transforms.inline import inline_calls
 
@@ -32,6 +32,8 @@ def import_model(
     model: Any, shapes: Shapes | None, extensions: Sequence[Extension] = ()
 ) -> ModuleOp:
     lowering = [step for extension in extensions for step in extension.lowering]
+    if shapes is not None:
+        shapes = checked_shapes(shapes, CompileError, with_names=not is_mlir(model))
     model = local_model(model)
     if is_mlir(model):
         return import_mlir(Source.read(Path(model)), context_with(extensions), shapes, lowering)

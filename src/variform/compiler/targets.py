@@ -44,7 +44,9 @@ def resolve_targets(choice: TargetChoice, precision: str = "f32") -> list[Target
     """Takes names, comma lists of them, or rows that aren't in the table. Those come first."""
     if choice is None:
         return default_targets(precision)
-    items = [choice] if isinstance(choice, str | CpuTarget) else list(choice)
+    items = (
+        list(choice) if isinstance(choice, Iterable) and not isinstance(choice, str) else [choice]
+    )
     if odd := [item for item in items if not isinstance(item, str | CpuTarget | Target)]:
         raise CompileError(f"a target is a name such as 'host', not {odd[0]!r}")
     custom = [

@@ -1,11 +1,12 @@
-"""Random inputs, for timing and checking a model."""
+"""The shapes that a user gives, and random inputs of them for timing and checking a model."""
 
 from collections.abc import Mapping, Sequence
+from operator import index
 from typing import Any
 
 import numpy as np
 
-from variform.errors import InputError
+from variform.errors import Error, InputError
 from variform.runtime.driver import Array
 from variform.runtime.signature import TensorSpec, check_names
 
@@ -14,6 +15,24 @@ Shapes = Mapping[str, Sequence[int] | int]
 
 # For timing: the size of a dimension that comes first, and of the others, where nothing settles it.
 USUAL_SIZES = 1, 128
+
+
+def checked_shapes(shapes: object, kind: type[Error], with_names: bool = False) -> Shapes:
+    """With NumPy's integers and arrays made Python's. `with_names` allows symbols among sizes."""
+    if not isinstance(shapes, Mapping):
+        raise kind(f"shapes takes a dict such as {{'x': (1, 3, 224, 224)}}, not {shapes!r}")
+
+    def size(given: Any) -> int | str:
+        return given if with_names and isinstance(given, str) else index(given)
+
+    checked: dict[str, Any] = {}
+    for name, sizes in shapes.items():
+        try:
+            is_shape = np.iterable(sizes) and not isinstance(sizes, str)
+            checked[name] = tuple(map(size, sizes)) if is_shape else index(sizes)
+        except TypeError:
+            raise kind(f"the shape for {name!r} must be whole numbers, not {sizes!r}") from None
+    return checked
 
 
 def complete_inputs(

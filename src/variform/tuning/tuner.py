@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from numbers import Real
 from typing import Any
 
 from variform.codegen.backend import Requirement
@@ -18,7 +19,7 @@ from variform.files import PathLike
 from variform.runtime.cpu.threads import thread_count
 from variform.runtime.devices import DRIVERS
 from variform.runtime.driver import Array
-from variform.runtime.samples import Shapes
+from variform.runtime.samples import Shapes, checked_shapes
 from variform.runtime.variants import FORMAT_CATEGORY
 from variform.tuning.bench import DeviceInfo, Survey
 from variform.tuning.campaign import Campaign
@@ -88,8 +89,8 @@ def tune(
     replace random ones. `device` picks among several GPUs.
     """
     start = time.monotonic()
-    if not 0 < budget < math.inf:
-        raise Error(f"the budget must be a positive number of seconds, not {budget}")
+    if not (isinstance(budget, Real) and 0 < budget < math.inf):
+        raise Error(f"the budget must be a positive number of seconds, not {budget!r}")
     samples = _samples(shapes, inputs or {})
     if static and len(samples) > 1:
         raise Error("a static model has one set of shapes; tune each set in a run of its own")
@@ -129,8 +130,8 @@ def tune(
 
 
 def _samples(shapes: Shapes | Sequence[Shapes], inputs: Mapping[str, Array]) -> list[Sample]:
-    sets = [shapes] if isinstance(shapes, Mapping) else list(shapes) or [{}]
-    return [Sample(dict(each), inputs) for each in sets]
+    sets = (list(shapes) or [{}]) if isinstance(shapes, Sequence) else [shapes]
+    return [Sample(checked_shapes(each, Error), inputs) for each in sets]
 
 
 def _places(targets: Sequence[Target], device: str | None, threads: int | None) -> list[Place]:

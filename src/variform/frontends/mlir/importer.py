@@ -7,7 +7,7 @@ from variform.dialects import func, linalg, scf
 from variform.errors import CompileError
 from variform.frontends.mlir.scalars import expand_scalar_ops, place_scalar_ops
 from variform.frontends.mlir.side_files import SideFiles
-from variform.frontends.mlir.signature import Shapes, box_scalars, describe_ports, fix_shapes
+from variform.frontends.mlir.signature import box_scalars, describe_ports, fix_shapes
 from variform.frontends.mlir.structuring import structure_branches
 from variform.frontends.mlir.tensors import lower_tensor_ops
 from variform.ir.builtin import ModuleOp
@@ -20,6 +20,7 @@ from variform.ir.passes import Pass, PassManager
 from variform.ir.source import Source
 from variform.ir.types import FLOAT_TYPES, I1, I8, I16, I32, I64, INDEX, TensorType
 from variform.ir.verifier import verify
+from variform.runtime.samples import Shapes
 from variform.transforms.canonicalize import canonicalize
 from variform.transforms.inline import inline_calls
 

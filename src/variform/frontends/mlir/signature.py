@@ -1,6 +1,6 @@
 """Giving a public function the signature that the runtime calls: named tensors."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import partial
 
 from variform.dialects import flow
@@ -15,9 +15,7 @@ from variform.ir.builder import Builder
 from variform.ir.core import BlockArgument, Value
 from variform.ir.interning import Attribute
 from variform.ir.types import DYNAMIC, I64, INDEX, FunctionType, TensorType, dtype_of
-
-# For an input's name its sizes, or for a dimension's name its size.
-Shapes = Mapping[str, Sequence[int] | int]
+from variform.runtime.samples import Shapes
 
 
 def fix_shapes(functions: Sequence[FuncOp], shapes: Shapes) -> None:
