@@ -27,6 +27,9 @@ _TYPICAL_SIZE = 128
 _CHAINS = 8
 # Rows that share one reading of the weights. Fewer wait for memory; more leave threads idle.
 _BLOCK_ROWS, _STATIC_BLOCK_ROWS = 64, 112
+# The most of a strip that stays in the second-level cache beside its rows and the next strip, and
+# the slabs that a deeper one is cut into.
+_STRIP_BYTES, _SLAB_BYTES = 400 << 10, 192 << 10
 # Enough workgroups for the threads of a large machine to share, when there is the work.
 _WORKGROUPS = 16
 # Elements in a workgroup of a kernel that is bound by memory.
@@ -138,6 +141,17 @@ def _even_share(extent: int, most: int) -> int:
     return _ceildiv(extent, _ceildiv(extent, max(most, 1)))
 
 
+def _slab_choices(shape: _Product, rows: int, columns: int) -> dict[str, int]:
+    """Slabs pay only where a strip is read again, by another tile of rows."""
+    term_bytes = min(columns, _estimate(shape.columns)) * shape.element_bytes
+    is_reread = not shape.lanewise and shape.lines * _estimate(shape.rows) > rows
+    is_deep = is_reread and not shape.codes and shape.depth * term_bytes > _STRIP_BYTES
+    return {
+        "in_slabs": int(is_deep),
+        "slab_terms": _even_share(shape.depth, _SLAB_BYTES // term_bytes),
+    }
+
+
 def _product_choices(shape: _Product, target: CpuTarget) -> dict[str, int]:
     """A workgroup is one strip of weights by a block of rows. Threads take neighbouring
     workgroups, so each stays on the rows that it wrote in the kernel before."""
@@ -149,7 +163,7 @@ def _product_choices(shape: _Product, target: CpuTarget) -> dict[str, int]:
         total = shape.lines * _estimate(shape.rows)
         most = max(rows, min(_STATIC_BLOCK_ROWS, total * strips // _WORKGROUPS))
     static_columns = isinstance(shape.columns, int)
-    return {
+    return _slab_choices(shape, rows, columns) | {
         "rows": rows,
         "columns": columns,
         "block_lines": _even_share(shape.lines, most // _estimate(shape.rows)),

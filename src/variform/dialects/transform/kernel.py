@@ -71,6 +71,22 @@ class DistributeOp(TilingOp):
     loops = Result(AnyOpType)
 
 
+class TileReductionOp(TransformOp):
+    """Tiles each op's outermost reduction loop, so that a tile takes about `terms` terms.
+
+    Gives the tiled ops, and those that now write their initial values to memory.
+    """
+
+    name = "transform.variform.tile_reduction"
+    consumes = ("target",)
+    changes_payload = True
+    target = Operand(AnyOpType)
+    terms = Operand(ParamType)
+    tiled = Result(AnyOpType)
+    fills = Result(AnyOpType)
+    syntax = f"$target `terms` $terms {TYPES}"
+
+
 class SpecializeOp(TransformOp):
     """Gives each loop's full tile code of its own, and one version to every `step` smaller sizes.
 

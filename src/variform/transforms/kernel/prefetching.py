@@ -5,19 +5,23 @@ rate that memory can't keep up. Fetching the next block a little at every step e
 A block that is read just once is an even stream already, which hardware fetches better alone.
 """
 
-from variform.dialects import scf, tile
+from typing import NamedTuple
+
+from variform.dialects import scf, tensor, tile
 from variform.dialects.interfaces import shaped_type
 from variform.dialects.sizes import SizeEmitter, shape_of, size_of
 from variform.ir.builder import Builder
-from variform.ir.core import Operation
+from variform.ir.core import Operation, Value
 from variform.ir.expressions import (
     Call,
     Expr,
     Size,
     ceildiv,
+    maximum,
     minimum,
     product,
     terms_of,
+    total,
     unknowns,
 )
 from variform.ir.types import byte_width
@@ -26,21 +30,31 @@ from variform.transforms.kernel.tile_sizes import upper_bound
 _LINE_BYTES = 64
 
 
+class _NextBlock(NamedTuple):
+    """`runs` of `length` elements, `stride` apart. The first is `distance` after this block's."""
+
+    distance: Size
+    length: Size
+    runs: Size = 1
+    stride: Size = 0
+
+
 def prefetch_panels(root: Operation, lines: int) -> None:
     """Adds at most `lines` prefetches to each vectorized loop that reads packed panels."""
     served: set[Operation] = set()
     for read in root.find_all(tile.ReadOp):
         loops = _loops_rereading(read)
-        if lines and loops and loops[-1] not in served and _reads_panels(read):
+        if lines and loops and loops[-1] not in served and _panel_axis(read) is not None:
             served.add(loops[-1])
             _prefetch_following(read, loops, lines)
 
 
-def _reads_panels(read: tile.ReadOp) -> bool:
-    atoms = (
-        atom for index in read.map.results for monomial in terms_of(index) for atom in monomial
-    )
-    return any(isinstance(atom, Call) and atom.function == "floordiv" for atom in atoms)
+def _panel_axis(read: tile.ReadOp) -> int | None:
+    for axis, index in enumerate(read.map.results):
+        atoms = (atom for monomial in terms_of(index) for atom in monomial)
+        if any(isinstance(atom, Call) and atom.function == "floordiv" for atom in atoms):
+            return axis
+    return None
 
 
 def _loops_rereading(read: tile.ReadOp) -> list[scf.ForOp]:
@@ -51,32 +65,61 @@ def _loops_rereading(read: tile.ReadOp) -> list[scf.ForOp]:
     return [] if is_remainder or read.parent not in loops else loops
 
 
+def _next_block(read: tile.ReadOp) -> _NextBlock:
+    """The next strip of panels, or for a slab of one the next slab, which is a run in each."""
+    shape, axis = shape_of(read.source), _panel_axis(read)
+    assert axis is not None
+    whole, offsets = _origin(read.source)
+    stride, length = product(whole[axis + 1 :]), product(shape[axis + 1 :])
+    if length == stride or stride == 0:
+        size = product(map(upper_bound, shape))
+        return _NextBlock(size, size)
+    runs = upper_bound(shape[axis])
+    end = length + total(offsets[a] * product(whole[a + 1 :]) for a in range(axis + 1, len(shape)))
+    to_next_strip = end // stride * (runs - 1) * stride
+    return _NextBlock(length + to_next_strip, upper_bound(length), runs, stride)
+
+
+def _origin(part: Value) -> tuple[tuple[Size, ...], list[Size]]:
+    """The shape of the tensor that this one is sliced from, and where in that it starts."""
+    offsets: list[Size] = [0] * len(shape_of(part))
+    while isinstance(op := part.producer, tensor.ExtractSliceOp):
+        offsets = [at + size_of(more) for at, more in zip(offsets, op.offsets, strict=True)]
+        part = op.source
+    return tuple(shape_of(part)), offsets
+
+
+def _progress(loops: list[scf.ForOp], outermost: scf.ForOp) -> tuple[Size, Size]:
+    """How many trips of some nested loops have passed, and how many there are."""
+    passed: Size = 0
+    trips: Size = 1
+    for loop in loops:
+        count = size_of(loop.upper_bound)
+        # Inner trip counts may depend on outer loops. Their bounds don't.
+        count = count if loop is outermost else upper_bound(count)
+        passed, trips = passed * count + Expr.of(loop.induction_variable), trips * count
+    return passed, trips
+
+
 def _prefetch_following(read: tile.ReadOp, loops: list[scf.ForOp], lines: int) -> None:
-    block = product(map(upper_bound, shape_of(read.source)))
-    line = _LINE_BYTES // byte_width(shaped_type(read.source).element)
-    trips = [size_of(loop.upper_bound) for loop in loops]
-    # Inner trip counts may depend on outer loops. Their bounds don't.
-    trips[1:] = map(upper_bound, trips[1:])
+    """Each prefetch of each reading walks through its own part of one run."""
     moving = {atom for index in read.indices(size_of) for atom in unknowns(index)}
-    readings = product(
-        count
-        for loop, count in zip(loops, trips, strict=True)
-        if loop.induction_variable not in moving
-    )
-    if readings == 1:
+    across = [loop for loop in loops if loop.induction_variable in moving]
+    reading, readings = _progress([loop for loop in loops if loop not in across], loops[0])
+    trip, trips = _progress(across, loops[0])
+    if readings == 1 or trips == 0:
         return
-    progress: Size = 0
-    for loop, count in zip(loops, trips, strict=True):
-        progress = progress * count + Expr.of(loop.induction_variable)
-    needed = ceildiv(block, product(trips))
-    fewest_trips = product(count for count in trips if isinstance(count, int))
-    at_most = ceildiv(block, fewest_trips * (1 if isinstance(readings, int) else 2))
-    if isinstance(at_most, int):
-        lines = min(lines, -(-at_most // line))
+    block, line = _next_block(read), _LINE_BYTES // byte_width(shaped_type(read.source).element)
+    fewest_readings = readings if isinstance(readings, int) else 2
+    needed = ceildiv(block.runs * block.length, fewest_readings * trips * line)
+    lines = min(lines, needed) if isinstance(needed, int) else min(lines, 2)
+    parts = maximum(readings * lines // block.runs, 1)
     # Where a single reading shows only at run time, the prefetches stay on this block's start.
     is_reread = minimum(readings - 1, 1)
-    start, step = is_reread * block, is_reread * minimum(needed, lines * line)
+    step = is_reread * minimum(ceildiv(block.length, parts * trips), line)
     emitter = SizeEmitter(Builder.before(read))
     for copy in range(lines):
-        offset = emitter.value(start + progress * step + copy * line)
+        walk = reading * lines + copy
+        start = is_reread * (block.distance + walk % block.runs * block.stride)
+        offset = emitter.value(start + (walk // block.runs * trips + trip) * step)
         emitter.builder.insert(tile.PrefetchOp(read.source, offset))

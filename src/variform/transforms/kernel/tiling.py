@@ -11,10 +11,16 @@ from variform.dialects.sizes import SizeEmitter, axis_size, loop_sizes, shape_of
 from variform.ir.affine import AffineMap, dims, dims_in
 from variform.ir.builder import Builder
 from variform.ir.core import Block, Operation, Value
-from variform.ir.expressions import Atom, Call, Expr, Size, ceildiv, terms_of
+from variform.ir.expressions import Atom, Call, Expr, Size, ceildiv, estimate, product, terms_of
 from variform.ir.traits import is_dead
 from variform.ir.types import TensorType
-from variform.transforms.kernel.structure import Inapplicable, emit_in_body, mixing_loop, reindex
+from variform.transforms.kernel.structure import (
+    Inapplicable,
+    emit_in_body,
+    generalize_fill,
+    mixing_loop,
+    reindex,
+)
 from variform.transforms.kernel.tile_sizes import possible_sizes, tile_size
 
 # Up to this size, a tile is searched position by position for a map that doesn't shift plainly.
@@ -100,6 +106,19 @@ def tile(
         old.replace_uses(new)
     _erase_with_producers(op)
     return Tiling(tiled, nest.loops)
+
+
+def tile_reduction(op: GenericOp, terms: int) -> tuple[GenericOp, list[GenericOp]]:
+    """A tile of about `terms` terms of each sum, in their order, and the ops that start them."""
+    if not op.reduction_loops or terms < 1:
+        raise Inapplicable("it takes a reduction, and at least one term at a time")
+    outermost, *inner = op.reduction_loops
+    each = estimate(product(loop_sizes(op)[loop] for loop in inner), terms)
+    sizes = [0] * op.loop_count
+    sizes[outermost] = max(1, terms // max(each, 1))
+    starts = [output.producer for output in op.outputs]
+    fills = [generalize_fill(start) for start in starts if isinstance(start, FillOp)]
+    return tile(op, sizes).tiled, fills
 
 
 def _fits(extent: Size, size: int, keep_varying: bool) -> bool:

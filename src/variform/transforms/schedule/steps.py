@@ -14,7 +14,7 @@ from variform.transforms.kernel.prefetching import prefetch_panels
 from variform.transforms.kernel.preparing import is_product
 from variform.transforms.kernel.specializing import specialize
 from variform.transforms.kernel.structure import Inapplicable, root_of
-from variform.transforms.kernel.tiling import Tiling, fusable_loops, tile
+from variform.transforms.kernel.tiling import Tiling, fusable_loops, tile, tile_reduction
 from variform.transforms.kernel.vectorizing import vectorize
 from variform.transforms.schedule.state import Payload, State
 from variform.transforms.schedule.state import Step as Step
@@ -84,6 +84,12 @@ def _tile_and_fuse(op: base.TilingOp, state: State) -> Sequence[Payload]:
     return _tile_each(op, state, apply)
 
 
+def _tile_reduction(op: kernel_ops.TileReductionOp, state: State) -> Sequence[Payload]:
+    terms = state.integer(op.terms, op)
+    slabs = [tile_reduction(target, terms) for target in payload_of(state, op.target, GenericOp)]
+    return [[slab for slab, _ in slabs], [fill for _, fills in slabs for fill in fills]]
+
+
 def _specialize(op: kernel_ops.SpecializeOp, state: State) -> Sequence[Payload]:
     # Inner loops first: specializing a loop copies what is in it.
     loops = payload_of(state, op.loops, scf.ForOp)
@@ -114,6 +120,7 @@ STEPS: Mapping[type[Operation], Step] = {
     kernel_ops.TileOp: _tile,
     kernel_ops.TileAndFuseOp: _tile_and_fuse,
     kernel_ops.DistributeOp: _tile_and_fuse,
+    kernel_ops.TileReductionOp: _tile_reduction,
     kernel_ops.SpecializeOp: _specialize,
     kernel_ops.VectorizeOp: _vectorize,
     kernel_ops.PrefetchOp: _prefetch,
