@@ -40,6 +40,7 @@ _HOMES = {
     "keep-weights-narrow": "transforms.graph.widening:KeepWeightsNarrow",
     "lower-to-upstream": "transforms.upstream:LowerToUpstream",
     "outline-kernels": "transforms.graph.outlining:OutlineKernels",
+    "pack-operands": "transforms.graph.operands:PackOperands",
     "pack-weights": "transforms.graph.packing:PackWeights",
     "recognize-gelu": "transforms.graph.idioms:RecognizeGelu",
     "resolve-sizes": "transforms.graph.normalize:ResolveSizes",

@@ -8,7 +8,7 @@ from variform.codegen.llvm.targets import CpuTarget
 from variform.dialects import nn
 from variform.dialects.linalg import GenericOp, IndexOp
 from variform.dialects.sizes import loop_sizes
-from variform.ir.expressions import Size, estimate
+from variform.ir.expressions import Size, estimate, product
 from variform.ir.types import byte_width
 from variform.transforms.kernel.families import (
     Classification,
@@ -16,6 +16,7 @@ from variform.transforms.kernel.families import (
     reads_transposed,
     reduces_along_memory,
 )
+from variform.transforms.kernel.prefetching import panel_axis
 from variform.transforms.kernel.preparing import sharing_loops
 from variform.transforms.kernel.structure import read_inputs
 from variform.transforms.kernel.tile_sizes import for_one_item
@@ -62,12 +63,13 @@ class _Product(NamedTuple):
     lines: int
     rows: Size
     columns: Size
-    depth: int
+    depth: Size
     batch: int
     element_bytes: int
     # Whether the lanes of every input differ, so that nothing is broadcast.
     lanewise: bool
     of_bytes: bool
+    in_panels: bool
     # How many weights are decoded from one load, as from a word of 4-bit codes; else 0.
     codes: int
 
@@ -85,11 +87,12 @@ class _Product(NamedTuple):
             lines=_estimate(lines),
             rows=rows,
             columns=1 if lane is None else sizes[lane],
-            depth=_estimate(*(sizes[loop] for loop in op.reduction_loops)),
+            depth=product(sizes[loop] for loop in op.reduction_loops),
             batch=max(1, outer // _estimate(lines, rows)),
             element_bytes=max(byte_width(a.type) for a in op.body.arguments),
             lanewise=lanewise,
             of_bytes=bool(op.find_all(nn.DotBytesOp)),
+            in_panels=any(panel_axis(map) is not None for _, map in read_inputs(op)),
             codes=_estimate(sizes[op.reduction_loops[-1]]) if is_coded else 0,
         )
 
@@ -145,11 +148,13 @@ def _slab_choices(shape: _Product, rows: int, columns: int) -> dict[str, int]:
     """Slabs pay only where a strip is read again, by another tile of rows."""
     term_bytes = min(columns, _estimate(shape.columns)) * shape.element_bytes
     is_reread = not shape.lanewise and shape.lines * _estimate(shape.rows) > rows
-    is_deep = is_reread and not shape.codes and shape.depth * term_bytes > _STRIP_BYTES
-    return {
-        "in_slabs": int(is_deep),
-        "slab_terms": _even_share(shape.depth, _SLAB_BYTES // term_bytes),
-    }
+    terms = _SLAB_BYTES // term_bytes
+    if isinstance(shape.depth, int):
+        is_deep = shape.depth * term_bytes > _STRIP_BYTES
+        terms = _even_share(_estimate(shape.depth), terms)
+    else:
+        is_deep = shape.in_panels
+    return {"in_slabs": int(is_deep and is_reread and not shape.codes), "slab_terms": terms}
 
 
 def _product_choices(shape: _Product, target: CpuTarget) -> dict[str, int]:

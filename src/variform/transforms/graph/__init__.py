@@ -16,6 +16,7 @@ from variform.transforms.graph.grouping import FormKernels
 from variform.transforms.graph.idioms import RecognizeGelu, SimplifyNormalizations
 from variform.transforms.graph.layouts import ChooseLayouts
 from variform.transforms.graph.normalize import DropUnitDims, ResolveSizes
+from variform.transforms.graph.operands import PackOperands
 from variform.transforms.graph.outlining import OutlineKernels
 from variform.transforms.graph.packing import PackWeights
 from variform.transforms.graph.padding import FoldPadding
@@ -55,7 +56,7 @@ def dispatch_passes(families: Sequence[str]) -> list[Pass]:
         ForFamily("cpu", (FuseAttention(),)),
         CollapseLoops(),
         PackWeights(),
-        ForFamily("cpu", (WidenWeights(), UseWinograd(), FoldPadding())),
+        ForFamily("cpu", (PackOperands(), WidenWeights(), UseWinograd(), FoldPadding())),
         AlignInsertions(),
         CSE(),
         OutlineKernels(),

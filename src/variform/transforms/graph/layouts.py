@@ -13,7 +13,7 @@ from variform.dialects.interfaces import shaped_type
 from variform.dialects.sizes import shape_of, size_of
 from variform.ir.builder import Builder
 from variform.ir.core import Operation, Value
-from variform.ir.expressions import Size, terms_of
+from variform.ir.expressions import Size
 from variform.ir.passes import Pass
 from variform.ir.types import I8
 from variform.transforms.graph import roles
@@ -260,10 +260,7 @@ def _vector_axis(nest: Nest) -> tuple[int, Value, Value] | None:
 
 
 def _are_many(rows: Size, columns: Size) -> bool:
-    """Where the columns are the rows and some earlier ones, a decoder is adding a few tokens."""
-    if isinstance(rows, int):
-        return rows >= _FEW_ROWS
-    return not terms_of(rows).keys() < terms_of(columns).keys()
+    return rows >= _FEW_ROWS if isinstance(rows, int) else not roles.are_new_tokens(rows, columns)
 
 
 def _arrange_contraction(builder: Builder, nest: Nest) -> tuple[Nest, list[int]]:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from variform.dialects import arith, flow, linalg, math, tensor
 from variform.ir.core import Operation, Value
-from variform.ir.expressions import Size
+from variform.ir.expressions import Size, terms_of
 from variform.ir.traits import ConstantLike
 from variform.ir.types import I1, INDEX
 from variform.transforms.graph.nests import Access, Nest
@@ -89,6 +89,11 @@ def channel_loop(nest: Nest) -> int | None:
 def typical(size: Size) -> int:
     """An unknown size is taken to be large."""
     return size if isinstance(size, int) else _TYPICAL_SIZE
+
+
+def are_new_tokens(rows: Size, length: Size) -> bool:
+    """Where a length is the rows and some earlier ones, a decoder is adding a few tokens."""
+    return not isinstance(rows, int) and terms_of(rows).keys() < terms_of(length).keys()
 
 
 def cost(nest: Nest) -> int:

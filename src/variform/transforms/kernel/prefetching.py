@@ -10,6 +10,7 @@ from typing import NamedTuple
 from variform.dialects import scf, tensor, tile
 from variform.dialects.interfaces import shaped_type
 from variform.dialects.sizes import SizeEmitter, shape_of, size_of
+from variform.ir.affine import AffineMap
 from variform.ir.builder import Builder
 from variform.ir.core import Operation, Value
 from variform.ir.expressions import (
@@ -44,13 +45,14 @@ def prefetch_panels(root: Operation, lines: int) -> None:
     served: set[Operation] = set()
     for read in root.find_all(tile.ReadOp):
         loops = _loops_rereading(read)
-        if lines and loops and loops[-1] not in served and _panel_axis(read) is not None:
+        if lines and loops and loops[-1] not in served and panel_axis(read.map) is not None:
             served.add(loops[-1])
             _prefetch_following(read, loops, lines)
 
 
-def _panel_axis(read: tile.ReadOp) -> int | None:
-    for axis, index in enumerate(read.map.results):
+def panel_axis(map: AffineMap) -> int | None:
+    """The axis that counts panels, if this is how packed weights are read."""
+    for axis, index in enumerate(map.results):
         atoms = (atom for monomial in terms_of(index) for atom in monomial)
         if any(isinstance(atom, Call) and atom.function == "floordiv" for atom in atoms):
             return axis
@@ -67,7 +69,7 @@ def _loops_rereading(read: tile.ReadOp) -> list[scf.ForOp]:
 
 def _next_block(read: tile.ReadOp) -> _NextBlock:
     """The next strip of panels, or for a slab of one the next slab, which is a run in each."""
-    shape, axis = shape_of(read.source), _panel_axis(read)
+    shape, axis = shape_of(read.source), panel_axis(read.map)
     assert axis is not None
     whole, offsets = _origin(read.source)
     stride, length = product(whole[axis + 1 :]), product(shape[axis + 1 :])
