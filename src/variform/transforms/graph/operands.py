@@ -95,7 +95,7 @@ def _packed(nest: Nest, read: Access) -> Access:
         packed = SizeEmitter(builder).empty((*batch, count, depth, PANEL), element)
         for first, panels, is_partial in ((0, whole, False), (whole, count - whole, True)):
             offsets: list[Size] = [*(0 for _ in batch), first, 0, 0]
-            box = offsets, [*batch, panels, depth, PANEL], [1] * len(offsets)
+            box: list[list[Size]] = [offsets, [*batch, panels, depth, PANEL], [1] * len(offsets)]
             packed = insert_slice(builder, copy(first, panels, is_partial), packed, *box)
     in_nest = [dim(loop) for loop in loops]
     return Access(packed, tuple(at_loops(i, in_nest) for i in panel_indices(sizes, len(batch))))
