@@ -4,6 +4,7 @@ from functools import cache
 from typing import Any
 
 import llvmlite.binding as llvm
+from llvmlite.binding.newpassmanagers import NewPassManager
 
 from variform.codegen.llvm.targets import CpuTarget
 from variform.errors import CompileError
@@ -49,5 +50,9 @@ def _optimized(llvm_ir: str, target: CpuTarget) -> Any:
     options.loop_interleaving = False
     options.loop_unrolling = False
     builder = llvm.create_pass_builder(machine, options)
-    builder.getModulePassManager().run(module, builder)
+    passes = builder.getModulePassManager()
+    passes.run(module, builder)
+    # llvmlite's own `close` misses this method, and so leaks 60 KB a kernel.
+    NewPassManager._dispose(passes)
+    passes.detach()
     return module
