@@ -114,6 +114,8 @@ def _unless_refused(run, *arguments):
 
 def _compare(graph, outputs, expected, runner, inputs):
     where = f"{runner}, at {[array.shape for array in inputs.values()]}"
+    if expected is None and outputs and not any(array.size for array in outputs):
+        return  # The reference checks even an index that no output needs.
     assert (outputs is None) == (expected is None), (
         f"{where}: {'it' if outputs is None else 'the reference'} alone refuses the inputs"
     )

@@ -25,6 +25,11 @@ def test_a_random_graph_agrees_on_arm_and_vulkan(seed):
     assert graphs.check_seed(seed, ["aarch64"], devices) == "agrees"
 
 
+def test_a_bad_index_that_no_output_needs_is_no_fault():
+    # A `GatherND` that strays, and a `Slice` of it that is empty.
+    assert graphs.check_seed(843, TARGETS[:1]) == "agrees"
+
+
 def test_a_damaged_module_is_refused_or_still_right(tmp_path):
     outcomes = {damage.check_module(seed, tmp_path) for seed in range(300)}
     assert outcomes == {"refused", "still right"}
