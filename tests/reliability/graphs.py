@@ -83,11 +83,17 @@ def check_graph(graph, targets, devices=()):
                 outcome = "agrees, but a call is too long for a driver"
                 continue
             _compare(graph, outputs and list(outputs.values()), expected, name, inputs)
-        # ONNX Runtime's answers for empty tensors aren't dependable.
-        if expected is not None and all(a.size for a in (*inputs.values(), *expected)):
+        # On an empty tensor, ONNX Runtime may answer wrongly or crash.
+        if expected is not None and not _has_empty_tensor(graph, inputs):
             with suppress(*ORT_ERRORS):
                 _compare(graph, run_onnxruntime(model, inputs), expected, "ONNX Runtime", inputs)
     return outcome
+
+
+def _has_empty_tensor(graph, inputs):
+    every = [name for node in graph.nodes for name in node.output]
+    results = run_module(import_onnx(graph._replace(outputs=every).model()), inputs)
+    return not all(array.size for array in (*inputs.values(), *results))
 
 
 def _input_sets(graph):

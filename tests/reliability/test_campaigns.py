@@ -30,6 +30,12 @@ def test_a_bad_index_that_no_output_needs_is_no_fault():
     assert graphs.check_seed(843, TARGETS[:1]) == "agrees"
 
 
+def test_onnx_runtime_is_spared_an_empty_tensor_inside_a_graph():
+    # At one size, a `Slice` leaves nothing to normalize, and ONNX Runtime would crash.
+    (outcome,) = run_campaign(partial(graphs.check_seed, targets=TARGETS[:1]), [4399])
+    assert outcome.kind == "agrees"
+
+
 def test_a_damaged_module_is_refused_or_still_right(tmp_path):
     outcomes = {damage.check_module(seed, tmp_path) for seed in range(300)}
     assert outcomes == {"refused", "still right"}
