@@ -98,11 +98,12 @@ def test_attention_compiles(declared, batch, length):
     assert_compiles_to_the_same(model, *attention_inputs(batch, length))
 
 
-@pytest.mark.parametrize(("outputs", "family"), [("y p", "cpu"), ("y", "vulkan")])
-def test_attention_stays_apart_if_its_weights_are_wanted_or_on_a_gpu(outputs, family):
+# The CPU also copies the keys into whole panels and a last, partial one.
+@pytest.mark.parametrize(("outputs", "family", "copies"), [("y p", "cpu", 3), ("y", "vulkan", 1)])
+def test_attention_stays_apart_if_its_weights_are_wanted_or_on_a_gpu(outputs, family, copies):
     model = attention(_SCORES["divided and masked"], outputs=outputs)
     result = dispatch_checked(model, *attention_inputs(2, 9), families=(family,))
-    assert result.kinds == ["elementwise", "matmul", "rows", "matmul"]
+    assert result.kinds == [*["elementwise"] * copies, "matmul", "rows", "matmul"]
 
 
 def test_pools_and_depthwise_convolutions_make_no_padded_copy():
