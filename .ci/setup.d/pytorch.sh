@@ -1,2 +1,3 @@
 # PyTorch, for the tests of both ways in from it.
-python -m pip install -q --disable-pip-version-check torch==2.13.0 onnxscript
+# Most of its files are never imported, so compiling them all is wasted time.
+python -m pip install -q --no-compile --disable-pip-version-check torch==2.13.0 onnxscript

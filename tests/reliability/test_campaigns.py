@@ -10,6 +10,7 @@ from tests.reliability import damage, graphs
 from tests.reliability.campaign import FAULT, Caps, run_campaign
 from tests.reliability.generator import random_graph
 from tests.support import vulkan
+from tests.support.seeds import seeds
 
 TARGETS = list(graphs.cpu_targets().values())
 
@@ -19,7 +20,7 @@ def test_a_random_graph_agrees_with_the_reference(seed):
     assert graphs.check_seed(seed, [TARGETS[seed % len(TARGETS)]]) == "agrees"
 
 
-@pytest.mark.parametrize("seed", range(24, 28))
+@pytest.mark.parametrize("seed", seeds(26, 28)[24:])
 def test_a_random_graph_agrees_on_arm_and_vulkan(seed):
     devices = [vulkan.device_name(kind) for kind in ("lavapipe", "swiftshader")]
     assert graphs.check_seed(seed, ["aarch64"], devices) == "agrees"

@@ -6,6 +6,7 @@ import pytest
 from tests.support import long_programs
 from tests.support.mlir import compiled, mlir_opt, parse
 from tests.support.random_programs import evaluate, random_program
+from tests.support.seeds import seeds
 from variform.frontends.extension import context_with
 from variform.frontends.mlir.structuring import structure_branches
 from variform.ir.passes import PassManager
@@ -29,7 +30,7 @@ def after(text, *passes):
     return module
 
 
-@pytest.mark.parametrize("seed", range(100))
+@pytest.mark.parametrize("seed", seeds(50, 100))
 def test_passes_keep_the_values(seed):
     text = random_program(seed)
     expected = values_of(parse(text))

@@ -4,14 +4,13 @@ import pytest
 
 from tests.support.graph_fuzzer import random_model
 from tests.support.onnx_models import assert_same_outputs, run_reference
+from tests.support.seeds import seeds
 from tests.support.vulkan import BASE, WIDE, find_device, load_on, only
 
 pytestmark = pytest.mark.usefixtures("validated")
 
 
-@pytest.mark.parametrize(
-    "seed", [*range(20), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(20, 400))]
-)
+@pytest.mark.parametrize("seed", seeds(20, 400))
 @pytest.mark.parametrize(
     ("kind", "target"),
     [("swiftshader", BASE), ("lavapipe", WIDE), ("gpu", WIDE)],

@@ -8,6 +8,7 @@ import pytest
 
 import variform
 from tests.support.hal import VECTOR, mix, put, vector_program
+from tests.support.seeds import seeds
 from variform.compiler import compile_ir
 from variform.dialects import scf, util
 from variform.dialects.func import FuncOp
@@ -198,6 +199,6 @@ class RandomProgram:
         )
 
 
-@pytest.mark.parametrize("seed", range(80))
+@pytest.mark.parametrize("seed", seeds(40, 80))
 def test_random_programs(seed):
     check(*RandomProgram(seed).block(["%x", "%y"], depth=0))
