@@ -6,11 +6,10 @@ import pytest
 import variform
 from tests.support.onnx_models import assert_same_outputs, run_onnxruntime
 from tests.support.random_models import RandomModel
+from tests.support.seeds import seeds
 
-SEEDS = [*range(30), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(30, 500))]
 
-
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", seeds(15, 500))
 def test_matches_onnx_runtime(seed):
     source = RandomModel(seed)
     model = variform.load(variform.compile(source.model, targets=["host"]))
