@@ -14,6 +14,7 @@ from typing import Any, BinaryIO
 from variform.errors import LoadError
 from variform.files import PathLike, atomic_file, check_path
 
+# What the compiler writes. The runtime reads these versions, and every earlier one.
 FORMAT_VERSION = 1
 KERNEL_ABI_VERSION = 1
 MANIFEST = "manifest.json"
@@ -119,10 +120,10 @@ class Archive:
         if not isinstance(self.manifest, dict) or "format_version" not in self.manifest:
             raise self._not_a_module()
         for key, ours in (("format", FORMAT_VERSION), ("kernel_abi", KERNEL_ABI_VERSION)):
-            if (theirs := self.manifest.get(f"{key}_version")) != ours:
+            if (theirs := self.manifest.get(f"{key}_version")) not in range(1, ours + 1):
                 raise LoadError(
                     f"{self.name} has {key.replace('_abi', ' ABI')} version {theirs}, and this "
-                    f"runtime reads version {ours}. Use Variform "
+                    f"runtime reads up to version {ours}. Use Variform "
                     f"{self.manifest.get('compiler_version')}, or compile the model again"
                 )
 

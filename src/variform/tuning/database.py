@@ -13,6 +13,7 @@ from variform.errors import Error
 from variform.files import PathLike, check_path
 from variform.transforms.schedule.choices import Choices
 
+# Of a new file. Files of every earlier version are read too.
 FORMAT_VERSION = 1
 _APPLICATION_ID = int.from_bytes(b"VFMT")
 _BUSY_SECONDS = 60
@@ -145,10 +146,10 @@ class Database:
         if self._read("PRAGMA application_id") != [(_APPLICATION_ID,)]:
             raise Error(f"{self.path} is not a tuning database")
         ((version,),) = self._read("PRAGMA user_version")
-        if version != FORMAT_VERSION:
+        if not 1 <= version <= FORMAT_VERSION:
             raise Error(
                 f"{self.path} is a tuning database of format {version}, and this Variform reads "
-                f"format {FORMAT_VERSION}; use a later Variform, or tune again into a new file"
+                f"up to format {FORMAT_VERSION}; use a later Variform, or tune into a new file"
             )
 
     def _choices(self, text: Any) -> Choices:
