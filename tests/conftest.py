@@ -1,3 +1,5 @@
+import os
+
 import pytest
 
 from tests.support import vulkan
@@ -5,9 +7,11 @@ from tests.support import vulkan
 
 @pytest.fixture(scope="session", autouse=True)
 def private_kernel_cache(tmp_path_factory):
-    """Tests neither read nor fill the user's cache."""
+    """The workers of one run share a cache, and neither read nor fill the user's."""
+    own = tmp_path_factory.getbasetemp()
+    shared = own.parent if "PYTEST_XDIST_WORKER" in os.environ else own
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("VARIFORM_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("VARIFORM_CACHE", str(shared / "kernel-cache"))
         yield
 
 

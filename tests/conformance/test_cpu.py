@@ -10,8 +10,11 @@ SHARDS = 24
 
 @pytest.mark.usefixtures("checking_mode")
 @pytest.mark.parametrize("shard", range(SHARDS))
-def test_node_cases(shard):
-    listed, names = listed_outcomes(), sorted(node_cases())
+@pytest.mark.parametrize("twins", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_node_cases(twins, shard):
+    """A twin is another case again, with its operator's function body spelled out."""
+    listed = listed_outcomes()
+    names = sorted(name for name in node_cases() if ("_expanded" in name) == twins)
     size = -(-len(names) // SHARDS)
     surprises = []
     for name in names[shard * size : (shard + 1) * size]:
