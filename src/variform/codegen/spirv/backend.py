@@ -36,6 +36,7 @@ from variform.transforms.kernel.families import classify
 from variform.transforms.kernel.preparing import prepare_kernel
 from variform.transforms.kernel.summing import sum_in_blocks
 from variform.transforms.math import expand_math
+from variform.transforms.math.quotient import correct_rounded_quotients
 from variform.transforms.schedule.choices import Choices, fill_choices
 from variform.transforms.schedule.interpreter import apply_script
 
@@ -117,6 +118,7 @@ def generate_kernel(
 def _prepared(kernel: FuncOp) -> FuncOp:
     kernel = kernel.clone()
     prepare_kernel(kernel)
+    correct_rounded_quotients(kernel)
     expand_math(kernel)
     return kernel
 
