@@ -1,5 +1,5 @@
 ; Replays a recorded command buffer on a pool of threads. runtime/cpu holds the other side of
-; these layouts. The futex call and the pause differ per architecture, and are filled in.
+; these layouts. What differs per architecture is filled in.
 ;
 ; A barrier waits for work, not for threads: the workgroups of a job are numbered through all its
 ; commands, and a command may start once `done` has reached its first number. So a worker that
@@ -32,8 +32,22 @@ declare i32 @clock_gettime(i32, ptr)
 declare i32 @sched_yield()
 
 ; Returns 0, or a failed command's id in the high half and its guard's code in the low half.
-; The caller works alone until a command has several units and the pool is free.
+; Some libraries leave a thread flushing subnormals to zero, or rounding another way. Kernels run
+; in IEEE's default mode on every thread, so that an answer doesn't depend on who computed it.
 define i64 @execute(ptr %call) nounwind {
+  %callers.mode = call i64 @swap_float_mode(i64 ${default_float_mode})
+  %code = call i64 @replay(ptr %call)
+  call i64 @swap_float_mode(i64 %callers.mode)
+  ret i64 %code
+}
+
+define internal i64 @swap_float_mode(i64 %new) nounwind {
+  ${swap_float_mode}
+  ret i64 %old
+}
+
+; The caller works alone until a command has several units and the pool is free.
+define internal i64 @replay(ptr %call) nounwind {
 entry:
   %fault = alloca i64
   store i64 0, ptr %fault
@@ -123,6 +137,7 @@ entry:
   %jobs = getelementptr %Pool, ptr %pool, i32 0, i32 1
   %left = getelementptr %Pool, ptr %pool, i32 0, i32 3
   %gate = getelementptr %Pool, ptr %pool, i32 0, i32 5
+  call i64 @swap_float_mode(i64 ${default_float_mode})
   %earlier = atomicrmw add ptr %workers, i64 1 seq_cst
   %thread = add i64 %earlier, 1
   br label %look

@@ -11,8 +11,26 @@ from variform.codegen.llvm.machine import compile_object
 from variform.codegen.llvm.targets import CpuTarget
 
 _SPELLINGS = {
-    "x86_64": {"futex": "202", "pause": "@llvm.x86.sse2.pause()"},
-    "aarch64": {"futex": "98", "pause": "@llvm.aarch64.isb(i32 15)"},
+    "x86_64": {
+        "futex": "202",
+        "pause": "@llvm.x86.sse2.pause()",
+        "default_float_mode": str(0x1F80),
+        "swap_float_mode": """
+            %word = alloca i64
+            store i64 0, ptr %word
+            call void @llvm.x86.sse.stmxcsr(ptr %word)
+            %old = load i64, ptr %word
+            store i64 %new, ptr %word
+            call void @llvm.x86.sse.ldmxcsr(ptr %word)""",
+    },
+    "aarch64": {
+        "futex": "98",
+        "pause": "@llvm.aarch64.isb(i32 15)",
+        "default_float_mode": "0",
+        "swap_float_mode": """
+            %old = call i64 @llvm.aarch64.get.fpcr()
+            call void @llvm.aarch64.set.fpcr(i64 %new)""",
+    },
 }
 
 
