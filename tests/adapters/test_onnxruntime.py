@@ -130,3 +130,12 @@ def test_a_bad_model_gets_a_message(source, message):
 def test_an_unknown_output():
     with pytest.raises(variform.InputError, match="no output 'z'; there are y, flags, twice"):
         variform.InferenceSession(sample().SerializeToString()).run(["z"], FEED)
+
+
+def test_an_output_that_is_listed_twice_comes_twice():
+    model = parse_model("g (float[2] x) => (y, z, y) { y = Neg(x)  z = Exp(x) }")
+    feed = {"x": np.float32([1, 2])}
+    theirs = onnxruntime.InferenceSession(model.SerializeToString()).run(None, feed)
+    assert_same_outputs(
+        variform.InferenceSession(model.SerializeToString()).run(None, feed), theirs
+    )

@@ -226,6 +226,12 @@ def test_devices(variform):
     assert host_target().features[0] in variform("devices")
 
 
+def test_verify_takes_an_output_that_is_listed_twice(variform):
+    onnx.save(parse_model("g (float[2] x) => (y, y) { y = Neg(x) }"), "twice.onnx")
+    variform("compile twice.onnx --target host")
+    assert ": ok" in variform("verify twice.vfm --against twice.onnx")
+
+
 def test_verify_passes_the_right_model_and_fails_another(variform):
     text = variform("verify all.vfm --against model.onnx")
     assert f"{host_target().name} on cpu: ok" in text and "skipped, needs a device" in text

@@ -103,8 +103,10 @@ class InferenceSession:
         if isinstance(output_names, str):
             raise InputError(f"output names come in a list, such as [{output_names!r}]")
         outputs = self._model.run(input_feed)
+        # A graph may list one output twice.
+        names = output_names or [spec.name for spec in self._model.outputs]
         try:
-            return [outputs[name] for name in output_names or outputs]
+            return [outputs[name] for name in names]
         except KeyError as error:
             raise InputError(
                 f"there is no output {error}; there are {', '.join(outputs)}"

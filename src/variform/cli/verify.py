@@ -45,7 +45,9 @@ def verify(
     runs = []
     for device, variant in runnable_variants(archive, (lambda line: None) if as_json else print):
         with Model(archive, device, variant) as model, entropy.frozen():
-            passed, text = judge(model[name].run(inputs), expected, tolerance)
+            outputs = model[name].run(inputs)
+        listed = [(port["name"], outputs[port["name"]]) for port in rows[name]["outputs"]]
+        passed, text = judge(listed, expected, tolerance)
         runs.append({"variant": variant, "device": device.name, "ok": passed, "details": text})
         if not as_json:
             print(f"{variant} on {device.name}: {'ok' if passed else 'MISMATCH'}, {text}")
