@@ -10,11 +10,13 @@ from variform.compiler.sources import import_model
 from variform.dialects.func import FuncOp
 from variform.errors import DeviceError, Error
 from variform.format import Archive
+from variform.ir.passes import PassManager
 from variform.reference import run_function
 from variform.runtime.devices import NamedDevice, family_devices
 from variform.runtime.driver import Array
 from variform.runtime.signature import TensorSpec, check_shapes, convert, describe
 from variform.runtime.variants import needs, variants_of
+from variform.transforms.graph.roundings import DropRoundings, KeepIntermediatesWide
 
 # The relative L2 error that passes, by the bytes in a float.
 _TOLERANCES = {8: 1e-9, 4: 1e-4, 2: 2e-2}
@@ -29,6 +31,7 @@ def reference_outputs(
     function = import_model(path, shapes).symbols().get(name)
     if not isinstance(function, FuncOp) or len(function.entry.arguments) != len(specs):
         raise Error(f"{path} has no function {name!r} that takes {describe(specs)}")
+    PassManager([KeepIntermediatesWide(), DropRoundings()]).run(function)
     return run_function(function, arrays)
 
 
@@ -50,12 +53,12 @@ def runnable_variants(
 
 
 def judge(
-    outputs: Mapping[str, Array], expected: Sequence[Array], tolerance: float | None
+    outputs: Sequence[tuple[str, Array]], expected: Sequence[Array], tolerance: float | None
 ) -> tuple[bool, str]:
     if len(outputs) != len(expected):
         return False, f"it has {len(outputs)} outputs, and the reference has {len(expected)}"
     worst = 0.0
-    for (name, actual), wanted in zip(outputs.items(), expected, strict=True):
+    for (name, actual), wanted in zip(outputs, expected, strict=True):
         if actual.shape != wanted.shape or actual.itemsize != wanted.itemsize:
             found = f"{actual.dtype}{list(actual.shape)}"
             return False, f"{name} is {found}, not {wanted.dtype}{list(wanted.shape)}"

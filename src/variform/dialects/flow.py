@@ -40,6 +40,8 @@ NAME, DTYPE, DIMS = "flow.name", "flow.dtype", "flow.dims"
 METADATA = "flow.metadata"
 # Marks a function as a kernel, and names the device family of a nested module.
 KERNEL, FAMILY = "flow.kernel", "flow.family"
+# On `arith.truncf` or `arith.extf`: if the one is read by the other, both may be skipped.
+ELIDABLE = "flow.elidable"
 
 
 class ViewOp(Pure, SizedResult):

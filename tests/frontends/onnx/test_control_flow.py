@@ -111,3 +111,12 @@ def test_branches_of_different_ranks_need_fixed_shapes():
     with pytest.raises(variform.CompileError, match="rank 1 on one path.*--shape"):
         load_on("cpu", source)
     assert load_on("cpu", source, shapes={"x": (1, 3)})(X[:1]).shape == (3,)
+
+
+@pytest.mark.parametrize(("condition", "trips"), [('""', 5), ("yes", 1)])
+def test_only_a_loop_with_a_condition_input_heeds_its_body(condition, trips):
+    text = f"""g (int64 count, float x) => (float y) <bool yes = {{1}}> {{
+      y = Loop(count, {condition}, x) <body = b (int64 i, bool on, float v) => (bool go, float w) {{
+        go = Not(on)  w = Add(v, x) }}> }}"""
+    model = variform.load(variform.compile(parse_model(text), targets="host"))
+    assert model(np.int64(5), np.float32(1)) == 1 + trips

@@ -20,6 +20,7 @@ from variform.transforms.graph.operands import PackOperands
 from variform.transforms.graph.outlining import OutlineKernels
 from variform.transforms.graph.packing import PackWeights
 from variform.transforms.graph.padding import FoldPadding
+from variform.transforms.graph.roundings import DropRoundings, KeepIntermediatesWide
 from variform.transforms.graph.widening import KeepOperandsNarrow, KeepWeightsNarrow, WidenWeights
 from variform.transforms.graph.winograd import UseWinograd
 
@@ -31,6 +32,7 @@ def optimize_passes() -> list[Pass]:
     return [
         Canonicalize(),
         ResolveSizes(),
+        KeepIntermediatesWide(),
         Decompose(),
         DropUnitDims(),
         FoldCopies(),
@@ -52,6 +54,7 @@ def dispatch_passes(families: Sequence[str]) -> list[Pass]:
     return [
         SplitFamilies(tuple(families)),
         ForFamily("vulkan", (KeepOperandsNarrow(),)),
+        DropRoundings(),
         FormKernels(),
         ForFamily("cpu", (FuseAttention(),)),
         CollapseLoops(),

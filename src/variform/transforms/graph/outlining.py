@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from variform.dialects import arith, flow, func, linalg, tensor
 from variform.dialects.interfaces import shaped_type
-from variform.dialects.sizes import SizeEmitter, shape_of, size_of
-from variform.ir.attributes import UNIT
+from variform.dialects.sizes import INDEX_ARITHMETIC, SizeEmitter, shape_of, size_of
+from variform.ir.attributes import UNIT, IntegerAttr
 from variform.ir.builder import Builder
 from variform.ir.builtin import ModuleOp
 from variform.ir.core import Block, Operation, Value
@@ -15,7 +15,7 @@ from variform.ir.expressions import Size, known_factor, product
 from variform.ir.locations import Location, fuse_locations
 from variform.ir.passes import Pass
 from variform.ir.traits import ConstantLike, constant_of
-from variform.ir.types import DYNAMIC, I1, INDEX, IntegerType, TensorType
+from variform.ir.types import DYNAMIC, I1, I64, INDEX, IntegerType, TensorType
 from variform.transforms.cse import eliminate_common_subexpressions
 from variform.transforms.graph.building import GROUP, copy, filled
 from variform.transforms.graph.collapse import insertion_of
@@ -29,6 +29,9 @@ from variform.transforms.graph.views import (
 
 # A constant of one repeated number is stored if it has at most this many elements.
 _SMALL_SPLAT = 1024
+# Unlike sums and products, these go wrong where an operand has wrapped.
+_ORDERING = (arith.CmpIOp, arith.FloorDivSIOp, arith.MinSIOp, arith.MaxSIOp)
+_LARGE_FACTOR = 2**24
 
 
 @dataclass(frozen=True)
@@ -156,6 +159,7 @@ class _Outliner:
         self.sizes: dict[Size, Value] = {}
         self.inside: dict[Value, Value] = {}
         self.scalars: dict[tuple[Value, Builder | None], Value] = {}
+        self.wide: dict[tuple[Value, Builder | None], Value] = {}
 
     def outline(self, kernels: _Kernels) -> None:
         for op in self.group:
@@ -282,6 +286,11 @@ class _Outliner:
             return self._number(value)
         if value.type is INDEX and isinstance(op, arith.IndexCastOp) and _needs_host(op.operand):
             return self._number(value)
+        if isinstance(op, _ORDERING) and any(map(_may_be_huge, op.operands)):
+            if value.type is INDEX:
+                return builder.emit(arith.IndexCastOp(self._in_64_bits(value, body), type=INDEX))
+            wide = [self._in_64_bits(each, body) for each in op.operands]
+            return builder.emit(op.create(wide, [value.type], op.attributes))
         if isinstance(op, ConstantLike | arith.Elementwise | tensor.ExtractOp):
             operands = [
                 self._tensor(each)
@@ -301,6 +310,34 @@ class _Outliner:
             number = arith.IndexCastOp(value, type=INDEX)
         passed = self._number(self.host.builder.emit(number))
         return builder.emit(arith.IndexCastOp(passed, type=value.type))
+
+    def _in_64_bits(self, value: Value, body: Builder | None) -> Value:
+        builder, op = body or self.builder, value.producer
+        if (value, body) not in self.wide:
+            if isinstance(constant := constant_of(value), IntegerAttr):
+                op = arith.constant(constant.value, I64)
+            elif op is not None and type(op) in INDEX_ARITHMETIC:
+                op = type(op)(*(self._in_64_bits(each, body) for each in op.operands))
+            else:
+                op = arith.IndexCastOp(self._scalar(value, body), type=I64)
+            self.wide[value, body] = builder.emit(op)
+        return self.wide[value, body]
+
+
+def _may_be_huge(value: Value) -> bool:
+    """Whether an `index` may not fit in the 32 bits that it has on some devices."""
+    seen, pending = {value}, [value] if value.type is INDEX else []
+    while pending:
+        op = pending.pop().producer
+        if isinstance(op, arith.ConstantOp):
+            if isinstance(op.value, IntegerAttr) and abs(op.value.value) > _LARGE_FACTOR:
+                return True
+        elif op is not None and type(op) in INDEX_ARITHMETIC:
+            if isinstance(op, arith.MulIOp) and not any(map(constant_of, op.operands)):
+                return True
+            pending += set(op.operands) - seen
+            seen.update(op.operands)
+    return False
 
 
 def _needs_host(scalar: Value) -> bool:

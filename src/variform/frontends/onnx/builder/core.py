@@ -44,7 +44,7 @@ class Tensor(Arithmetic):
     """An array of the model. Operators broadcast, and each writes one kernel.
 
     `known` holds the elements where importing has worked them out: an array of the tensor's dtype,
-    or of objects if some are expressions over the sizes. `unrounded` is set by `narrowed`.
+    or of objects if some are expressions over the sizes.
     """
 
     def __init__(
@@ -55,7 +55,6 @@ class Tensor(Arithmetic):
         self.dtype = dtype
         self._contents = contents
         self.known = None if isinstance(contents, Value) else contents
-        self.unrounded: Tensor | None = None
 
     @property
     def value(self) -> Value:
@@ -81,7 +80,8 @@ class Tensor(Arithmetic):
     def sizes(self) -> list[Size]:
         """The elements of a few integers or booleans, for the host."""
         if self.known is not None:
-            return [x if isinstance(x, Expr) else int(x) for x in self.known.flat]
+            plain = self.builder.host.unwrapped
+            return [plain(x) if isinstance(x, Expr) else int(x) for x in self.known.flat]
         return self.builder.read_back(self)
 
     def size(self) -> Size:
@@ -132,21 +132,19 @@ class Tensor(Arithmetic):
         tensors = (s if isinstance(s, Tensor) else self.builder.constant(s, dtype) for s in sides)
         return self.map(Scalar.select, *tensors)
 
-    def astype(self, dtype: DType) -> Tensor:
-        return self if dtype == self.dtype else self.map(lambda x: x.astype(dtype))
+    def astype(self, dtype: DType, *, elidable: bool | None = None) -> Tensor:
+        if dtype == self.dtype:
+            return self
+        return self.map(lambda x: x.astype(dtype, elidable=elidable))
 
     def widened(self) -> Tensor:
-        """16-bit floats as float32."""
-        if self.unrounded is not None:
-            return self.unrounded
-        return self.astype(dtypes.widened(self.dtype))
+        """16-bit floats as float32, for arithmetic: as they were before rounding, if known."""
+        return self.astype(dtypes.widened(self.dtype), elidable=True)
 
-    def narrowed(self, dtype: DType) -> Tensor:
-        """As 16-bit floats, but a reader that widens them again gets these, with no rounding."""
-        result = self.astype(dtype)
-        if result is not self:
-            result.unrounded = self
-        return result
+    def widened_as_stored(self) -> Tensor:
+        """16-bit floats as float32, rounded whatever computed them."""
+        wide = dtypes.widened(self.dtype)
+        return self.astype(wide).astype(self.dtype, elidable=False).astype(wide)
 
 
 class Access(NamedTuple):
@@ -294,8 +292,7 @@ class TensorBuilder:
                 first = flat.equals(offset).select(other, first)
             return first
 
-        result = self._generic(source.shape, (), [], lambda: pick(*self.index(source.rank)))
-        return result.value
+        return self.tabulate(source.shape, pick).value
 
     def read_back(self, source: Tensor) -> list[Size]:
         """Has the host wait for a few integers or booleans from the device."""
@@ -376,7 +373,11 @@ class TensorBuilder:
 
     def generate(self, shape: Sequence[Size], compute: Rule) -> Tensor:
         """The tensor whose element at each position is `compute(*position)`."""
-        return self.parallel(shape, [], lambda: compute(*self.index(len(shape))))
+        return self._folded(self.tabulate(shape, compute))
+
+    def tabulate(self, shape: Sequence[Size], compute: Rule) -> Tensor:
+        """Like `generate`, but always in a kernel, however small: the host has no use for it."""
+        return self._generic(self.shape(shape), (), [], lambda: compute(*self.index(len(shape))))
 
     def parallel(self, shape: Sequence[Size], inputs: Sequence[Access], compute: Rule) -> Tensor:
         """`compute(*elements)` in one loop for each axis of the result."""
@@ -425,6 +426,7 @@ class TensorBuilder:
         finally:
             self._body = outer
         body.builder.insert(linalg.YieldOp([result.value]))
+        self._known.update({value: np.array(size) for value, size in body.numbers.items()})
         if start is None:
             block.add_argument(result.value.type)
             start = self.empty(shape, result.dtype)

@@ -14,11 +14,11 @@ from variform.dialects import arith, flow, linalg, sizes, tensor
 from variform.dialects.interfaces import shaped_type
 from variform.dialects.math import AbsIOp
 from variform.frontends.onnx.builder.dtypes import Array
-from variform.frontends.onnx.builder.host import HostSizes
+from variform.frontends.onnx.builder.host import HostSizes, is_modest
 from variform.ir.attributes import FloatAttr, IntegerAttr
 from variform.ir.core import Operation, Value
 from variform.ir.expressions import Expr, Size
-from variform.ir.types import I1, INDEX, FloatType, bit_width, dtype_of
+from variform.ir.types import I1, I32, INDEX, FloatType, bit_width, dtype_of
 
 _MOST_STEPS = 128
 
@@ -65,20 +65,22 @@ class _Step:
 
     def run(self, op: linalg.GenericOp, elements: Sequence[Any]) -> Any:
         self.values.update(zip(op.body.arguments, elements, strict=True))
-        for nested in op.body.without_terminator():
-            if nested.regions:
-                raise _UnknownError
-            self.values[nested.results[0]] = self._result(nested)
         return self.read(op.body.terminator.operands[0])
 
     def read(self, value: Value) -> Any:
-        if value in self.values:
-            return self.values[value]
-        if isinstance(value.producer, arith.ConstantOp):
-            return self._result(value.producer)
-        if value.type is INDEX:
-            return sizes.size_of(value)
-        raise _UnknownError
+        if value not in self.values:
+            op = value.producer
+            if value in self.known:
+                self.values[value] = self.known[value].item()
+            elif isinstance(op, arith.ConstantOp) or (
+                op and isinstance(op.parent, linalg.GenericOp)
+            ):
+                self.values[value] = self._result(op)
+            elif value.type is INDEX:
+                self.values[value] = sizes.size_of(value)
+            else:
+                raise _UnknownError
+        return self.values[value]
 
     def _result(self, op: Operation) -> Any:
         if isinstance(op, arith.ConstantOp) and isinstance(op.value, IntegerAttr | FloatAttr):
@@ -117,7 +119,12 @@ def _symbolic(op: arith.Elementwise, operands: Sequence[Any], host: HostSizes) -
     rule = (_BOOLEAN_RULES if type is I1 else _INTEGER_RULES).get(op.__class__)
     if rule is None or 1 < bit_width(type) < 32:
         raise _UnknownError
-    return rule(host, *arguments)
+    result = rule(host, *arguments)
+    if type is I32:
+        return host.wrapped(result)
+    if not host.fits(result, 64) and not is_modest(result):
+        raise _UnknownError
+    return result
 
 
 def _compare(predicate: str, host: HostSizes, *operands: Size) -> Size:

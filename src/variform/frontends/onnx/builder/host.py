@@ -16,6 +16,7 @@ from variform.ir.expressions import (
     Call,
     Expr,
     Size,
+    from_terms,
     maximum,
     minimum,
     substitute,
@@ -31,6 +32,9 @@ Interval: TypeAlias = tuple[float, float]
 
 LARGEST_SIZE = 2**31 - 1
 _ANY_INTEGER: Interval = (-(2**63), 2**63 - 1)
+_WORD = 2**32
+# Sizes are seldom multiplied by more than this, or added to more, but hashes and sentinels are.
+_MODEST_FACTOR = 2**24
 # How many nested `min`s and `max`s a proof takes apart.
 _PROOF_DEPTH = 4
 _MOST_REVISITED = 16
@@ -244,6 +248,33 @@ class HostSizes:
         self.assume(chosen, min(map(self.lowest, sides)), max(map(self.highest, sides)))
         return chosen
 
+    def fits(self, size: Size, bits: int) -> bool:
+        """Whether a signed integer of this width always holds a size."""
+        limit = 1 << (bits - 1)
+        return -limit <= self.lowest(size) and self.highest(size) < limit
+
+    def wrapped(self, size: Size) -> Size:
+        """What a signed 32-bit integer makes of a size."""
+        half = _WORD // 2
+        if self.fits(size, 32):
+            return size
+        size = from_terms({m: (c + half) % _WORD - half for m, c in terms_of(size).items()})
+        if not self.fits(size, 32):
+            size -= (size + half) // _WORD * _WORD
+            self.assume(size, -half, half - 1)
+        return size
+
+    def unwrapped(self, size: Size) -> Size:
+        """For shape arithmetic in 32 bits: the plain size, with a check that it didn't wrap.
+
+        Equal sizes then still compare equal, as fusion needs.
+        """
+        plain = from_terms({m: c for m, c in terms_of(size).items() if not _counts_wraps(m, c)})
+        if plain == size or not is_modest(plain):
+            return size
+        self.require(self.equal(size - plain, 0), "a size overflowed its 32-bit integer")
+        return plain
+
     def log2_ceiling(self, size: Size) -> Size:
         """How often 1 must be doubled to reach a size."""
         powers = (2**exponent for exponent in range(LARGEST_SIZE.bit_length()))
@@ -306,6 +337,15 @@ class HostSizes:
         covered = [self._covered.get(side, frozenset()) | {side} for side in (lhs, rhs)]
         self._covered[result] = covered[0] | covered[1]
         return result
+
+
+def is_modest(size: Size) -> bool:
+    """Whether a size can only be huge where tensors are."""
+    return all(abs(coefficient) <= _MODEST_FACTOR for coefficient in terms_of(size).values())
+
+
+def _counts_wraps(monomial: Sequence[Atom], coefficient: int) -> bool:
+    return coefficient % _WORD == 0 and any(_call_in(Expr.of(a), "floordiv") for a in monomial)
 
 
 def _call_in(size: Size, *functions: str) -> Call | None:

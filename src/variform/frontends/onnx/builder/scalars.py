@@ -11,7 +11,8 @@ import numpy as np
 from variform.dialects import arith, flow, math, scf
 from variform.frontends.onnx.builder import dtypes
 from variform.frontends.onnx.builder.dtypes import BOOL, FLOAT32, INT32, INT64, DType
-from variform.frontends.onnx.builder.host import HostSizes
+from variform.frontends.onnx.builder.host import LARGEST_SIZE, HostSizes, is_modest
+from variform.ir.attributes import UNIT
 from variform.ir.builder import Builder
 from variform.ir.core import Block, Operation, Value
 from variform.ir.expressions import Expr, Size
@@ -29,6 +30,8 @@ class Body:
     def __init__(self, builder: Builder, sizes: HostSizes) -> None:
         self.builder = builder
         self.sizes = sizes
+        # The integers that stand for a size of the host.
+        self.numbers: dict[Value, Size] = {}
 
     def emit(self, op: Operation, dtype: DType) -> Scalar:
         value = self.builder.emit(op)
@@ -40,9 +43,20 @@ class Body:
         return Scalar(self, value, dtype)
 
     def number(self, number: Number, dtype: DType) -> Scalar:
-        if isinstance(number, Expr):
+        if not isinstance(number, Expr):
+            return self.emit(arith.constant(number, dtypes.ir_type(dtype)), dtype)
+        scalar = self._handed_over(number, dtype)
+        if dtype in (INT32, INT64):
+            self.numbers[scalar.value] = self.sizes.wrapped(number) if dtype == INT32 else number
+        return scalar
+
+    def _handed_over(self, number: Expr, dtype: DType) -> Scalar:
+        is_held = max(-self.sizes.lowest(number), self.sizes.highest(number)) <= LARGEST_SIZE
+        if is_held or (dtypes.is_float(dtype) and is_modest(number)):
             return self.index(number).astype(dtype)
-        return self.emit(arith.constant(number, dtypes.ir_type(dtype)), dtype)
+        # A kernel is handed 31 bits at a time.
+        high, low = (self.index(part).astype(INT64) for part in (number // 2**31, number % 2**31))
+        return (high * 2**31 + low).astype(dtype)
 
     def index(self, size: Size | Scalar) -> Scalar:
         """An `index`: the type of positions, which is as wide as a target needs."""
@@ -292,21 +306,26 @@ class Scalar(Arithmetic):
             return Scalar(self.body, self.value, dtype)
         return self._convert(arith.BitcastOp, dtype)
 
-    def astype(self, dtype: DType) -> Scalar:
+    def astype(self, dtype: DType, *, elidable: bool | None = None) -> Scalar:
+        """`elidable` is for 16-bit floats: see `flow.ELIDABLE`. By default only narrowing is."""
         if dtype == BOOL:
             return self if self.dtype == BOOL else self.differs(0)
         if self.value.type is INDEX:
             # Not every device has 64-bit integers, and a position needs none.
             integer = dtype if dtype.kind in "iu" else INT32
-            return self._convert(arith.IndexCastOp, integer).astype(dtype)
+            return self._convert(arith.IndexCastOp, integer).astype(dtype, elidable=elidable)
         if self.dtype == dtype:
             return self
         from_float, to_float = dtypes.is_float(self.dtype), dtypes.is_float(dtype)
         if from_float and to_float and self.dtype.itemsize != dtype.itemsize:
             grows = dtype.itemsize > self.dtype.itemsize
-            return self._convert(arith.ExtFOp if grows else arith.TruncFOp, dtype)
+            op = (arith.ExtFOp if grows else arith.TruncFOp)(self.value, type=dtypes.ir_type(dtype))
+            is_half = (self.dtype if grows else dtype) in dtypes.HALVES
+            if is_half and (not grows if elidable is None else elidable):
+                op.attributes[flow.ELIDABLE] = UNIT
+            return self.body.emit(op, dtype)
         if self.dtype in dtypes.HALVES or dtype in dtypes.HALVES:
-            return self.astype(FLOAT32).astype(dtype)
+            return self.astype(FLOAT32).astype(dtype, elidable=elidable)
         if to_float:
             return self._convert(
                 arith.SIToFPOp if self.dtype.kind == "i" else arith.UIToFPOp, dtype

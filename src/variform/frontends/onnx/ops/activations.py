@@ -64,19 +64,18 @@ def activation(node: Node, x: Tensor) -> Tensor:
     return x.map(lambda element: function(element, *map(node.float, attributes)))
 
 
-@OPERATORS.define("Gelu", since=20)
+@OPERATORS.define("Gelu", since=20, widen=True)
 def gelu_operator(node: Node, x: Tensor) -> Tensor:
     return gelu(x, tanh=node.choice("approximate", "none", "tanh") == "tanh")
 
 
-@OPERATORS.define("PRelu")
+@OPERATORS.define("PRelu", widen=True)
 def prelu(node: Node, x: Tensor, slope: Tensor) -> Tensor:
     return x.map(lambda x, slope: (x < 0).select(x * slope, x), slope)
 
 
 def _softmax(x: Tensor, axis: int) -> Tensor:
-    # Attention sums many of these weights, so rounding each to 16 bits would show in its result.
-    return reducing.softmax(x.widened(), axis).narrowed(x.dtype)
+    return reducing.softmax(x.widened(), axis).astype(x.dtype)
 
 
 def log_softmax(x: Tensor, axis: int) -> Tensor:

@@ -89,7 +89,7 @@ def convert(x: Tensor, dtype: DType, saturate: bool = True, rounding: str = "up"
             low, high = dtypes.extremes(dtype)
             x = x.map(lambda x: ((x > low - 1) & (x < high + 1)).select(x, 0))
         return x.map(lambda x: (x.astype(INT8) & (2 ** dtypes.bits(dtype) - 1)).bitcast(dtype))
-    return x.astype(dtype)
+    return x.astype(dtype, elidable=False)
 
 
 @OPERATORS.define("Cast", "CastLike")

@@ -22,16 +22,13 @@ _MATH = {
     "Asinh": math.AsinhOp,
     "Atan": math.AtanOp,
     "Atanh": math.AtanhOp,
-    "Ceil": math.CeilOp,
     "Cos": math.CosOp,
     "Cosh": math.CoshOp,
     "Erf": math.ErfOp,
     "Exp": math.ExpOp,
     "Expm1": math.ExpM1Op,
-    "Floor": math.FloorOp,
     "Log": math.LogOp,
     "Log1p": math.Log1pOp,
-    "Round": math.RoundEvenOp,
     "Sin": math.SinOp,
     "Sinh": math.SinhOp,
     "Sqrt": math.SqrtOp,
@@ -46,12 +43,6 @@ _PLAIN: dict[str, Callable[..., Any]] = {
     "BitwiseNot": operator.invert,
     "BitwiseOr": operator.or_,
     "BitwiseXor": operator.xor,
-    "Equal": Tensor.equals,
-    "Greater": operator.gt,
-    "GreaterOrEqual": operator.ge,
-    "IsNaN": Tensor.is_nan,
-    "Less": operator.lt,
-    "LessOrEqual": operator.le,
     "Mul": operator.mul,
     "Neg": operator.neg,
     "Not": operator.invert,
@@ -60,6 +51,17 @@ _PLAIN: dict[str, Callable[..., Any]] = {
     "Sub": operator.sub,
     "Xor": operator.xor,
 }
+_STEPS: dict[str, Callable[..., Tensor]] = {
+    "Ceil": Tensor.ceil,
+    "Equal": Tensor.equals,
+    "Floor": Tensor.floor,
+    "Greater": operator.gt,
+    "GreaterOrEqual": operator.ge,
+    "IsNaN": Tensor.is_nan,
+    "Less": operator.lt,
+    "LessOrEqual": operator.le,
+    "Round": Tensor.round,
+}
 _VARIADIC: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "Max": Tensor.maximum,
     "Min": Tensor.minimum,
@@ -67,25 +69,30 @@ _VARIADIC: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
 }
 
 
-@OPERATORS.define(*_MATH)
+@OPERATORS.define(*_MATH, widen=True)
 def math_function(node: Node, x: Tensor) -> Tensor:
     real = x if is_float(x.dtype) else x.astype(FLOAT32)
     return real.call(_MATH[node.op_type]).astype(x.dtype)
 
 
-@OPERATORS.define(*_PLAIN)
+@OPERATORS.define(*_PLAIN, widen=True)
 def plain(node: Node, *inputs: Tensor) -> Any:
     return _PLAIN[node.op_type](*inputs)
 
 
+@OPERATORS.define(*_STEPS)
+def step(node: Node, *inputs: Tensor) -> Tensor:
+    """These results jump, so the rounding of a `Cast` to 16 bits before them counts."""
+    result = _STEPS[node.op_type](*(x.astype(widened(x.dtype)) for x in inputs))
+    return result.astype(inputs[0].dtype) if is_float(result.dtype) else result
+
+
 @OPERATORS.define("Where")
 def where(node: Node, condition: Tensor, a: Tensor, b: Tensor) -> Tensor:
-    if a.unrounded is None and b.unrounded is None:
-        return condition.select(a, b)
-    return condition.select(a.widened(), b.widened()).narrowed(a.dtype)
+    return condition.select(a, b)
 
 
-@OPERATORS.define(*_VARIADIC)
+@OPERATORS.define(*_VARIADIC, widen=True)
 def variadic(node: Node, *inputs: Tensor) -> Tensor:
     return reduce(_VARIADIC[node.op_type], inputs)
 
@@ -106,7 +113,7 @@ def integer_quotient(dividend: Scalar, divisor: Scalar) -> Scalar:
     return quotient if divisor.dtype.kind == "u" else divisor.equals(-1).select(-dividend, quotient)
 
 
-@OPERATORS.define("Div")
+@OPERATORS.define("Div", widen=True)
 def divide(node: Node, a: Tensor, b: Tensor) -> Tensor:
     return a / b if is_float(a.dtype) else a.map(integer_quotient, b)
 
@@ -134,7 +141,7 @@ def _integer_power(base: Scalar, exponent: Scalar) -> Scalar:
     return ((exponent < 0) & abs(base).differs(1)).select(0, result)
 
 
-@OPERATORS.define("Pow")
+@OPERATORS.define("Pow", widen=True)
 def power(node: Node, x: Tensor, y: Tensor) -> Tensor:
     if not is_float(x.dtype) and y.constant is not None and y.constant.size == 1:
         (exponent,) = y.numbers("the exponent")
@@ -142,7 +149,7 @@ def power(node: Node, x: Tensor, y: Tensor) -> Tensor:
             return x.map(lambda base, _: reduce(operator.mul, [base] * int(exponent)), y)
     if not is_float(x.dtype) and not is_float(y.dtype):
         return x.map(_integer_power, y)
-    real = widened(x.dtype) if is_float(x.dtype) else FLOAT64
+    real = x.dtype if is_float(x.dtype) else FLOAT64
     return x.map(lambda a, b: a.astype(real).call(math.PowFOp, b.astype(real)).astype(x.dtype), y)
 
 
@@ -151,7 +158,7 @@ def sign(node: Node, x: Tensor) -> Tensor:
     return x.map(lambda x: (x > 0).select(1, (x < 0).select(-1, x)))
 
 
-@OPERATORS.define("Clip")
+@OPERATORS.define("Clip", widen=True)
 def clip(node: Node, x: Tensor, low: Tensor | None = None, high: Tensor | None = None) -> Tensor:
     if node.opset < 11:
         return x.map(lambda x: x.clamp(node.float("min"), node.float("max")))

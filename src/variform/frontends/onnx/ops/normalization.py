@@ -28,14 +28,15 @@ def _per_channel(parameter: Tensor, x: Tensor) -> Tensor:
 
 
 def layer_norm(x: Tensor, scale: Tensor, bias: Tensor | None, axis: int, epsilon: float) -> Tensor:
-    scaled = reducing.standardize(x, axis, epsilon) * scale
-    return scaled if bias is None else scaled + bias
+    scaled = reducing.standardize(x.widened(), axis, epsilon) * scale.widened()
+    return (scaled if bias is None else scaled + bias.widened()).astype(x.dtype)
 
 
 def rms_norm(x: Tensor, scale: Tensor, axis: int, epsilon: float) -> Tensor:
     wide = x.widened()
     power = reducing.mean(wide * wide, range(x.axis(axis), x.rank))
-    return (wide / (power + epsilon).sqrt()).astype(scale.dtype) * scale
+    normal = (wide / (power + epsilon).sqrt()).astype(scale.dtype)
+    return (normal.widened() * scale.widened()).astype(scale.dtype)
 
 
 @OPERATORS.define("LayerNormalization")

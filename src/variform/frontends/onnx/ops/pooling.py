@@ -35,7 +35,7 @@ def pool(monoid: Monoid, x: Tensor, windows: Sequence[Window]) -> Tensor:
     return x.builder.reduce(shape, extent, [access], identity, x.dtype, monoid.combine)
 
 
-@OPERATORS.define("MaxPool")
+@OPERATORS.define("MaxPool", widen=True)
 def max_pool(node: Node, x: Tensor) -> list[Tensor]:
     windows = _windows(node, x)
     peaks = pool(MAXIMUM, x, windows)
@@ -113,7 +113,7 @@ def global_average_pool(node: Node, x: Tensor) -> Tensor:
     return reducing.mean(x, range(2, x.rank))
 
 
-@OPERATORS.define("GlobalMaxPool")
+@OPERATORS.define("GlobalMaxPool", widen=True)
 def global_max_pool(node: Node, x: Tensor) -> Tensor:
     return reducing.reduce(MAXIMUM, x, range(2, x.rank))
 

@@ -1,17 +1,18 @@
 """Resizing, one axis at a time."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from fractions import Fraction
+from functools import partial, reduce
 from typing import NamedTuple
 
 from variform.errors import CompileError
 from variform.frontends.onnx.builder import Scalar, Tensor, arrays, reducing, sequential
-from variform.frontends.onnx.builder.dtypes import FLOAT32, INT32, extremes, is_float
+from variform.frontends.onnx.builder.dtypes import FLOAT32, INT32, INT64, extremes, is_float
 from variform.frontends.onnx.node import Node
 from variform.frontends.onnx.ops.creation import real_to_size
 from variform.frontends.onnx.table import OperatorTable
 from variform.ir.affine import dims
-from variform.ir.expressions import Size
+from variform.ir.expressions import Size, ceildiv, exact_quotient
 
 OPERATORS = OperatorTable()
 
@@ -24,102 +25,156 @@ _TRANSFORMS = (
     "tf_half_pixel_for_nn",
     "tf_crop_and_resize",
 )
+# ONNX Runtime takes a coordinate that is this near to a half for a tie.
+_TIE = 1e-6
+# A constant scale with a denominator up to this is taken for the ratio that it is.
+_PLAIN_DENOMINATOR = 256
+
+
+class _Ratio(NamedTuple):
+    """A scale that is known exactly: so many new elements for so many old ones."""
+
+    new: Size
+    old: Size
 
 
 class _Axis(NamedTuple):
-    """How one axis changes. `scale`, `start` and `end` are float32 scalars."""
+    """How one axis changes. `start`, `end` and a scale that isn't a ratio are float32 scalars."""
 
     number: int
     old: Size
     new: Size
-    scale: Tensor
+    scale: _Ratio | Tensor
     start: Tensor
     end: Tensor
 
+    def real_scale(self) -> Scalar:
+        if isinstance(self.scale, Tensor):
+            return self.scale[()]
+        new, old = (self.start.builder.body.number(side, FLOAT32) for side in self.scale)
+        return new / old
+
+
+class _Place(NamedTuple):
+    """A point on the old axis: `rest / unit` of the way from the element `whole` to the next."""
+
+    whole: Scalar
+    rest: Scalar
+    unit: Scalar
+
     @property
-    def fixed_scale(self) -> float | None:
-        return None if self.scale.constant is None else float(self.scale.constant)
+    def fraction(self) -> Scalar:
+        return self.rest.astype(FLOAT32) / self.unit.astype(FLOAT32)
 
 
-def _real(like: Tensor, size: Size) -> Tensor:
-    return like.builder.generate([], lambda: like.builder.body.number(size, FLOAT32))
-
-
-def _scaled_size(size: Size, scale: Tensor) -> Size:
-    if scale.constant is not None and (ratio := Fraction(float(scale.constant))).denominator <= 256:
-        return size * ratio.numerator // ratio.denominator
-    return real_to_size((_real(scale, size) * scale).floor())[0]
+def _scaled(size: Size, scale: Tensor) -> tuple[Size, _Ratio | Tensor]:
+    if scale.constant is not None:
+        exact = Fraction(float(scale.constant))
+        if exact > 0 and exact.denominator <= _PLAIN_DENOMINATOR:
+            return size * exact.numerator // exact.denominator, _Ratio(*exact.as_integer_ratio())
+    return real_to_size(scale.map(lambda scale: (scale * size).floor()))[0], scale
 
 
 def _sizes_and_scales(
-    node: Node, x: Tensor, old: Sequence[Size], scales: Tensor | None, sizes: Tensor | None
-) -> list[tuple[Size, Tensor]]:
+    node: Node, old: Sequence[Size], scales: Tensor | None, sizes: Tensor | None
+) -> list[tuple[Size, _Ratio | Tensor]]:
+    host = node.host
     if scales is not None and 0 not in scales.shape:
         arrays.require_shape(scales, [len(old)], "scales")
-        each = [arrays.row(scales, number) for number in range(len(old))]
-        return [(_scaled_size(size, scale), scale) for size, scale in zip(old, each, strict=True)]
+        return [_scaled(size, arrays.row(scales, number)) for number, size in enumerate(old)]
     if sizes is None:
         raise CompileError("needs scales or sizes")
     arrays.require_shape(sizes, [len(old)], "sizes")
-    new = sizes.sizes()
+    new = node.builder.shape(sizes.sizes())
     ratios = [
-        _real(x, 1) if node.host.same(a, b) else _real(x, a) / _real(x, b)
+        _Ratio(1, 1) if host.same(a, b) else _Ratio(a, host.maximum(b, 1))
         for a, b in zip(new, old, strict=True)
     ]
     policy = node.choice("keep_aspect_ratio_policy", "stretch", "not_larger", "not_smaller")
     if policy == "stretch":
         return list(zip(new, ratios, strict=True))
-    monoid = reducing.MINIMUM if policy == "not_larger" else reducing.MAXIMUM
-    scale = reducing.reduce(monoid, arrays.stack(ratios, 0), [0], keep=False)
-    return [(real_to_size((_real(x, size) * scale + 0.5).floor())[0], scale) for size in old]
+
+    def stricter(a: _Ratio, b: _Ratio) -> _Ratio:
+        is_less = host.less(a.new * b.old, b.new * a.old)
+        sides = zip(a, b, strict=True) if policy == "not_larger" else zip(b, a, strict=True)
+        return _Ratio(*(host.select(is_less, *pair) for pair in sides))
+
+    ratio = reduce(stricter, ratios)
+    return [((2 * size * ratio.new + ratio.old) // (2 * ratio.old), ratio) for size in old]
 
 
-def _coordinates(axis: _Axis, transform: str) -> Tensor:
-    """Where on the old axis each new element lies."""
+def _locate(axis: _Axis, transform: str, position: Scalar) -> _Place:
+    """Where a new element lies. Only integers can tell a tie, so they are used where they can."""
+    if transform == "align_corners":
+        last_new = position.body.sizes.maximum(axis.new - 1, 1)
+        return _locate_exactly(axis, _Ratio(last_new, axis.old - 1), "asymmetric", position)
+    if isinstance(axis.scale, _Ratio) and transform != "tf_crop_and_resize":
+        return _locate_exactly(axis, axis.scale, transform, position)
+    at = _coordinate(axis, transform, position.astype(FLOAT32)).clamp(-(2**30), 2**30)
+    return _Place(at.floor().astype(INT32), at - at.floor(), at.like(1))
 
-    def locate(at: Scalar, scale: Scalar, start: Scalar, end: Scalar) -> Scalar:
-        old, new = at.like(axis.old), at.like(axis.new)
-        if transform == "asymmetric":
-            return at / scale
-        if transform == "tf_half_pixel_for_nn":
-            return (at + 0.5) / scale
-        if transform == "align_corners":
-            return (new > 1).select(at * (old - 1) / (new - 1), 0)
-        if transform == "tf_crop_and_resize":
-            spread = start * (old - 1) + at * (end - start) * (old - 1) / (new - 1)
-            return (new > 1).select(spread, (start + end) * 0.5 * (old - 1))
-        centered = (at + 0.5) / scale - 0.5
-        if transform == "half_pixel_symmetric":
-            return old / 2 * (1 - new / (scale * old)) + centered
-        return (new > 1).select(centered, 0) if transform == "pytorch_half_pixel" else centered
 
-    positions = axis.scale.builder.generate([axis.new], lambda i: i.astype(FLOAT32))
-    return positions.map(locate, axis.scale, axis.start, axis.end)
+def _locate_exactly(axis: _Axis, scale: _Ratio, transform: str, position: Scalar) -> _Place:
+    body = position.body
+    is_small = body.sizes.fits(4 * (axis.new + axis.old + 1) * (scale.new + scale.old), 32)
+    at = position.astype(INT32 if is_small else INT64)
+    old, new, step, unit = map(at.like, (axis.old, axis.new, scale.old, scale.new))
+    # The coordinate is `halves / (2 * unit)`.
+    halves = (at * 2 if transform == "asymmetric" else at * 2 + 1) * step
+    if transform == "half_pixel_symmetric":
+        halves += (old - 1) * unit - new * step
+    elif transform in ("half_pixel", "pytorch_half_pixel"):
+        halves -= unit
+    if transform == "pytorch_half_pixel":
+        halves = (new > 1).select(halves, 0)
+    # No coordinate is below -1, and division only rounds down what isn't negative.
+    unit = unit.maximum(1) * 2
+    whole = (halves + unit) / unit - 1
+    return _Place(whole.astype(INT32), halves - whole * unit, unit)
+
+
+def _coordinate(axis: _Axis, transform: str, at: Scalar) -> Scalar:
+    old, new = at.like(axis.old), at.like(axis.new)
+    if transform == "tf_crop_and_resize":
+        start, end = axis.start[()], axis.end[()]
+        spread = start * (old - 1) + at * (end - start) * (old - 1) / (new - 1)
+        return (new > 1).select(spread, (start + end) * 0.5 * (old - 1))
+    scale = axis.real_scale()
+    if transform == "asymmetric":
+        return at / scale
+    if transform == "tf_half_pixel_for_nn":
+        return (at + 0.5) / scale
+    centered = (at + 0.5) / scale - 0.5
+    if transform == "half_pixel_symmetric":
+        return old / 2 * (1 - new / (scale * old)) + centered
+    return (new > 1).select(centered, 0) if transform == "pytorch_half_pixel" else centered
 
 
 def _nearest(node: Node, x: Tensor, axis: _Axis, transform: str) -> Tensor:
-    roundings: dict[str, Callable[[Tensor], Tensor]] = {
-        "round_prefer_floor": lambda at: (at - 0.5).ceil(),
-        "round_prefer_ceil": lambda at: (at + 0.5).floor(),
-        "floor": Tensor.floor,
-        "ceil": Tensor.ceil,
-    }
+    roundings = ("round_prefer_floor", "round_prefer_ceil", "floor", "ceil")
     rounding = node.choice("nearest_mode", *roundings) if node.opset >= 11 else "floor"
-    scale = axis.fixed_scale
-    if (
-        (transform, rounding) == ("asymmetric", "floor")
-        and scale
-        and axis.new == axis.old * int(scale)
-        and scale.is_integer()
-    ):
-        spread = arrays.unsqueeze(x, axis.number + 1)
-        copies = arrays.expand(spread, arrays.replaced(spread.shape, axis.number + 1, int(scale)))
-        return arrays.reshape(copies, arrays.replaced(x.shape, axis.number, axis.new))
-    coordinates = _coordinates(axis, transform)
-    rounded = roundings[rounding](coordinates)
-    if node.opset < 11:
-        rounded = (axis.scale < 1).select(coordinates.ceil(), rounded)
-    return sequential.permuted(x, rounded.astype(INT32).clamp(0, axis.old - 1), axis.number)
+    scale = axis.scale
+    if (transform, rounding) == ("asymmetric", "floor") and isinstance(scale, _Ratio):
+        count = exact_quotient(scale.new, scale.old)
+        if isinstance(count, int) and axis.new == axis.old * count:
+            spread = arrays.unsqueeze(x, axis.number + 1)
+            copies = arrays.expand(spread, arrays.replaced(spread.shape, axis.number + 1, count))
+            return arrays.reshape(copies, arrays.replaced(x.shape, axis.number, axis.new))
+
+    def source(position: Scalar) -> Scalar:
+        whole, rest, unit = _locate(axis, transform, position)
+        past_half, slack = rest * 2 - unit, 2 * _TIE if is_float(rest.dtype) else 0
+        goes_up = {
+            "round_prefer_floor": past_half > slack,
+            "round_prefer_ceil": past_half >= -slack,
+            "ceil": rest > 0,
+        }.get(rounding)
+        if node.opset < 11:
+            goes_up = (rest > 0) & (axis.real_scale() < 1)
+        chosen = whole if goes_up is None else goes_up.select(whole + 1, whole)
+        return chosen.clamp(0, axis.old - 1)
+
+    return sequential.permuted(x, node.builder.tabulate([axis.new], source), axis.number)
 
 
 def cubic_weight(distance: Scalar, a: float) -> Scalar:
@@ -128,27 +183,39 @@ def cubic_weight(distance: Scalar, a: float) -> Scalar:
     return (distance <= 1).select(near, (distance < 2).select(far, 0))
 
 
+def _reach(axis: _Axis, radius: int) -> Size:
+    """How many old elements on each side of a point an antialiasing filter covers."""
+    scale, host = axis.scale, axis.start.builder.host
+    if isinstance(scale, Tensor):
+        return real_to_size((radius / scale.minimum(1)).ceil())[0]
+    return host.maximum(ceildiv(radius * scale.old, host.maximum(scale.new, 1)), radius)
+
+
 def _interpolate(node: Node, x: Tensor, axis: _Axis, transform: str, is_cubic: bool) -> Tensor:
     builder, radius = node.builder, 2 if is_cubic else 1
     is_filtered, is_cut = node.flag("antialias"), node.flag("exclude_outside")
-    squeeze = axis.scale.minimum(1) if is_filtered else builder.constant(1, FLOAT32)
-    (reach,) = real_to_size((radius / squeeze).ceil())
-    coordinates = arrays.unsqueeze(_coordinates(axis, transform), 0)
-    offsets = builder.generate([2 * reach, 1], lambda tap, _: (tap + 1 - reach).astype(FLOAT32))
-    taps = coordinates.floor() + offsets
+    reach = _reach(axis, radius) if is_filtered else radius
 
-    def weigh(tap: Scalar, at: Scalar, squeeze: Scalar) -> Scalar:
-        distance = abs(tap - at) * squeeze
+    def source(tap: Scalar, position: Scalar) -> Scalar:
+        whole = _locate(axis, transform, position).whole
+        return (whole + (tap + 1 - reach).astype(INT32)).clamp(0, axis.old - 1)
+
+    def weigh(tap: Scalar, position: Scalar) -> Scalar:
+        place, offset = _locate(axis, transform, position), (tap + 1 - reach).astype(INT32)
+        distance = abs(offset.astype(FLOAT32) - place.fraction)
+        if is_filtered:
+            distance *= axis.real_scale().minimum(1)
         if is_cubic:
             weight = cubic_weight(distance, node.float("cubic_coeff_a"))
         else:
             weight = (1 - distance).maximum(0)
-        return ((tap >= 0) & (tap < axis.old)).select(weight, 0) if is_cut else weight
+        at = place.whole + offset
+        return ((at >= 0) & (at < axis.old)).select(weight, 0) if is_cut else weight
 
-    weights = taps.map(weigh, coordinates, squeeze)
+    sources, weights = (builder.tabulate([2 * reach, axis.new], f) for f in (source, weigh))
     if is_filtered or is_cut:
         weights = weights / reducing.reduce(reducing.SUM, weights, [0])
-    weights, sources = weights.astype(x.dtype), taps.astype(INT32).clamp(0, axis.old - 1)
+    weights = weights.astype(x.dtype)
 
     def accumulate(total: Scalar, weight: Scalar, source: Scalar) -> Scalar:
         element = x[arrays.replaced(builder.index(x.rank), axis.number, source)]
@@ -158,6 +225,11 @@ def _interpolate(node: Node, x: Tensor, axis: _Axis, transform: str, is_cubic: b
     tables = [table.at(loops[-1], loops[axis.number]) for table in (weights, sources)]
     shape = arrays.replaced(x.shape, axis.number, axis.new)
     return builder.reduce(shape, [2 * reach], tables, 0, x.dtype, accumulate)
+
+
+def _lies_outside(axis: _Axis, position: Scalar) -> Scalar:
+    whole, rest, _ = _locate(axis, "tf_crop_and_resize", position)
+    return (whole < 0) | ((rest > 0).select(whole + 1, whole) >= axis.old)
 
 
 @OPERATORS.define("Resize", since=11, widen=True)
@@ -176,7 +248,7 @@ def resize(
     if region is None or not is_cropped:
         region = node.builder.constant([0] * count + [1] * count, FLOAT32)
     arrays.require_shape(region, [2 * count], "roi")
-    changes = _sizes_and_scales(node, x, [x.shape[number] for number in numbers], scales, sizes)
+    changes = _sizes_and_scales(node, [x.shape[number] for number in numbers], scales, sizes)
     result = x if is_float(x.dtype) or mode == "nearest" else x.astype(FLOAT32)
     axes = []
     for place, (number, (new, scale)) in enumerate(zip(numbers, changes, strict=True)):
@@ -184,7 +256,7 @@ def resize(
         axes.append(_Axis(number, x.shape[number], new, scale, start, end))
     # The innermost axis goes first, while the tensor is small: it can't be read in whole rows.
     for axis in sorted(axes, key=lambda axis: -axis.number):
-        if axis.fixed_scale == 1 and not is_cropped:
+        if axis.scale == _Ratio(1, 1) and not is_cropped:
             continue
         arrays.require_readable(x, [axis.number], axis.new)
         if mode == "nearest":
@@ -192,8 +264,9 @@ def resize(
         else:
             result = _interpolate(node, result, axis, transform, mode == "cubic")
     for axis in axes if is_cropped else ():
-        at = arrays.along(_coordinates(axis, transform), axis.number, x.rank)
-        result = ((at < 0) | (at > axis.old - 1)).select(node.float("extrapolation_value"), result)
+        outside = node.builder.tabulate([axis.new], partial(_lies_outside, axis))
+        outside = arrays.along(outside, axis.number, x.rank)
+        result = outside.select(node.float("extrapolation_value"), result)
     if result.dtype != x.dtype:
         result = result.round().clamp(*extremes(x.dtype)).astype(x.dtype)
     return result

@@ -59,7 +59,8 @@ def unique(node: Node, x: Tensor) -> list[Tensor]:
     source = x if node.has("axis") else arrays.flatten(x)
     axis, builder = source.axis(node.int("axis", 0)), node.builder
     size, width = source.shape[axis], product(arrays.replaced(source.shape, axis))
-    rows = arrays.reshape(arrays.move_axis(source.widened().map(_ordinal), axis, 0), [size, width])
+    keys = source.widened_as_stored().map(_ordinal)
+    rows = arrays.reshape(arrays.move_axis(keys, axis, 0), [size, width])
 
     def precedes(a: list[Scalar], b: list[Scalar]) -> Scalar:
         def compare(column: Scalar, is_less: Scalar, is_decided: Scalar) -> list[Scalar]:
