@@ -32,6 +32,7 @@ NOT_RUN = {
     "pip install": "it needs the network; the slow tests of packaging install the wheel",
     "python -m pip wheel": "likewise",
     "python -m benchmarks": "it downloads real models, and takes minutes",
+    "python -m tools.compare_kernels": "it needs the history, and takes a minute",
     "dask ": "it never ends; the tests of the fleet start a cluster",
     "variform tune model.onnx --scheduler": "it needs that cluster",
 }
