@@ -34,6 +34,12 @@ def types_text(schema):
     return ", ".join(parts + ["narrow"] * bool(names - set(plain))) or "sequences"
 
 
+def refusals_text(declaration):
+    inputs = [f"input `{name[:-1]}`" for name in declaration.inputs.split() if name.endswith("!")]
+    fixed = [f"`{name}` other than {value}" for name, value in declaration.fixed.items()]
+    return ", ".join(inputs + fixed)
+
+
 def page():
     operators, rows, missing = standard_operators(), [], []
     opsets = range(schemas.OLDEST_OPSET, schemas.NEWEST_OPSET + 1)
@@ -49,11 +55,15 @@ def page():
             rows.append([name, str(known[0]), types_text(found[known[-1]]), way])
         elif any(found.values()):
             missing.append(name)
-    microsoft = sorted({each.op_type for each in operators if each.domain == "com.microsoft"})
+    microsoft = sorted(
+        [each.op_type, refusals_text(each.declaration)]
+        for each in operators
+        if each.domain == "com.microsoft"
+    )
     sections = [
         HEADING,
         table(["operator", "from opset", "types", "lowering"], rows) + "\n",
-        f"## com.microsoft\n\n{', '.join(microsoft)}.\n",
+        f"## com.microsoft\n\n{table(['operator', 'refused'], microsoft)}\n",
         f"## Not supported\n\n{', '.join(missing)}.\n",
     ]
     return "\n".join(sections)

@@ -198,6 +198,9 @@ def _ranks_of(values: Iterable[onnx.ValueInfoProto]) -> dict[str, int]:
 def _lower(operator: Operator, node: Node, inputs: list[Any], is_checked: bool) -> list[Any]:
     while inputs and inputs[-1] is None:
         inputs.pop()
+    if not is_checked and operator.declaration:
+        operator.declaration.check_attributes(node.attributes)
+        inputs, is_checked = operator.declaration.arguments(inputs), True
     if not is_checked:
         _check_arguments(operator, inputs)
     narrow = None

@@ -67,7 +67,7 @@ class Node:
         return name in self.attributes
 
     def ignore(self, *names: str) -> None:
-        """Says that some attributes don't change the result."""
+        """Says that some attributes don't change the result, for an operator with no schema."""
         self.attributes_read.update(names)
 
     def _get(self, name: str, kind: builtins.int, default: Any = None) -> Any:

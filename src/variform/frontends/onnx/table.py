@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple, TypeVar
 
+from variform.frontends.onnx.declaration import Declaration
+
 MICROSOFT = "com.microsoft"
 
 Lowering = Callable[..., Any]
@@ -13,6 +15,7 @@ class Operator(NamedTuple):
     """`lower(node, *inputs)` gives the outputs, from opset `since` until another takes over.
 
     With `widen`, 16-bit float inputs arrive as float32, and float32 outputs are narrowed again.
+    A `declaration` stands in for a schema at the opsets where ONNX has none.
     """
 
     domain: str
@@ -20,6 +23,7 @@ class Operator(NamedTuple):
     since: int
     lower: Lowering
     widen: bool = False
+    declaration: Declaration | None = None
 
 
 class OperatorTable:

@@ -267,8 +267,8 @@ def require_readable(x: Tensor, axes: Sequence[int], count: Size) -> None:
             host.require(exists, "an index is out of range for an empty axis")
 
 
-def take(x: Tensor, indices: Tensor, axis: int) -> Tensor:
-    """NumPy's `take`, with each index checked."""
+def take(x: Tensor, indices: Tensor, axis: int, wraps: bool = True) -> Tensor:
+    """NumPy's `take`, with each index checked. A negative one counts from the end, if it wraps."""
     axis = x.axis(axis)
     shape = replaced(x.shape, axis, *indices.shape)
     require_readable(x, [axis], product(indices.shape))
@@ -276,9 +276,9 @@ def take(x: Tensor, indices: Tensor, axis: int) -> Tensor:
 
     def element(chosen: Scalar) -> Scalar:
         index = x.builder.index(len(shape))
-        return x[[*index[:axis], checked_position(chosen, size), *index[stop:]]]
+        return x[[*index[:axis], checked_position(chosen, size, wraps), *index[stop:]]]
 
-    if indices.rank == 0 and indices.known is not None:
+    if wraps and indices.rank == 0 and indices.known is not None:
         host, position = x.builder.host, indices.size()
         message = f"index {shape_text([position])} is out of range for {shape_text(x.shape)}"
         position = host.select(host.less(position, 0), position + size, position)

@@ -24,8 +24,9 @@ from variform.frontends.onnx.ops import (
     signals,
     slicing,
 )
-from variform.frontends.onnx.ops.microsoft import attention, blocks, fused
+from variform.frontends.onnx.ops.microsoft import attention, blocks, fused, grouped, rotary
 from variform.frontends.onnx.ops.microsoft import quantized as microsoft_quantized
+from variform.frontends.onnx.ops.microsoft.declarations import DECLARATIONS
 from variform.frontends.onnx.table import OperatorTable
 
 _FAMILIES = (
@@ -39,6 +40,7 @@ _FAMILIES = (
     elementwise,
     fused,
     gathering,
+    grouped,
     linear,
     microsoft_quantized,
     normalization,
@@ -48,6 +50,7 @@ _FAMILIES = (
     recurrent,
     reductions,
     resize,
+    rotary,
     sampling,
     scattering,
     selection,
@@ -59,4 +62,8 @@ _FAMILIES = (
 
 
 def standard_operators() -> OperatorTable:
-    return OperatorTable(operator for family in _FAMILIES for operator in family.OPERATORS)
+    return OperatorTable(
+        operator._replace(declaration=DECLARATIONS.get((operator.domain, operator.op_type)))
+        for family in _FAMILIES
+        for operator in family.OPERATORS
+    )

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from variform.dialects import math
 from variform.errors import CompileError
 from variform.frontends.onnx.builder import Tensor, arrays, reducing
+from variform.frontends.onnx.builder.dtypes import FLOAT32
 from variform.frontends.onnx.builder.reducing import SUM
 from variform.frontends.onnx.node import Node
 from variform.frontends.onnx.ops.pooling import pool
@@ -52,10 +53,17 @@ def layer_normalization(
     return outputs
 
 
+def inverse_rms(x: Tensor, axis: int, epsilon: float) -> Tensor:
+    wide = x.widened()
+    power = reducing.mean(wide * wide, range(x.axis(axis), x.rank))
+    return (1 / (power + epsilon).sqrt()).astype(FLOAT32)
+
+
 @OPERATORS.define("RMSNormalization", "SimplifiedLayerNormalization")
-def rms_normalization(node: Node, x: Tensor, scale: Tensor) -> Tensor:
-    node.ignore("stash_type")
-    return rms_norm(x, scale, node.int("axis", -1), node.float("epsilon", 1e-5))
+def rms_normalization(node: Node, x: Tensor, scale: Tensor) -> list[Tensor | None]:
+    axis, epsilon = node.int("axis", -1), node.float("epsilon", 1e-5)
+    inverse = inverse_rms(x, axis, epsilon) if node.wants(1) else None
+    return [rms_norm(x, scale, axis, epsilon), inverse]
 
 
 @OPERATORS.define("BatchNormalization")
@@ -99,6 +107,13 @@ def group_normalization(node: Node, x: Tensor, scale: Tensor, bias: Tensor) -> T
 
 
 @OPERATORS.define("MeanVarianceNormalization", widen=True)
+def early_mean_variance_normalization(node: Node, x: Tensor) -> Tensor:
+    """As ONNX Runtime has it, before ONNX did."""
+    mean, variance = moments(x, [0, 1, 2, 3] if node.flag("across_channels") else [0, 2, 3])
+    return (x - mean) / variance.sqrt() if node.flag("normalize_variance", True) else x - mean
+
+
+@OPERATORS.define("MeanVarianceNormalization", since=9, widen=True)
 def mean_variance_normalization(node: Node, x: Tensor) -> Tensor:
     mean, variance = moments(x, node.ints("axes") or range(x.rank))
     return (x - mean) / (variance.sqrt() + node.float("epsilon", 1e-9))

@@ -1,4 +1,5 @@
 """ONNX Runtime's own operators, as its optimizer and its quantizers leave them in models.
 
-They have no schemas here, so each lowering states its attributes' defaults.
+Its CPU kernels are their specification. `declarations` lists what each takes, and each lowering
+states its attributes' defaults.
 """

@@ -1,63 +1,71 @@
-"""ONNX Runtime's attention operators. The standard ones expand to their function bodies.
+"""Attention with as many heads of keys as of queries."""
 
-Queries, keys and values are held as [batch, heads, sequence, depth].
-"""
-
-import math
 from collections.abc import Sequence
 
 from variform.errors import CompileError
-from variform.frontends.onnx.builder import Scalar, Tensor, arrays, reducing
+from variform.frontends.onnx.builder import Tensor, arrays, reducing
 from variform.frontends.onnx.builder.dtypes import INT32
 from variform.frontends.onnx.node import Node
+from variform.frontends.onnx.ops.microsoft.heads import (
+    LOWEST,
+    is_on,
+    merge_heads,
+    positions,
+    scaled_products,
+    split_heads,
+    weighted_sums,
+)
 from variform.frontends.onnx.table import MICROSOFT, OperatorTable
 from variform.ir.expressions import Size, product
 
 OPERATORS = OperatorTable()
 
 
-def _split_heads(x: Tensor, heads: Size) -> Tensor:
-    batch, length, width = x.shape
-    return arrays.transpose(arrays.reshape(x, [batch, length, heads, width // heads]), (0, 2, 1, 3))
-
-
-def _merge_heads(x: Tensor) -> Tensor:
-    batch, heads, length, depth = x.shape
-    return arrays.reshape(arrays.transpose(x, (0, 2, 1, 3)), [batch, length, heads * depth])
-
-
-def _per_group(x: Tensor, shared: Tensor, labels: str) -> Tensor:
-    """Multiplies each head of `x` by the one of `shared` that serves its group."""
-    batch, heads, length, depth = x.shape
-    groups = shared.shape[1]
-    batch = x.builder.host.require_equal(batch, shared.shape[0], "the batch sizes differ")
-    grouped = arrays.reshape(x, [batch, groups, heads // groups, length, depth])
-    result = reducing.einsum(grouped, "bghmk", shared, f"bg{labels}", "bghmn")
-    return arrays.reshape(result, [batch, heads, length, result.shape[-1]])
-
-
-def _scores(node: Node, queries: Tensor, keys: Tensor) -> Tensor:
-    products, scale = _per_group(queries, keys, "nk"), node.float("scale", 0)
-    return products.map(lambda x: x * (scale or 1 / x.like(queries.shape[-1]).sqrt()))
-
-
-def _attend(scores: Tensor, values: Tensor) -> Tensor:
-    return _merge_heads(_per_group(reducing.softmax(scores, -1), values, "kn"))
-
-
-def _positions(like: Tensor, size: Size) -> Tensor:
-    return like.builder.generate([size], lambda i: i.astype(INT32))
-
-
 def _is_attended(mask: Tensor, batch: Size, total: Size) -> Tensor:
     """A mask of ones, or of each sequence's end and perhaps its start, as booleans of rank 4."""
-    if mask.rank in (2, 3):
-        return arrays.unsqueeze(mask > 0, *range(1, 5 - mask.rank))
-    arrays.require_rank(mask, "the mask", 1)
-    has_starts = mask.builder.host.same(mask.shape[0], 2 * batch)
-    bounds = arrays.reshape(mask.astype(INT32), [1 + has_starts, batch, 1, 1, 1])
-    is_early = _positions(mask, total) < arrays.row(bounds, 0)
-    return is_early & (_positions(mask, total) >= arrays.row(bounds, 1)) if has_starts else is_early
+    host = mask.builder.host
+    arrays.require_rank(mask, "the mask", 1, 2, 3)
+    if mask.rank > 1:
+        # A matrix of one column counts as no mask.
+        limit = host.select(mask.rank == 2 and host.equal(mask.shape[1], 1), -1, 0)
+        return arrays.unsqueeze(mask.astype(INT32) > limit, *range(1, 5 - mask.rank))
+    # In the longest form, what follows the ends is only for GPU kernels.
+    is_short, has_starts, is_long = (
+        host.equal(mask.shape[0], count) for count in (batch, 2 * batch, 3 * batch + 2)
+    )
+    message = "a mask of rank 1 must have batch, 2 * batch or 3 * batch + 2 elements"
+    host.require(host.either(is_short, host.either(has_starts, is_long)), message)
+
+    def bounds(offset: Size) -> Tensor:
+        return arrays.along(arrays.narrow(mask.astype(INT32), 0, offset, batch), 0, 4)
+
+    is_early = positions(mask, total) < bounds(0)
+    if has_starts is False:
+        return is_early
+    starts = bounds(host.select(has_starts, batch, 0)) * host.select(has_starts, 1, 0)
+    return is_early & (positions(mask, total) >= starts)
+
+
+def _is_causal(like: Tensor, length: Size, held: Size, total: Size) -> Tensor:
+    """Queries line up with the first new keys, but the last query sees every key."""
+    steps = arrays.unsqueeze(positions(like, length), 1)
+    latest = steps + held
+    if not like.builder.host.same(held + length, total):
+        latest = latest.map(lambda own, step: (step < length - 1).select(own, total), steps)
+    return positions(like, total) <= latest
+
+
+def _with_past(past: Tensor, new: Tensor, held: Size | None) -> tuple[Tensor, Tensor]:
+    """The entries to attend to, and the cache. A buffer that has only `held` keeps its size."""
+    if held is None:
+        both = arrays.concatenate([past, new], 2)
+        return both, both
+    host, total = past.builder.host, held + new.shape[2]
+    arrays.require_shape(past, arrays.replaced(new.shape, 2, past.shape[2]), "the past")
+    host.require_at_least(held, 0, "past_sequence_length is negative")
+    host.require_at_least(past.shape[2], total, "the past has no room for the new keys")
+    cache = arrays.insert(new, past, [0, 0, held, 0])
+    return arrays.narrow(cache, 2, 0, total), cache
 
 
 def _multi_head(
@@ -66,33 +74,44 @@ def _multi_head(
     mask: Tensor | None,
     bias: Tensor | None,
     past: Sequence[Tensor],
+    held: Size | None = None,
 ) -> list[Tensor]:
+    """The result, the caches of keys and of values, and the scores."""
     queries, keys, values = heads
+    new, caches = keys.shape[2], [keys, values]
     if past:
-        keys, values = (arrays.concatenate(pair, 2) for pair in zip(past, heads[1:], strict=True))
-    scores, filler = _scores(node, queries, keys), node.float("mask_filter_value", -10000)
+        keys, caches[0] = _with_past(past[0], keys, held)
+        values, caches[1] = _with_past(past[1], values, held)
+    scores = scaled_products(node, queries, keys)
     batch, _, length, total = scores.shape
-    if bias is not None:
-        scores = scores + bias
+    # What is added to the scores. A row with every key hidden depends on how it rounds.
+    offsets = None
+    zero = node.builder.full([], 0, scores.dtype)
     if mask is not None:
-        scores = _is_attended(mask, batch, total).select(scores, scores + filler)
-    if node.flag("unidirectional"):
-        latest = arrays.unsqueeze(_positions(scores, length), 1) + (past[0].shape[2] if past else 0)
-        scores = (_positions(scores, total) <= latest).select(scores, -math.inf)
-    return [_attend(scores, values), keys, values]
+        filler = node.float("mask_filter_value", -10000)
+        offsets = _is_attended(mask, batch, total).select(zero, filler)
+    if is_on(node, "unidirectional"):
+        is_causal = _is_causal(scores, length, total - new, total)
+        offsets = is_causal.select(zero if offsets is None else offsets, LOWEST)
+    if bias is not None:
+        offsets = bias if offsets is None else offsets + bias
+    if offsets is not None:
+        scores = scores + offsets
+    return [merge_heads(weighted_sums(reducing.softmax(scores, -1), values)), *caches, scores]
 
 
 @OPERATORS.define("MultiHeadAttention", domain=MICROSOFT, widen=True)
 def multi_head_attention(
     node: Node,
     query: Tensor,
-    key: Tensor | None = None,
-    value: Tensor | None = None,
-    bias: Tensor | None = None,
-    mask: Tensor | None = None,
-    score_bias: Tensor | None = None,
-    past_key: Tensor | None = None,
-    past_value: Tensor | None = None,
+    key: Tensor | None,
+    value: Tensor | None,
+    bias: Tensor | None,
+    mask: Tensor | None,
+    score_bias: Tensor | None,
+    past_key: Tensor | None,
+    past_value: Tensor | None,
+    past_length: Tensor | None,
 ) -> list[Tensor]:
     parts = [each for each in (query, key, value) if each is not None]
     if parts[-1].rank == 5:
@@ -105,9 +124,12 @@ def multi_head_attention(
         widths = [x.shape[2] if x.rank == 3 else product(x.shape[1::2]) for x in parts]
         biases = arrays.split(bias, 0, widths)
         parts = [x + own if x.rank == 3 else x for x, own in zip(parts, biases, strict=True)]
-    heads = [_split_heads(x, node.int("num_heads")) if x.rank == 3 else x for x in parts]
+    heads = [split_heads(x, node.int("num_heads")) if x.rank == 3 else x for x in parts]
     past = [each for each in (past_key, past_value) if each is not None]
-    return _multi_head(node, heads, mask, score_bias, past)
+    if len(past) == 1:
+        raise CompileError("needs both past_key and past_value, or neither")
+    held = past_length.size() if past and past_length is not None else None
+    return _multi_head(node, heads, mask, score_bias, past, held)
 
 
 @OPERATORS.define("Attention", domain=MICROSOFT, widen=True)
@@ -115,10 +137,10 @@ def projected_attention(
     node: Node,
     x: Tensor,
     weights: Tensor,
-    bias: Tensor | None = None,
-    mask: Tensor | None = None,
-    past: Tensor | None = None,
-    score_bias: Tensor | None = None,
+    bias: Tensor | None,
+    mask: Tensor | None,
+    past: Tensor | None,
+    score_bias: Tensor | None,
 ) -> list[Tensor | None]:
     projected = reducing.matmul(x, weights)
     projected = projected if bias is None else projected + bias
@@ -135,124 +157,7 @@ def attend_projected(
     """`projected` holds the queries, the keys and the values side by side."""
     widths: Sequence[Size] = node.ints("qkv_hidden_sizes", [])
     parts = arrays.split(projected, 2, widths or [projected.shape[-1] // 3] * 3)
-    heads = [_split_heads(part, node.int("num_heads")) for part in parts]
+    heads = [split_heads(part, node.int("num_heads")) for part in parts]
     earlier = [] if past is None else [arrays.row(past, 0), arrays.row(past, 1)]
-    result, *present = _multi_head(node, heads, mask, score_bias, earlier)
+    result, *present, _ = _multi_head(node, heads, mask, score_bias, earlier)
     return [result, arrays.stack(present, 0) if node.wants(1) else None]
-
-
-def _rotate(
-    x: Tensor, positions: Tensor, cosines: Tensor, sines: Tensor, is_interleaved: bool
-) -> Tensor:
-    """Turns pairs among the first features of each head by the angles for its position."""
-    arrays.require_rank(cosines, "cos_cache", 2)
-    arrays.require_shape(sines, cosines.shape, "sin_cache")
-    batch, _, length, depth = x.shape
-    half = cosines.shape[1]
-    x.builder.host.require_at_least(depth, 2 * half, "cos_cache is wider than half a head")
-    positions = arrays.expand(positions, [batch, length])
-    cosines, sines = (arrays.take(table, positions, 0) for table in (cosines, sines))
-
-    def element(own: Scalar) -> Scalar:
-        image, head, step, feature = x.builder.index(4)
-        turned = feature.minimum(2 * half - 1)
-        if is_interleaved:
-            angle, is_first, partner = turned >> 1, (turned & 1).equals(0), turned ^ 1
-        else:
-            is_first = turned < half
-            angle = is_first.select(turned, turned - half)
-            partner = is_first.select(turned + half, angle)
-        cross = x[[image, head, step, partner]] * sines[[image, step, angle]]
-        rotated = own * cosines[[image, step, angle]] + is_first.select(-cross, cross)
-        return (feature < 2 * half).select(rotated, own)
-
-    return x.map(element)
-
-
-@OPERATORS.define("RotaryEmbedding", domain=MICROSOFT, widen=True)
-def rotary_embedding(
-    node: Node, x: Tensor, positions: Tensor, cosines: Tensor, sines: Tensor
-) -> Tensor:
-    node.ignore("rotary_embedding_dim", "num_heads")
-    if node.float("scale", 1) != 1:
-        raise CompileError("a scale is not supported")
-    heads = x
-    if x.rank == 3:
-        heads = _split_heads(x, node.int("num_heads", 0) or x.shape[2] // (2 * cosines.shape[-1]))
-    if positions.rank < 2:
-        positions = _positions(x, heads.shape[2]).astype(positions.dtype) + positions
-    rotated = _rotate(heads, positions, cosines, sines, node.flag("interleaved"))
-    return _merge_heads(rotated) if x.rank == 3 else rotated
-
-
-def _appended(past: Tensor | None, new: Tensor, starts: Tensor, size: Size) -> Tensor:
-    """A cache of `size` entries: each sequence's past up to its start, the new ones, then zeros."""
-    both = new if past is None else arrays.concatenate([past, new], 2)
-    length = new.shape[2]
-    held = both.shape[2] - length
-
-    def element(image: Scalar, head: Scalar, step: Scalar, feature: Scalar) -> Scalar:
-        start = arrays.checked_position(starts[image], held + 1, wraps=False)
-        source = (step < start).select(step, step - start + held).minimum(held + length - 1)
-        return (step < start + length).select(both[[image, head, source, feature]], 0)
-
-    return new.builder.generate(arrays.replaced(both.shape, 2, size), element)
-
-
-@OPERATORS.define("GroupQueryAttention", domain=MICROSOFT, widen=True)
-def group_query_attention(
-    node: Node,
-    query: Tensor,
-    key: Tensor | None = None,
-    value: Tensor | None = None,
-    past_key: Tensor | None = None,
-    past_value: Tensor | None = None,
-    last_positions: Tensor | None = None,
-    total_length: Tensor | None = None,
-    cosines: Tensor | None = None,
-    sines: Tensor | None = None,
-    positions: Tensor | None = None,
-    score_bias: Tensor | None = None,
-) -> list[Tensor]:
-    if last_positions is None or total_length is None:
-        raise CompileError("needs seqlens_k and total_sequence_length")
-    host, heads, groups = node.host, node.int("num_heads"), node.int("kv_num_heads")
-    if key is None or value is None:
-        parts = arrays.split(_split_heads(query, heads + 2 * groups), 1, [heads, groups, groups])
-    else:
-        parts = list(map(_split_heads, (query, key, value), (heads, groups, groups)))
-    queries, keys, values = parts
-    batch, _, length, _ = queries.shape
-    host.require_at_least(length, 1, "the query is empty")
-    total = total_length.size()
-    ends = arrays.reshape(last_positions.astype(INT32), [batch]) + 1
-    # In a first prompt, shorter sequences are padded on the right.
-    starts = (ends - length).maximum(0)
-    steps = arrays.unsqueeze(starts, 1) + _positions(query, length)
-    is_interleaved = node.flag("rotary_interleaved")
-    if node.flag("do_rotary"):
-        if cosines is None or sines is None:
-            raise CompileError("needs cos_cache and sin_cache")
-        angles = steps if positions is None else positions
-        queries, keys = (
-            _rotate(x, angles, cosines, sines, is_interleaved) for x in (queries, keys)
-        )
-    size = host.maximum(total, length if past_key is None else past_key.shape[2])
-    keys, values = (
-        _appended(past_key, keys, starts, size),
-        _appended(past_value, values, starts, size),
-    )
-    scores = _scores(node, queries, keys)
-    if cap := node.float("softcap", 0):
-        scores = (scores / cap).tanh() * cap
-    if score_bias is not None:
-        scores = scores + score_bias
-    latest = arrays.reshape(ends - 1, [batch, 1, 1, 1])
-    if node.flag("causal", True):
-        latest = latest.minimum(arrays.unsqueeze(steps, 1, 3))
-    is_seen = _positions(query, size) <= latest
-    if (window := node.int("local_window_size", -1)) > 0:
-        is_seen &= _positions(query, size) > latest - window
-    if node.int("smooth_softmax", 0) > 0:
-        raise CompileError("smooth_softmax is not supported")
-    return [_attend(is_seen.select(scores, -math.inf), values), keys, values]

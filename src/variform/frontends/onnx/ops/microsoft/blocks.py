@@ -34,11 +34,15 @@ def matmul_n_bits(
     block_numbers: Tensor | None = None,
     bias: Tensor | None = None,
 ) -> Tensor:
-    node.ignore("accuracy_level")
     depth, width = node.int("K"), node.int("N")
     bits, block = node.int("bits", 4), node.int("block_size")
     if bits not in (2, 4, 8) or block < 8 or packed.dtype != UINT8:
         raise CompileError("needs uint8 weights of 2, 4 or 8 bits, in blocks of at least 8")
+    arrays.require_shape(a, [*a.shape[:-1], depth], "A")
+    if 0 in packed.shape:
+        # Empty weights stand for a projection that is left out.
+        nothing = node.builder.full([*a.shape[:-1], width], 0, a.dtype)
+        return nothing if bias is None else nothing + bias
     blocks = ceildiv(depth, block)
     packed = arrays.reshape(packed, [width, blocks * block * bits // 8])
     scales = arrays.reshape(scales, [width, blocks])
@@ -49,7 +53,6 @@ def matmul_n_bits(
     else:
         zeros = arrays.reshape(zeros, [width, blocks])
     zeros = zeros.astype(a.dtype)
-    arrays.require_shape(a, [*a.shape[:-1], depth], "A")
 
     def weight(k: Scalar, n: Scalar) -> Scalar:
         own = k / block if order is None else arrays.checked_position(order[k], blocks, False)
@@ -104,6 +107,13 @@ def gather_block_quantized(
     if bits not in (2, 4, 8) or not isinstance(block, int) or block < 1:
         raise CompileError("needs codes of 2, 4 or 8 bits, and a positive block_size")
     is_packed = codes.dtype == UINT8
+    if not is_packed:
+        blocks = arrays.replaced(codes.shape, blocked, ceildiv(codes.shape[blocked], block))
+        scales = arrays.expand(scales, blocks)
+    count, rank = codes.shape[axis], codes.rank
+    # An index that is out of range gives zeros.
+    exists = (indices >= -count) & (indices < count)
+    indices = exists.select(indices, 0)
     # Where it can, it gathers first, so that the whole table is never held as floats.
     gathers_first = axis != blocked and not (is_packed and axis == codes.rank - 1)
     if gathers_first:
@@ -116,4 +126,5 @@ def gather_block_quantized(
         zeros = middle if zeros is None else _unpacked(zeros, bits, scales.shape[-1])
     zeros = None if zeros is None else spread(zeros, codes, blocked, block)
     real = dequantize(codes, spread(scales, codes, blocked, block), zeros).astype(scales.dtype)
-    return real if gathers_first else arrays.take(real, indices, axis)
+    real = real if gathers_first else arrays.take(real, indices, axis)
+    return arrays.reshape(exists, [*indices.shape, *[1] * (rank - 1 - axis)]).select(real, 0)

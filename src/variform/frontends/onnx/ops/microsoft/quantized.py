@@ -1,12 +1,13 @@
 """Operators on 8-bit activations."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from variform.errors import CompileError
 from variform.frontends.onnx.builder import Tensor, arrays, reducing
 from variform.frontends.onnx.builder.dtypes import FLOAT32
 from variform.frontends.onnx.node import Node
-from variform.frontends.onnx.ops import activations, pooling, recurrent
+from variform.frontends.onnx.ops import activations, pooling, recurrent, windows
 from variform.frontends.onnx.ops.integers import centered
 from variform.frontends.onnx.ops.microsoft.attention import attend_projected
 from variform.frontends.onnx.ops.microsoft.fused import embed_layer_norm
@@ -28,37 +29,38 @@ def qlinear_binary(
     node: Node,
     a: Tensor,
     a_scale: Tensor,
-    a_zero: Tensor | None = None,
-    b: Tensor | None = None,
-    b_scale: Tensor | None = None,
-    b_zero: Tensor | None = None,
-    scale: Tensor | None = None,
-    zero: Tensor | None = None,
+    a_zero: Tensor | None,
+    b: Tensor,
+    b_scale: Tensor,
+    b_zero: Tensor | None,
+    scale: Tensor,
+    zero: Tensor | None,
 ) -> Tensor:
-    if b is None or b_scale is None or scale is None:
-        raise CompileError("needs both operands and all three scales")
     first, second = dequantize(a, a_scale, a_zero), dequantize(b, b_scale, b_zero)
     result = first + second if node.op_type == "QLinearAdd" else first * second
     return quantize(result, scale, zero, a.dtype)
 
 
 def _average_pool(node: Node, x: Tensor) -> Tensor:
-    if not node.flag("channels_last"):
-        return pooling.average_pool(node, x)
-    return arrays.move_axis(pooling.average_pool(node, arrays.move_axis(x, -1, 1)), 1, -1)
-
-
-def _softmax(node: Node, x: Tensor) -> Tensor:
-    axis = x.axis(node.int("axis", -1))
-    shape = x.shape if node.int("opset") >= 13 else [*x.shape[:axis], product(x.shape[axis:])]
-    return arrays.reshape(reducing.softmax(arrays.reshape(x, shape), axis), x.shape)
+    """Unlike AveragePool, it rounds up under VALID too, and counts the overhang with the pads."""
+    if windows.padding_mode(node) == "VALID":
+        unpadded = {k: v for k, v in node.attributes.items() if k not in ("auto_pad", "pads")}
+        node = Node(node.proto, node.opset, unpadded, node.scope)
+    is_last = node.flag("channels_last")
+    x = arrays.move_axis(x, -1, 1) if is_last else x
+    if node.flag("count_include_pad"):
+        kernel = node.ints("kernel_shape")
+        slides = windows.sliding_windows(node, x.shape[2:], kernel)
+        means = pooling.pool(reducing.SUM, x, slides) / product(kernel)
+    else:
+        means = pooling.average_pool(node, x)
+    return arrays.move_axis(means, 1, -1) if is_last else means
 
 
 _IN_FLOATS: dict[str, Callable[[Node, Tensor], Tensor]] = {
     "QLinearAveragePool": _average_pool,
     "QLinearLeakyRelu": lambda node, x: (x < 0).select(x * node.float("alpha", 0.01), x),
     "QLinearSigmoid": lambda node, x: x.map(activations.sigmoid),
-    "QLinearSoftmax": _softmax,
 }
 
 
@@ -67,35 +69,41 @@ def qlinear_unary(
     node: Node,
     x: Tensor,
     x_scale: Tensor,
-    x_zero: Tensor | None = None,
-    scale: Tensor | None = None,
-    zero: Tensor | None = None,
+    x_zero: Tensor | None,
+    scale: Tensor,
+    zero: Tensor | None,
 ) -> Tensor:
-    if scale is None:
-        raise CompileError("needs the result's scale")
     result = _IN_FLOATS[node.op_type](node, dequantize(x, x_scale, x_zero))
     return quantize(result, scale, zero, x.dtype)
 
 
-def _dequantized(triples: Sequence[Tensor | None]) -> list[Tensor]:
+@OPERATORS.define("QLinearSoftmax", domain=MICROSOFT)
+def qlinear_softmax(
+    node: Node, x: Tensor, x_scale: Tensor, x_zero: Tensor | None, scale: Tensor, zero: Tensor
+) -> Tensor:
+    axis = x.axis(node.int("axis", -1))
+    shape = x.shape if node.int("opset") >= 13 else [*x.shape[:axis], product(x.shape[axis:])]
+    weights = reducing.softmax(arrays.reshape(dequantize(x, x_scale, x_zero), shape), axis)
+    # The kernel puts a whole number of steps between 0 and 1.
+    return to_grid(arrays.reshape(weights, x.shape) * (1 / scale).floor(), zero, x.dtype)
+
+
+def _dequantized(triples: Sequence[Tensor]) -> list[Tensor]:
     """Each operand comes with its scale and its zero point."""
-    given = [each for each in triples if each is not None]
-    if not given or len(given) < len(triples) or len(given) % 3:
+    if len(triples) % 3:
         raise CompileError("needs a scale and a zero point for each operand")
-    return list(map(dequantize, given[::3], given[1::3], given[2::3]))
+    return list(map(dequantize, triples[::3], triples[1::3], triples[2::3]))
 
 
 @OPERATORS.define("QLinearConcat", domain=MICROSOFT)
-def qlinear_concat(node: Node, scale: Tensor, zero: Tensor, *triples: Tensor | None) -> Tensor:
+def qlinear_concat(node: Node, scale: Tensor, zero: Tensor, *triples: Tensor) -> Tensor:
     parts = [quantize(part, scale, zero, zero.dtype) for part in _dequantized(triples)]
     return arrays.concatenate(parts, node.int("axis"))
 
 
 @OPERATORS.define("QLinearWhere", domain=MICROSOFT)
-def qlinear_where(node: Node, condition: Tensor, *inputs: Tensor | None) -> Tensor:
+def qlinear_where(node: Node, condition: Tensor, *inputs: Tensor) -> Tensor:
     *triples, scale, zero = inputs
-    if scale is None or zero is None:
-        raise CompileError("needs the result's scale and zero point")
     if_true, if_false = _dequantized(triples)
     return quantize(condition.select(if_true, if_false), scale, zero, zero.dtype)
 
@@ -130,9 +138,11 @@ def qgemm(
     sums = matmul_integer(node, a, b, a_zero, b_zero)
     sums = (sums if bias is None else sums + bias).astype(FLOAT32)
     factor = a_scale * node.float("alpha", 1) * b_scale
-    if scale is None or zero is None:
-        return sums * factor
-    return to_grid(sums * (factor / scale), zero, zero.dtype)
+    if scale is not None:
+        factor = factor / scale
+    elif zero is not None:
+        raise CompileError("y_zero_point needs y_scale")
+    return sums * factor if zero is None else to_grid(sums * factor, zero, zero.dtype)
 
 
 @OPERATORS.define("MatMulIntegerToFloat", domain=MICROSOFT)
@@ -146,6 +156,10 @@ def matmul_integer_to_float(
     b_zero: Tensor | None = None,
     bias: Tensor | None = None,
 ) -> Tensor:
+    if bias is not None:
+        # The kernel applies the scales of rows last, so to the bias too.
+        for scale in (a_scale, b_scale):
+            bias = bias * scale if scale.rank > 1 and scale.shape[-2] != 1 else bias
     sums = matmul_integer(node, a, b, a_zero, b_zero).astype(FLOAT32)
     result = (sums * (a_scale.widened() * b_scale.widened())).astype(a_scale.dtype)
     return result if bias is None else result + bias
@@ -184,32 +198,25 @@ def quantized_attention(
 
 
 @OPERATORS.define("QEmbedLayerNormalization", domain=MICROSOFT)
-def quantized_embed_layer_norm(node: Node, tokens: Tensor, *inputs: Tensor | None) -> list[Tensor]:
-    if len(inputs) != 17:
-        raise CompileError(f"can't take {1 + len(inputs)} inputs")
-    segments, tables, mask, scales, zeros = (
-        inputs[0],
-        inputs[1:6],
-        inputs[6],
-        inputs[7:12],
-        inputs[12:],
-    )
-    words, places, kinds, gamma, beta = (
-        None if table is None or scale is None else dequantize(table, scale, zero)
-        for table, scale, zero in zip(tables, scales, zeros, strict=True)
-    )
-    return embed_layer_norm(node, tokens, segments, words, places, kinds, gamma, beta, mask)
+def quantized_embed_layer_norm(
+    node: Node, tokens: Tensor, segments: Tensor | None, *inputs: Any
+) -> list[Tensor]:
+    tables, mask, scales, zeros = inputs[:5], inputs[5], inputs[6:11], inputs[11:]
+    words, places, kinds, gamma, beta = zip(tables, scales, zeros, strict=True)
+    if (kinds[0] is None) != (kinds[1] is None):
+        raise CompileError("needs both segment_embedding and its scale, or neither")
+    segment_table = None if kinds[0] is None else dequantize(*kinds)
+    embeddings = dequantize(*words), dequantize(*places), segment_table
+    norm = dequantize(*gamma), dequantize(*beta)
+    return embed_layer_norm(node, tokens, segments, *embeddings, *norm, mask)[:2]
 
 
 @OPERATORS.define("DynamicQuantizeLSTM", domain=MICROSOFT)
 def dynamic_quantize_lstm(
-    node: Node, x: Tensor, weights: Tensor, recurrence: Tensor, *inputs: Tensor | None
+    node: Node, x: Tensor, weights: Tensor, recurrence: Tensor, *inputs: Any
 ) -> list[Tensor]:
     """Rounds what each product reads to 8 bits, and multiplies in floats."""
-    node.ignore("hidden_size")
-    usual, parameters = inputs[:5], [each for each in inputs[5:] if each is not None]
-    if len(parameters) != 4:
-        raise CompileError("needs the scales and zero points of W and R")
+    usual, parameters = inputs[:5], inputs[5:]
 
     def real(codes: Tensor, *grid: Tensor) -> Tensor:
         scale, zero = (arrays.reshape(each, [codes.shape[0], None, 1]) for each in grid)
