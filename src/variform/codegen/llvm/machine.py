@@ -11,6 +11,8 @@ from variform.errors import CompileError
 
 # Each architecture's baseline, so that a target's features are all that its code can rely on.
 _BASE_CPU = {"x86_64": "x86-64", "aarch64": "generic"}
+# Apple's systems, Windows and Android keep x18 for themselves.
+_RESERVED = {"x86_64": (), "aarch64": ("reserve-x18",)}
 
 
 def compile_object(llvm_ir: str, target: CpuTarget) -> bytes:
@@ -26,9 +28,10 @@ def compile_assembly(llvm_ir: str, target: CpuTarget) -> str:
 def _machine(target: CpuTarget) -> Any:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
+    features = *target.features, *_RESERVED[target.architecture]
     return llvm.Target.from_triple(target.triple).create_target_machine(
         cpu=_BASE_CPU[target.architecture],
-        features=",".join(f"+{feature}" for feature in target.features),
+        features=",".join(f"+{feature}" for feature in features),
         opt=2,
         reloc="pic",
         codemodel="small",
