@@ -1,5 +1,7 @@
+import copy
 import json
 import os
+import pickle
 import signal
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
@@ -61,6 +63,16 @@ def test_a_newer_module_says_which_version_it_needs(key):
     newer = Module({**sample_module().entries, MANIFEST: [json.dumps(manifest).encode()]})
     with pytest.raises(variform.LoadError, match=r"version 99, .* Use Variform 7\.1"):
         variform.load(newer)
+
+
+@pytest.mark.parametrize("protocol", [2, 5, "deep copy"])
+def test_the_result_of_compile_pickles_and_copies(path, tmp_path, protocol):
+    if protocol == "deep copy":
+        twin = copy.deepcopy(sample_module())
+    else:
+        twin = pickle.loads(pickle.dumps(sample_module(), protocol))
+    twin.save(tmp_path / "twin.vfm")
+    assert (tmp_path / "twin.vfm").read_bytes() == path.read_bytes()
 
 
 def test_a_failed_save_leaves_the_old_file_and_nothing_else(path):

@@ -39,6 +39,10 @@ class Module:
 
     entries: Mapping[str, Sequence[Piece]] = field(repr=False)
 
+    def __reduce__(self) -> tuple[type["Module"], tuple[dict[str, list[bytes]]]]:
+        # Weights are views of arrays or of a mapped file, which can't be pickled.
+        return Module, ({name: list(map(bytes, pieces)) for name, pieces in self.entries.items()},)
+
     def save(self, path: PathLike) -> None:
         with atomic_file(path) as file:
             self.write(file)

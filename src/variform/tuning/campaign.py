@@ -74,7 +74,7 @@ class Campaign:
         op = next(op for op in root.find_all(VariantOp) if op.sym_name == self.variant)
         schedules, weight_bytes = (
             Schedules(options.schedule),
-            len(self._untuned.entries[WEIGHTS][0]),
+            sum(map(len, self._untuned.entries[WEIGHTS])),
         )
         may_round = options.precision == "f16" and variant.family != "cpu"
         self.studies: list[Study] = []
@@ -129,15 +129,13 @@ class Campaign:
 
     def _build(self, winners: _Winners | None) -> Module:
         options = self._options
-        module = compile_ir(
+        return compile_ir(
             self._root.clone(),
             options.targets,
             after="hal",
             schedule=options.schedule,
             tuning=winners,
         )
-        # In plain bytes, so that it can be sent to a worker.
-        return Module({name: [b"".join(pieces)] for name, pieces in module.entries.items()})
 
 
 def _roles(root: ModuleOp) -> Iterator[tuple[str, tuple[tuple[int, ...], tuple[bool, ...]]]]:
