@@ -167,8 +167,25 @@ OURS_ALONE = (
 )
 
 
-def test_iree_accepts_every_op_that_it_also_has():
-    iree_opt, seen = find_program("iree-opt"), set()
+def iree_opt(text, *flags):
+    command = [find_program("iree-opt"), *flags]
+    result = subprocess.run(command, input=text, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr[:2000]
+    return result.stdout
+
+
+def assert_iree_agrees(module):
+    """Each tool gets the same from the other's generic form as from the custom form."""
+    theirs = iree_opt(print_op(module))
+    assert iree_opt(print_op(module, generic=True)) == theirs
+    generic = iree_opt(print_op(module), "--mlir-print-op-generic")
+    # Only IREE's custom form says that a symbol is public.
+    expected = print_op(parse(theirs)).replace(" public ", " ")
+    assert print_op(parse(generic)).replace(" public ", " ") == expected
+
+
+def test_every_op_that_iree_also_has_crosses_in_both_forms_and_both_ways():
+    seen = {executables.VariantEndOp, executables.ExecutableEndOp}
     compiled = compile_to(sample_model(), "codegen", None, Options("x86-64-v3,x86-64-v2"))
     for module in compiled, parse(HANDWRITTEN):
         for op in module.walk():
@@ -178,9 +195,33 @@ def test_iree_accepts_every_op_that_it_also_has():
                     result.replace_uses(Builder.before(op).emit(stand_in))
                 op.erase()
         seen |= set(map(type, module.walk()))
-        result = subprocess.run([iree_opt], input=print_op(module), capture_output=True, text=True)
-        assert result.returncode == 0, result.stderr[:2000]
+        assert_iree_agrees(module)
     assert set(HAL.ops) - seen == set(OURS_ALONE)
+
+
+def test_flags_and_optional_parts_mean_the_same_to_iree():
+    memories = "None HostVisible HostLocal HostCoherent HostCached DeviceVisible DeviceLocal"
+    usages = "None Constant Transfer Mapping Dispatch Transfer|Mapping|Dispatch"
+    lines = [f'hal.memory_type<"{word}"> : i32' for word in memories.split()]
+    lines += [f'hal.buffer_usage<"{word}"> : i32' for word in usages.split()]
+    lines += [f"{QUERY} : i1, i64", execute("%now", "%fence", f"({ANY})[%n, %n]")]
+    lines += [dispatch(ANY, ANY), 'hal.fence.join at([]) flags("None")']
+    body = "%now = util.null : !hal.fence\n" + "\n".join(lines) + " -> !hal.fence"
+    bare = "hal.executable.export @bare ordinal(0) layout(#layout)"
+    assert_iree_agrees(parse(function(body) + variant(bare) + "hal.executable @empty {}"))
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("flags = 0 : i64", "flags = 1 : i64", "has flags, which are not supported"),
+        ("modes = 1 : i32", "modes = 64 : i32", "Mode flags"),
+        ("hal.executable.variant_end", "hal.executable_end", "must be the last op"),
+    ],
+)
+def test_what_only_iree_has_is_refused_in_generic_form(old, new, message):
+    with pytest.raises(CompileError, match=message):
+        parse(print_op(parse(HANDWRITTEN), generic=True).replace(old, new))
 
 
 @pytest.mark.parametrize(

@@ -142,7 +142,7 @@ _CONSTANTS: dict[type[Operation], Callable[[Any], Json]] = {
     buffers.MemoryTypeOp: lambda op: {"value": to_words(op.flags)},
     buffers.UsageOp: lambda op: {"value": to_words(op.flags)},
     buffers.ElementTypeOp: lambda op: {"value": str(op.element)},
-    buffers.EncodingOp: lambda op: {"value": op.encoding},
+    buffers.EncodingOp: lambda op: {"value": "dense_row_major"},
     util.NullOp: lambda op: {"value": None},
 }
 _ATTRIBUTES: dict[type[Operation], Callable[[Any], Json]] = {

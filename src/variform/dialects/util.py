@@ -1,7 +1,7 @@
 """Module state that is set up once at load, and other small needs of host programs."""
 
 from variform.ir.context import Dialect
-from variform.ir.core import Operation
+from variform.ir.core import Operation, Region
 from variform.ir.fields import (
     ANY,
     STRING,
@@ -27,7 +27,7 @@ from variform.ir.traits import (
     SameOperandsAndResultType,
     Terminator,
 )
-from variform.ir.types import I32, TensorType
+from variform.ir.types import I32, FunctionType, TensorType
 
 
 class GlobalOp(Symbol):
@@ -51,7 +51,8 @@ class GlobalOp(Symbol):
     @classmethod
     def parse_value(cls, parser: Parser) -> tuple[Attribute | None, Type]:
         value = parser.attribute() if parser.accept("=") else None
-        if parser.token != ":" and isinstance(type := getattr(value, "type", None), Type):
+        type = getattr(value, "type", None) or getattr(value, "default_type", None)
+        if parser.token != ":" and isinstance(type, Type):
             return value, type
         parser.expect(":")
         return value, parser.type()
@@ -93,6 +94,13 @@ class InitializerOp(IsolatedFromAbove):
     name = "util.initializer"
     body = Body()
     syntax = "attr-dict-with-keyword $body"
+
+    def implied_parts(self) -> tuple[dict[str, Attribute], list[Region]]:
+        return {"function_type": FunctionType((), ())}, []
+
+    def drop_implied_parts(self) -> None:
+        if self.attributes.pop("function_type", None) not in (None, FunctionType((), ())):
+            self.fail("must take and return nothing")
 
 
 class FuncOp(FunctionLike):

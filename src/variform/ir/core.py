@@ -110,6 +110,9 @@ class Operation(metaclass=DeclaringType):
     default_dialect: ClassVar[str] = ""
     # False if the implicit terminator may be left out of the text, but is always printed.
     hides_terminator: ClassVar[bool] = True
+    # For the generic form: a terminator that isn't stored, and attributes that aren't properties.
+    implied_terminator: ClassVar[type[Operation] | None] = None
+    discardable_keys: ClassVar[tuple[str, ...]] = ()
 
     operands: tuple[Value, ...]
     results: tuple[OpResult, ...]

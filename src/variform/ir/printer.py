@@ -102,6 +102,8 @@ class Printer(AttributePrinter):
             for op in block:
                 if op.next is not None or whole or not self._is_implicit(op):
                     lines.append(indent + self.operation(op))
+        if whole and region.owner and (end := region.owner.implied_terminator):
+            lines.append(indent + self.operation(end()))
         self.indent, self._default_dialect = outer, outer_dialect
         lines.append(outer + "}")
         return "\n".join(lines)
@@ -129,9 +131,9 @@ class Printer(AttributePrinter):
         text = f"{self.string(op.name)}({self.values(op.operands)})"
         if op.successors:
             text += f"[{', '.join(map(self.successor, op.successors))}]"
-        declared = op.declaration.attribute_keys
-        properties, regions = op.implied_parts()
-        properties |= {key: value for key, value in op.attributes.items() if key in declared}
+        declared = op.declaration.attribute_keys.difference(op.discardable_keys)
+        implied, regions = op.implied_parts()
+        properties = {k: v for k, v in op.attributes.items() if k in declared} | implied
         if properties:
             text += f" <{self.dictionary(properties)}>"
         elif PROPERTIES in op.attributes:

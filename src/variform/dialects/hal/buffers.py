@@ -14,7 +14,6 @@ from variform.ir.fields import (
     Operands,
     Result,
     instance_of,
-    numbered_enum,
 )
 from variform.ir.interning import Attribute, Type
 from variform.ir.parser import Parser
@@ -33,7 +32,7 @@ def check_writable(op: Operation, buffer: Value) -> None:
 
 class MemoryTypeOp(Pure):
     name = "hal.memory_type"
-    flags = Attr(flag_set(MemoryType))
+    flags = Attr(flag_set(MemoryType), "type")
     result = Result(I32)
     syntax = "`<` custom<flags>($flags) `>` `:` type($result)"
 
@@ -47,12 +46,13 @@ class MemoryTypeOp(Pure):
 
 class UsageOp(Pure):
     name = "hal.buffer_usage"
-    flags = Attr(flag_set(Usage))
+    flags = Attr(flag_set(Usage), "usage")
     result = Result(I32)
     syntax = MemoryTypeOp.syntax
 
     def print_flags(self, printer: Printer) -> str:
-        return printer.string(to_words(self.flags).replace("Dispatch", "DispatchStorage"))
+        words = to_words(self.flags).replace("Dispatch", "DispatchStorage")
+        return printer.string(words.replace("Constant", "SharingImmutable"))
 
     @classmethod
     def parse_flags(cls, parser: Parser) -> Usage:
@@ -68,9 +68,8 @@ class ElementTypeOp(Pure):
 
 class EncodingOp(Pure):
     name = "hal.encoding_type"
-    encoding = Attr(numbered_enum("dense_row_major"))
     result = Result(I32)
-    syntax = "`<` $encoding `>` `:` type($result)"
+    syntax = "`<` `dense_row_major` `>` `:` type($result)"
 
 
 class MakesBuffer(Operation):
@@ -124,8 +123,7 @@ class SubspanOp(MakesBuffer, Pure):
 
 
 class HostAccessOp(Operation):
-    buffer = Operand(BufferType)
-    offset = Operand(INDEX)
+    buffer: Operand
 
     def check(self) -> None:
         assert isinstance(self.buffer.type, BufferType)
@@ -135,6 +133,8 @@ class HostAccessOp(Operation):
 
 class LoadOp(HostAccessOp, ReadOnly):
     name = "hal.buffer.load"
+    buffer = Operand(BufferType)
+    offset = Operand(INDEX)
     result = Result()
     syntax = f"{subject('buffer')} `[` $offset `]` `:` type($result) {ATTRIBUTES}"
 
@@ -142,6 +142,8 @@ class LoadOp(HostAccessOp, ReadOnly):
 class StoreOp(HostAccessOp):
     name = "hal.buffer.store"
     value = Operand()
+    buffer = Operand(BufferType)
+    offset = Operand(INDEX)
     syntax = f"{subject('buffer')} `[` $offset `]` {group('value', 'typed($value)')} {ATTRIBUTES}"
 
     def check(self) -> None:

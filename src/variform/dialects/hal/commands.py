@@ -9,13 +9,16 @@ from variform.dialects.hal.flags import Category, Mode, Stage, Usage, flag_set, 
 from variform.dialects.hal.syntax import (
     ATTRIBUTES,
     NO_FLAGS,
+    HasNoFlags,
     group,
     parse_ranges,
     print_ranges,
     subject,
 )
 from variform.dialects.hal.types import EXECUTABLE, BufferType, CommandBufferType, DeviceType
-from variform.ir.core import Operation, Value
+from variform.ir.attributes import DenseArrayAttr
+from variform.ir.core import Operation, Region, Value
+from variform.ir.declaration import SEGMENT_SIZES
 from variform.ir.fields import (
     STRING,
     Attr,
@@ -26,7 +29,7 @@ from variform.ir.fields import (
     Result,
     array_of,
 )
-from variform.ir.interning import Type
+from variform.ir.interning import Attribute, Type
 from variform.ir.parser import Parser
 from variform.ir.printer import Printer
 from variform.ir.symbols import SymbolCache, SymbolUser
@@ -92,7 +95,7 @@ class FinalizeOp(Operation):
     syntax = f"{_SUBJECT} {ATTRIBUTES}"
 
 
-class CommandOp(SymbolUser):
+class CommandOp(SymbolUser, HasNoFlags):
     command_buffer = Operand(CommandBufferType)
 
     category: ClassVar[Category] = Category(0)
@@ -189,6 +192,7 @@ class DispatchOp(CommandOp):
     offsets = Operands(INDEX)
     lengths = Operands(INDEX)
     messages = OptionalAttr(array_of(STRING))
+    discardable_keys = ("messages",)
     syntax = (
         f"{_SUBJECT} {group('target', 'typed($executable)')} `[` $function `]`"
         " `workgroups` `(` `[` $workgroups `]` `)` (`constants` `(` `[` $constants^ `]` `)`)?"
@@ -202,6 +206,19 @@ class DispatchOp(CommandOp):
     @classmethod
     def parse_bindings(cls, parser: Parser) -> tuple[list[Value], ...]:
         return parse_ranges(parser)
+
+    def implied_parts(self) -> tuple[dict[str, Attribute], list[Region]]:
+        """For IREE, each workgroup count is a segment of its own."""
+        implied, sizes = super().implied_parts()[0], self.attributes.get(SEGMENT_SIZES)
+        if isinstance(sizes, DenseArrayAttr) and sizes.values[:4] == (1, 1, 1, 3):
+            implied[SEGMENT_SIZES] = DenseArrayAttr(I32, (1,) * 6 + sizes.values[4:])
+        return implied, []
+
+    def drop_implied_parts(self) -> None:
+        super().drop_implied_parts()
+        sizes = self.attributes.get(SEGMENT_SIZES)
+        if isinstance(sizes, DenseArrayAttr) and sizes.values[:-4] == (1,) * 6:
+            self.attributes[SEGMENT_SIZES] = DenseArrayAttr(I32, (1, 1, 1, 3, *sizes.values[6:]))
 
     def export(self, symbols: SymbolCache | None = None) -> ExportOp | None:
         lookup = self.function.producer

@@ -8,6 +8,7 @@ from variform.dialects.hal.executables import returned_types
 from variform.dialects.hal.syntax import (
     ATTRIBUTES,
     NO_FLAGS,
+    HasNoFlags,
     group,
     listed,
     parse_ranges,
@@ -24,8 +25,9 @@ from variform.dialects.hal.types import (
     DeviceType,
 )
 from variform.dialects.util import GlobalOp, NullOp
-from variform.ir.attributes import FALSE, TRUE, IntegerAttr
+from variform.ir.attributes import FALSE, TRUE, DenseArrayAttr, IntegerAttr
 from variform.ir.core import Operation, Value
+from variform.ir.declaration import SEGMENT_SIZES
 from variform.ir.fields import (
     STRING,
     Attr,
@@ -125,7 +127,7 @@ class MemoizeOp(Operation):
             self.fail("needs a body that returns its results' types")
 
 
-class SubmitOp(Operation):
+class SubmitOp(HasNoFlags):
     """Runs commands once `wait` is reached, and reaches `signal` when they are done."""
 
     device = Operand(DeviceType)
@@ -168,6 +170,13 @@ class ExecuteIndirectOp(SubmitOp, SymbolUser):
     def parse_bindings(cls, parser: Parser) -> tuple[list[Value], ...]:
         return parse_ranges(parser)
 
+    def drop_implied_parts(self) -> None:
+        """IREE states no sizes for the table's columns, which are equally long."""
+        super().drop_implied_parts()
+        fixed = len(SubmitOp.declaration.by_kind["operand"])
+        sizes = (1,) * fixed + ((len(self.operands) - fixed) // 3,) * 3
+        self.attributes.setdefault(SEGMENT_SIZES, DenseArrayAttr(I32, sizes))
+
     def check(self) -> None:
         if not len(self.buffers) == len(self.offsets) == len(self.lengths):
             self.fail("needs an offset and a length for each buffer")
@@ -187,21 +196,21 @@ class ExecuteIndirectOp(SubmitOp, SymbolUser):
         return value.producer.commands() if isinstance(value.producer, CreateOp) else []
 
 
-class FenceCreateOp(Operation):
+class FenceCreateOp(HasNoFlags):
     name = "hal.fence.create"
     device = Operand(DeviceType)
     result = Result(FENCE)
     syntax = f"{group('device', 'typed($device)')} {NO_FLAGS} `:` type($result) {ATTRIBUTES}"
 
 
-class FenceJoinOp(Pure):
+class FenceJoinOp(Pure, HasNoFlags):
     name = "hal.fence.join"
     fences = Operands(FENCE)
     result = Result(FENCE)
     syntax = f"{listed('at', 'fences')} {NO_FLAGS} `->` type($result) {ATTRIBUTES}"
 
 
-class FenceAwaitOp(Operation):
+class FenceAwaitOp(HasNoFlags):
     """Gives 0 once all the fences are reached."""
 
     name = "hal.fence.await"

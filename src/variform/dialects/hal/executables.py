@@ -10,7 +10,7 @@ from variform.dialects.hal.types import (
 )
 from variform.ir.attributes import ElementsAttr, SymbolRefAttr
 from variform.ir.builtin import ModuleOp
-from variform.ir.core import Block, Operation
+from variform.ir.core import Block, Operation, Region
 from variform.ir.fields import (
     ANY,
     INDEX_INT,
@@ -26,12 +26,12 @@ from variform.ir.fields import (
     Result,
     instance_of,
 )
-from variform.ir.interning import Type
+from variform.ir.interning import Attribute, Type
 from variform.ir.parser import Parser
 from variform.ir.printer import Printer
 from variform.ir.symbols import Symbol, SymbolCache, SymbolTable, SymbolUser, lookup_symbol
 from variform.ir.traits import IsolatedFromAbove, NoTerminator, Pure, Terminator
-from variform.ir.types import I1, I64, INDEX
+from variform.ir.types import I1, I64, INDEX, FunctionType
 
 _PATH: Codec[tuple[str, ...]] = Codec(
     "symbol reference", instance_of(SymbolRefAttr).accepts, SymbolRefAttr, lambda a: a.path
@@ -68,6 +68,15 @@ class ConditionOp(IsolatedFromAbove):
         if parser.result_types() != [I1]:
             parser.fail("a condition must return one i1", position)
 
+    def implied_parts(self) -> tuple[dict[str, Attribute], list[Region]]:
+        types = [type for block in self.regions[0].blocks[:1] for type in _argument_types(block)]
+        return {"function_type": FunctionType(tuple(types), (I1,))}, []
+
+    def drop_implied_parts(self) -> None:
+        stated = self.attributes.pop("function_type", None)
+        if stated and self.regions and stated is not self.implied_parts()[0]["function_type"]:
+            self.fail("must have the type of a function from its argument to one i1")
+
     def check(self) -> None:
         if not isinstance(self.parent, VariantOp):
             self.fail("must be in a hal.executable.variant")
@@ -92,6 +101,14 @@ class ExportOp(Symbol, IsolatedFromAbove):
         " (`count` arguments($count) `->` `(` `index` `,` `index` `,` `index` `)` $count^)?"
         f" (` ` `<` `workgroup_size` `=` $workgroup_size^ `>`)? {ATTRIBUTES}"
     )
+
+    def implied_parts(self) -> tuple[dict[str, Attribute], list[Region]]:
+        return {}, [Region()]
+
+    def drop_implied_parts(self) -> None:
+        if any(region.blocks for region in self.regions[1:]):
+            self.fail("has a condition of its own, which is not supported")
+        self.regions = self.regions[:1]
 
     def check(self) -> None:
         if self.count is None:
@@ -144,10 +161,37 @@ class CodeOp(Operation):
     syntax = f"{group('data', '$data')} {group('details', '$details')} {ATTRIBUTES}"
 
 
-class VariantOp(Symbol, SymbolTable, IsolatedFromAbove, NoTerminator):
+class EndOp(Operation):
+    """IREE's generic form ends a body with one of these. They aren't kept."""
+
+    def check(self) -> None:
+        self.fail("must be the last op of the executable or variant that it ends")
+
+
+class VariantEndOp(EndOp):
+    name = "hal.executable.variant_end"
+
+
+class ExecutableEndOp(EndOp):
+    name = "hal.executable_end"
+
+
+class Container(Symbol, SymbolTable, IsolatedFromAbove, NoTerminator):
+    def drop_implied_parts(self) -> None:
+        for block in (block for region in self.regions for block in region.blocks):
+            if (
+                block.last
+                and type(block.last) is self.implied_terminator
+                and not block.last.results
+            ):
+                block.last.erase()
+
+
+class VariantOp(Container):
     """Holds a module of kernels until code generation, and their code after it."""
 
     name = "hal.executable.variant"
+    implied_terminator = VariantEndOp
     sym_name = Attr(STRING)
     target = Attr(instance_of(ExecutableTargetAttr))
     body = Body()
@@ -175,8 +219,9 @@ class VariantOp(Symbol, SymbolTable, IsolatedFromAbove, NoTerminator):
             self.fail("may hold only one condition op")
 
 
-class ExecutableOp(Symbol, SymbolTable, IsolatedFromAbove, NoTerminator):
+class ExecutableOp(Container):
     name = "hal.executable"
+    implied_terminator = ExecutableEndOp
     sym_name = Attr(STRING)
     body = Body()
     sym_visibility = OptionalAttr(STRING)
@@ -223,7 +268,7 @@ class CreateOp(SymbolUser):
     name = "hal.executable.create"
     device = Operand(DeviceType)
     affinity = Operand(I64)
-    target = Attr(_PATH)
+    target = Attr(_PATH, "executable_target")
     result = Result(EXECUTABLE)
     syntax = (
         f"{group('device', 'typed($device)')} {group('affinity', '$affinity')}"
@@ -238,7 +283,7 @@ class CreateOp(SymbolUser):
 class LookupFunctionOp(Pure, SymbolUser):
     name = "hal.executable.lookup.function"
     executable = Operand(EXECUTABLE)
-    function = Attr(_PATH)
+    function = Attr(_PATH, "entry_point")
     result = Result(I64)
     syntax = (
         f"{group('target', 'typed($executable)')} {group('function', '$function')}"
@@ -254,7 +299,7 @@ class CalculateWorkgroupsOp(Pure, SymbolUser):
 
     name = "hal.executable.calculate_workgroups"
     device = Operand(DeviceType)
-    target = Attr(_PATH)
+    target = Attr(_PATH, "entry_point")
     workload = Operands(INDEX)
     x = Result(INDEX)
     y = Result(INDEX)

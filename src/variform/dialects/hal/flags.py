@@ -18,7 +18,7 @@ _F = TypeVar("_F", bound=Flag)
 class MemoryType(Flag):
     Transient = 0x01
     HostVisible = 0x02
-    HostLocal = 0x06
+    HostLocal = 0x46
     HostCoherent = 0x04
     HostCached = 0x08
     DeviceVisible = 0x10
@@ -30,7 +30,11 @@ class Usage(Flag):
     Transfer = 2
     Mapping = 4
     Dispatch = 8
-    DispatchStorage = 8  # IREE's present name for it.
+    # IREE's present names. Each of its finer flags stands for the whole.
+    SharingImmutable = 1
+    TransferSource = TransferTarget = 2
+    MappingScoped = MappingAccessRandom = 4
+    DispatchStorage = DispatchStorageRead = DispatchStorageWrite = 8
 
 
 class MemoryAccess(Flag):
@@ -72,6 +76,15 @@ LETTERS: dict[type[Flag], dict[str, str]] = {
 }
 
 
+# Where IREE's number for a flag isn't its value here.
+_NUMBERS: dict[Flag, int] = {
+    Usage.Constant: 0x80000,
+    Usage.Transfer: 0x3,
+    Usage.Mapping: 0x9000000,
+    Usage.Dispatch: 0xC00,
+}
+
+
 def to_letters(flags: Flag) -> str:
     letters, covered = "", 0
     for letter, name in LETTERS[type(flags)].items():
@@ -107,13 +120,22 @@ def parse_words(kind: type[_F], lexer: Lexer) -> _F:
 
 
 def flag_set(kind: type[_F]) -> Codec[_F]:
-    """Flags as an op's attribute."""
-    known = reduce(or_, kind.__members__.values()).value
+    """Flags as an op's attribute, in IREE's numbers."""
+    numbers = {flag: _NUMBERS.get(flag, flag.value) for flag in kind.__members__.values()}
+
+    def number_of(flags: _F) -> int:
+        return reduce(or_, (bits for flag, bits in numbers.items() if flag in flags), 0)
+
+    def flags_of(number: int) -> _F:
+        whole = [flag for flag, bits in numbers.items() if number & bits == bits]
+        partly = [flag for flag in numbers if number & _NUMBERS.get(flag, 0)]
+        return reduce(or_, whole + partly, kind(0))
+
     return Codec(
         f"{kind.__name__} flags",
-        lambda a: INT32.accepts(a) and not a.value & ~known,
-        lambda flags: IntegerAttr(flags.value, I32),
-        lambda a: kind(a.value),
+        lambda a: INT32.accepts(a) and not a.value & ~number_of(flags_of(a.value)),
+        lambda flags: IntegerAttr(number_of(flags), I32),
+        lambda a: flags_of(a.value),
     )
 
 

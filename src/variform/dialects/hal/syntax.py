@@ -2,12 +2,26 @@
 
 from collections.abc import Sequence
 
-from variform.ir.core import Value
+from variform.ir.attributes import IntegerAttr
+from variform.ir.core import Operation, Region, Value
+from variform.ir.interning import Attribute
 from variform.ir.parser import Parser
 from variform.ir.printer import Printer
+from variform.ir.types import I64
 
 NO_FLAGS = '`flags` `(` `"None"` `)`'
 ATTRIBUTES = "attr-dict-with-keyword"
+
+
+class HasNoFlags(Operation):
+    """IREE's op takes flags, and ours only `NO_FLAGS`."""
+
+    def implied_parts(self) -> tuple[dict[str, Attribute], list[Region]]:
+        return {"flags": IntegerAttr(0, I64)}, []
+
+    def drop_implied_parts(self) -> None:
+        if self.attributes.pop("flags", None) not in (None, IntegerAttr(0, I64)):
+            self.fail("has flags, which are not supported")
 
 
 def subject(field: str) -> str:

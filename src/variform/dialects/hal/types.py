@@ -135,6 +135,11 @@ class DeviceTargetAttr(Attribute):
     executable_targets: tuple[ExecutableTargetAttr, ...]
 
     @property
+    def default_type(self) -> Type:
+        """For a global that states none."""
+        return DEVICE
+
+    @property
     def assumptions(self) -> dict[tuple[str, str], IntegerAttr]:
         return {
             (name.partition("::")[0], name.partition("::")[2]): value
@@ -161,6 +166,10 @@ class DeviceTargetAttr(Attribute):
         if len(valid) < len(targets):
             parser.fail("expected a list of #hal.executable.target")
         parser.expect(">")
+        # IREE gives the attribute a type. Any other belongs to the global around it.
+        position = parser.start
+        if parser.accept(":") and parser.type() is not DEVICE:
+            parser.seek(position)
         return cls(driver, DictionaryAttr.of(configuration), valid)
 
 

@@ -244,7 +244,7 @@ def _narrow(at: Builder, segment: Segment, value: Value) -> Value:
 
 def _make_view(at: Builder, source: _Tensor) -> Value:
     element = at.emit(buffers.ElementTypeOp(source.element))
-    encoding = at.emit(buffers.EncodingOp("dense_row_major"))
+    encoding = at.emit(buffers.EncodingOp())
     zero, shape = _index(at, 0), [_index(at, size) for size in source.shape]
     return at.emit(
         buffers.ViewCreateOp(source.buffer, zero, source.length, element, encoding, shape)
