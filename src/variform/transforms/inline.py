@@ -14,6 +14,8 @@ from variform.transforms.canonicalize import canonicalize
 
 # Inlining stops short of the parser's limit, so that the result can be read back.
 _DEEPEST_REGION = NESTING_LIMIT * 3 // 4
+# Functions that each call the next twice grow without bound. A long program may copy more.
+MOST_COPIED_OPS, _COPIES_PER_OP = 100_000, 10
 
 
 def inline_calls(root: Operation, context: Context, simplify: bool = True) -> None:
@@ -32,6 +34,8 @@ class _Inliner:
     def __init__(self, root: Operation, context: Context, simplify: bool) -> None:
         self.context = context
         self.simplify = simplify
+        self.most_copied = MOST_COPIED_OPS + _COPIES_PER_OP * len(root.walk())
+        self.copied = 0
         self.graph = graph = CallGraph(root)
         self.components = graph.cycles()
         self.recursive = {
@@ -85,12 +89,16 @@ class _Inliner:
         depth = max((_depth(op) for op in body if op.regions), default=0)
         if depth and _depth(call) + depth > _DEEPEST_REGION:
             return False
+        if cloned and self.copied + len(body) > self.most_copied:
+            call.fail(f"expands too far: inlining would pass the limit of {self.most_copied:,} ops")
         copied = self.graph.mentioned_by(body) if cloned else []
         if not inline_call(self.context, call, callee, cloned):
             return False
         self.graph.uses.update(copied)
         self.graph.uses[callee] -= 1
-        if not cloned:
+        if cloned:
+            self.copied += len(body)
+        else:
             callee.erase()
         return True
 

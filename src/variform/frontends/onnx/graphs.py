@@ -14,17 +14,13 @@ from variform.errors import CompileError
 from variform.frontends.onnx import schemas
 from variform.frontends.onnx.builder import Tensor, TensorBuilder
 from variform.frontends.onnx.builder.dtypes import FLOAT32, HALVES
+from variform.frontends.onnx.expansion import DEEPEST_NESTING, Budget, FunctionKey
 from variform.frontends.onnx.files import TensorReader
 from variform.frontends.onnx.node import Node, TensorSequence
 from variform.frontends.onnx.ordering import all_nodes, in_order, node_name
 from variform.frontends.onnx.table import Operator, OperatorTable
 from variform.ir.diagnostics import IRError
 from variform.ir.locations import NameLocation
-
-# Of subgraphs and function calls.
-DEEPEST_NESTING = 32
-
-FunctionKey = tuple[str, str, str]
 
 
 def _domain(name: str) -> str:
@@ -49,6 +45,7 @@ class Scope:
     operators: OperatorTable
     functions: Mapping[FunctionKey, onnx.FunctionProto]
     opsets: Mapping[str, int]
+    budget: Budget
     values: ChainMap[str, Any] = field(default_factory=ChainMap)
     # What the graph or function says about its values; it needn't say anything.
     declared_ranks: Mapping[str, int] = field(default_factory=dict)
@@ -144,6 +141,8 @@ class Scope:
     def _run_nodes(self, nodes: Sequence[onnx.NodeProto]) -> None:
         ops = self.builder.ops
         outer = ops.location
+        if self.names_nodes:
+            self.budget.spend(len(nodes))
         for proto in in_order(nodes, self.values):
             if self.names_nodes:
                 ops.location = NameLocation(_describe(proto, self._opset(proto)))

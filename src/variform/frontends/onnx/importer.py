@@ -13,6 +13,7 @@ from variform.errors import CompileError
 from variform.format import encode_json
 from variform.frontends.onnx.builder import TensorBuilder
 from variform.frontends.onnx.builder.core import NeedsFixedShapesError, NotConstantError
+from variform.frontends.onnx.expansion import Budget
 from variform.frontends.onnx.files import TensorReader, read_model
 from variform.frontends.onnx.graphs import Scope, free_inputs, opsets_of
 from variform.frontends.onnx.metadata import metadata_of
@@ -76,7 +77,9 @@ def _import_model(
     builder = TensorBuilder(block)
     builder.ops.location = location = NameLocation(f"graph {graph.name!r}")
     functions = {(each.domain, each.name, each.overload): each for each in model.functions}
-    scope = Scope(builder, TensorReader(path), operators, functions, opsets_of(model.opset_import))
+    opsets, budget = opsets_of(model.opset_import), Budget(model)
+    budget.foresee(graph.node, functions)
+    scope = Scope(builder, TensorReader(path), operators, functions, opsets, budget)
     _refuse_unsupported(scope.unsupported(graph.node))
     signature = Signature(builder, ports)
     try:

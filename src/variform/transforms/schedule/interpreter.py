@@ -17,6 +17,9 @@ from variform.transforms.kernel.structure import Inapplicable
 from variform.transforms.schedule.state import Payload, SilenceableFailure, State
 from variform.transforms.schedule.steps import STEPS, Step
 
+# Sequences that each include the next twice would never end.
+MOST_INCLUDES = 100_000
+
 
 def apply_script(
     script: Operation, payload: Operation, steps: Mapping[type[Operation], Step] = STEPS
@@ -35,6 +38,7 @@ class _Interpreter:
         self.state = state
         self.steps = steps
         self.running: list[NamedSequenceOp] = []
+        self.calls = 0
 
     def call(
         self,
@@ -45,6 +49,9 @@ class _Interpreter:
     ) -> Sequence[Payload]:
         if len(self.running) > NESTING_LIMIT:
             caller.fail(f"includes sequences more than {NESTING_LIMIT} deep")
+        self.calls += 1
+        if self.calls > MOST_INCLUDES:
+            caller.fail(f"expands too far: the limit is {MOST_INCLUDES:,} includes")
         if sequence in self.running:
             caller.fail("recursion not allowed in named sequences")
         if sequence.is_declaration or len(sequence.entry.arguments) != len(arguments):
