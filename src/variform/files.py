@@ -1,4 +1,4 @@
-"""Paths from users, and writing a file whole or not at all."""
+"""Paths and text from users, and writing a file whole or not at all."""
 
 import io
 import os
@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from variform.errors import Error
+from variform.errors import CompileError, Error
 
 PathLike = str | os.PathLike[str]
 
@@ -20,6 +20,19 @@ def check_path(path: PathLike, kind: type[Error] = Error) -> None:
         if b"\0" not in os.fsencode(path):
             return
     raise kind(f"{os.fspath(path)!r} is not a path: it has a character that no file's name can")
+
+
+def suffix_of(path: PathLike) -> str:
+    """In lower case, since `MODEL.ONNX` is as good a name as `model.onnx`."""
+    return Path(path).suffix.lower()
+
+
+def decode_text(data: bytes) -> str:
+    """Without a byte order mark, and with every kind of line ending as `\\n`."""
+    with suppress(UnicodeDecodeError):
+        if b"\0" not in data:
+            return io.TextIOWrapper(io.BytesIO(data), encoding="utf-8-sig").read()
+    raise CompileError("isn't text in UTF-8; save it in that encoding")
 
 
 @contextmanager

@@ -11,6 +11,7 @@ from variform import compiler
 from variform.compiler.cache import cache_folder, compiler_fingerprint, trim_folder
 from variform.compiler.targets import host_target
 from variform.errors import CompileError, Error
+from variform.files import suffix_of
 from variform.format import Archive, Module, encode_json
 
 if TYPE_CHECKING:
@@ -55,7 +56,7 @@ def _compile(source: Path | bytes, sizes: Mapping[str, int]) -> Module:
         with _naming("the model"):
             model = parse_model(source)
         module = compiler.compile(model, _used(sizes, model), options)
-    elif source.suffix in (".mlir", ".pt2"):
+    elif suffix_of(source) in (".mlir", ".pt2"):
         module = compiler.compile(source, sizes, options)
     else:
         with _naming(f"{source}:"):

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from variform.errors import CompileError, InputError, LoadError
-from variform.files import PathLike, check_path
+from variform.files import PathLike, check_path, suffix_of
 from variform.format import Archive, Module
 from variform.runtime.devices import find_device
 from variform.runtime.driver import Array
@@ -161,7 +161,7 @@ def _open(source: Any, sizes: Mapping[str, int]) -> Archive:
         raise InputError(f"a session takes a path or bytes, not a {type(source).__name__}")
     if not isinstance(source, bytes):
         check_path(source, LoadError)
-        if Path(source).suffix == ".vfm":
+        if suffix_of(source) == ".vfm":
             return Archive(source)
     try:
         from variform.adapters.module_cache import cached_module

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from variform.errors import CompileError, InputError
+from variform.files import suffix_of
 from variform.runtime.driver import Array
 from variform.runtime.scalars import dtype_named
 from variform.runtime.signature import TensorSpec
@@ -33,12 +34,14 @@ def read_inputs(texts: Sequence[str] | None, specs: Sequence[TensorSpec]) -> dic
         name = max(names, key=len, default=text.partition("=")[0] if is_named else None)
         path = text if name is None else text[len(name) + 1 :]
         content: Array | dict[str, Array]
-        if path.endswith(".pb"):
+        if suffix_of(path) == ".pb":
             own_name, content = _read_onnx_tensor(path)
             if name is None and own_name and len(specs) != 1:
                 name = own_name
+        elif suffix_of(path) == ".safetensors":
+            content = _read_safetensors(path)
         else:
-            content = _read_safetensors(path) if path.endswith(".safetensors") else _read(path)
+            content = _read(path)
         if isinstance(content, dict) and name is None:
             inputs.update(content)
         elif isinstance(content, dict):

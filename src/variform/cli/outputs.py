@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from variform.errors import Error
-from variform.files import atomic_file
+from variform.files import atomic_file, suffix_of
 from variform.runtime.driver import Array
 from variform.runtime.signature import shape_text
 
@@ -33,12 +33,12 @@ def json_row(array: Array, with_values: bool) -> dict[str, object]:
 
 
 def save_outputs(outputs: Mapping[str, Array], path: Path) -> None:
-    if path.suffix == ".npy" and len(outputs) != 1:
+    if suffix_of(path) == ".npy" and len(outputs) != 1:
         raise Error(f"{path}: the model has {len(outputs)} outputs, so they need a .npz file")
     # These files can't name ml_dtypes' floats, all of which float32 holds exactly.
     arrays = {n: a if a.dtype.isbuiltin == 1 else a.astype(np.float32) for n, a in outputs.items()}
     with atomic_file(path) as file:
-        if path.suffix == ".npy":
+        if suffix_of(path) == ".npy":
             np.save(file, next(iter(arrays.values())))
             return
         # Not `np.savez`, which can't take an array that is named like one of its parameters.

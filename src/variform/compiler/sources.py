@@ -10,6 +10,7 @@ from typing import Any
 
 from variform.dialects.func import CallOp
 from variform.errors import CompileError
+from variform.files import suffix_of
 from variform.frontends.extension import Extension, context_with
 from variform.frontends.hub import local_model
 from variform.frontends.mlir.importer import import_mlir, read_ir
@@ -25,7 +26,7 @@ from variform.transforms.inline import inline_calls
 
 
 def is_mlir(model: Any) -> bool:
-    return isinstance(model, str | os.PathLike) and Path(model).suffix == ".mlir"
+    return isinstance(model, str | os.PathLike) and suffix_of(model) == ".mlir"
 
 
 def import_model(
@@ -57,7 +58,7 @@ def read_dump(path: Any, has_families: bool, extensions: Sequence[Extension] = (
     if not isinstance(path, str | os.PathLike):
         raise CompileError(f"resuming from a phase takes a path, not a {type(path).__name__}")
     context = context_with(extensions)
-    module = read_ir(Source.read(Path(path)), context)
+    module = read_ir(Source.read(Path(local_model(path))), context)
     if bool(family_modules(module)) != has_families:
         when = "before" if has_families else "at or after"
         raise CompileError(f"{path}: was written {when} the dispatch phase; name its own phase")

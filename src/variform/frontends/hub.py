@@ -9,7 +9,6 @@ from variform.errors import CompileError
 
 # `pathlib` turns the two slashes into one.
 _SCHEME = re.compile(r"hf:/+")
-_ADDRESS = re.compile(r"([^/@]+/[^/@]+)(?:@([^/]+))?/(.+)")
 
 
 def local_model(model: Any) -> Any:
@@ -17,28 +16,34 @@ def local_model(model: Any) -> Any:
     scheme = _SCHEME.match(os.fspath(model)) if isinstance(model, str | Path) else None
     if scheme is None:
         return model
-    address = scheme.string[scheme.end() :]
-    if not (parts := _ADDRESS.fullmatch(address)):
-        raise CompileError(f"hf://{address}: name a file, as in hf://OWNER/NAME/onnx/model.onnx")
-    repository, revision, name = parts.groups()
-    path = _download(repository, revision, name)
-    for location in _external_files(path):
-        _download(repository, revision, str(PurePosixPath(name).parent / location))
-    return path
-
-
-def _download(repository: str, revision: str | None, name: str) -> Path:
+    address = f"hf://{scheme.string[scheme.end() :]}"
     try:
-        from huggingface_hub import hf_hub_download
-    except ModuleNotFoundError:
+        from huggingface_hub import hf_hub_download, parse_hf_uri
+    except ImportError:
         raise CompileError(
-            "hf:// needs the package huggingface_hub: install Variform's extra 'hub'"
+            "hf:// needs huggingface_hub 2.8 or later: install Variform's extra 'hub'"
         ) from None
+    advice = f"{address}: name a file, as in hf://OWNER/NAME[@REVISION]/onnx/model.onnx"
     try:
-        return Path(hf_hub_download(repository, name, revision=revision))
-    except Exception as error:  # The library lets its HTTP client's own errors through.
-        reason = " ".join(str(error).split())
-        raise CompileError(f"hf://{repository}/{name}: can't be downloaded: {reason}") from error
+        uri = parse_hf_uri(address)
+    except ValueError as error:
+        raise CompileError(f"{advice} ({error})") from None
+    if not uri.path_in_repo:
+        raise CompileError(advice)
+    kind: dict[str, Any] = {} if uri.type == "model" else {"repo_type": uri.type}
+
+    def download(name: str, subject: str) -> Path:
+        try:
+            return Path(hf_hub_download(uri.id, name, revision=uri.revision, **kind))
+        except Exception as error:  # The library lets its HTTP client's own errors through.
+            reason = " ".join(str(error).split())
+            raise CompileError(f"{subject} can't be downloaded: {reason}") from error
+
+    path = download(uri.path_in_repo, f"{address}:")
+    for location in _external_files(path):
+        name = PurePosixPath(uri.path_in_repo).parent / location
+        download(str(name), f"{address}: its external data {location!r}")
+    return path
 
 
 def _external_files(path: Path) -> list[str]:

@@ -16,7 +16,7 @@ IDENTIFIER = re.compile(r"[A-Za-z_][\w$.]*", re.ASCII)
 _STRING = r'"[^"\\\n]*+(?:\\.[^"\\\n]*+)*+"'
 _SUFFIX = r"(?:\d+|[A-Za-z_$.-][\w$.-]*)"
 _TOKEN = re.compile(
-    r"\s*+(?://[^\n]*+\s*+)*+("
+    r"\s*+(?://[^\n\r]*+\s*+)*+("
     rf"%{_SUFFIX}(?:#\d+)?|{IDENTIFIER.pattern}|0x[\da-fA-F]+|\d+(?:\.\d*(?:[eE][+-]?\d+)?)?"
     rf"|{_STRING}|->|::|\{{-#|#-\}}|[#!^]{_SUFFIX}|@(?:{IDENTIFIER.pattern}|{_STRING})|[\s\S]|)",
     re.ASCII,

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from variform.errors import CompileError
+from variform.files import check_path, decode_text
 from variform.ir.diagnostics import Diagnostic, IRError
 from variform.ir.locations import (
     UNKNOWN,
@@ -50,14 +51,18 @@ class Source:
     def of_bytes(name: str, data: bytes) -> "Source":
         if data.startswith(b"ML\xefR"):
             raise CompileError(f"{name}: is MLIR bytecode; print it as text with mlir-opt first")
-        return Source(name, data.decode("utf-8-sig", "surrogateescape").replace("\r\n", "\n"))
+        try:
+            return Source(name, decode_text(data))
+        except CompileError as error:
+            raise CompileError(f"{name}: {error}") from None
 
     @staticmethod
-    def read(path: Path) -> "Source":
+    def read(path: Path, kind: str = "file") -> "Source":
+        check_path(path, CompileError)
         try:
             return Source.of_bytes(str(path), path.read_bytes())
         except OSError as error:
-            raise CompileError(f"{path}: can't read the file: {error.strerror}") from None
+            raise CompileError(f"{path}: can't read the {kind}: {error.strerror}") from None
 
     def split(self, marker: str) -> list["Source"]:
         """The parts between the lines that hold only `marker`."""

@@ -2,45 +2,81 @@
 
 import math
 import mmap
+import re
+import warnings
 from pathlib import Path, PurePath
 
 import numpy as np
 import onnx
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 from onnx import numpy_helper
+from onnx.serialization import registry
 
 from variform.errors import CompileError
+from variform.files import check_path, decode_text, suffix_of
 from variform.frontends.onnx.builder import dtypes
 from variform.frontends.onnx.builder.dtypes import Array, DType
 
 _IMPOSTORS = {
-    b"version https://git-lfs": "is a Git LFS pointer, not a model; fetch it with `git lfs pull`",
-    b"<": "is an HTML or XML page, not a model; download the raw file",
-    b"PK\x03\x04": "is a zip archive (a PyTorch checkpoint or a compiled module?), not ONNX",
+    rb"version https://git-lfs": "is a Git LFS pointer, not a model; fetch it with `git lfs pull`",
+    # ONNX's own text form starts with `<ir_version:`.
+    rb"<([!?]|\w+[\s>](?!\s*:))": "is an HTML or XML page, not a model; download the raw file",
+    rb"PK\x03\x04": "is a zip archive (a PyTorch checkpoint or a compiled module?), not ONNX",
+    rb"ML\xefR": "is MLIR bytecode; print it as text with mlir-opt first",
 }
+# Where a flatbuffer names its kind, and how ONNX's text forms start.
+_ORT_FORMAT = re.compile(rb"....ORTM", re.DOTALL)
+_TEXT_FORM = re.compile(rb"[<{]|ir_version")
+# The tag of `ir_version`, which comes first in a binary model.
+_BINARY_START = b"\x08"
+_LONGEST_REASON = 200
 _MOST_SPARSE_ELEMENTS = 2**28
 
 
 def read_model(path: Path) -> onnx.ModelProto:
-    """The model in a file, without its external data."""
+    """The model in a file, without its external data. Its suffix says which form it has."""
+    check_path(path, CompileError)
     try:
         contents = path.read_bytes()
     except OSError as error:
         raise CompileError(f"can't be read: {error.strerror}") from None
-    return parse_model(contents)
+    return parse_model(contents, registry.get_format_from_file_extension(suffix_of(path)))
 
 
-def parse_model(contents: bytes) -> onnx.ModelProto:
+def parse_model(contents: bytes, form: str | None = None) -> onnx.ModelProto:
+    """`form` is one of `onnx.load`'s formats."""
     if not contents:
         raise CompileError("is empty")
-    for start, problem in _IMPOSTORS.items():
-        if contents[:256].lstrip(b"\xef\xbb\xbf \t\r\n").startswith(start):
+    if _ORT_FORMAT.match(contents):
+        raise CompileError("is in ONNX Runtime's own .ort format; use the ONNX model it came from")
+    start = contents[:256].lstrip(b"\xef\xbb\xbf \t\r\n")
+    for pattern, problem in _IMPOSTORS.items():
+        if re.match(pattern, start):
             raise CompileError(problem)
+    # `onnx.save` writes the binary form under a suffix such as .JSON, which it doesn't know.
+    if form not in (None, "protobuf") and not contents.startswith(_BINARY_START):
+        return _parse_text(decode_text(contents), form)
     try:
         model: onnx.ModelProto = onnx.ModelProto.FromString(contents)
     except (DecodeError, UnicodeDecodeError):
+        if _TEXT_FORM.match(start):
+            raise CompileError(
+                "is text; ONNX's text forms are read from a .onnxtxt, .json or .textproto file"
+            ) from None
         raise CompileError("is not an ONNX model, or is truncated or damaged") from None
     return model
+
+
+def _parse_text(text: str, form: str) -> onnx.ModelProto:
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "The onnxtxt format is experimental")
+            return registry.get(form).deserialize_proto(text, onnx.ModelProto())
+    except Exception as error:  # Each form's parser has errors of its own, and lets others through.
+        reason = next(iter(error.args), "")
+        reason = reason.decode(errors="replace") if isinstance(reason, bytes) else str(error)
+        reason = " ".join(reason.split())[:_LONGEST_REASON]
+        raise CompileError(f"is not an ONNX model in {form} form: {reason}") from None
 
 
 def dtype_of_code(code: int) -> DType:
@@ -118,9 +154,7 @@ class TensorReader:
             raise outside
         try:
             path = (self._model_path.parent / location).resolve()
-            # In a Hugging Face cache, the model and its data are links into one other folder.
-            folders = (self._model_path.parent.resolve(), self._model_path.resolve().parent)
-            if not any(path.is_relative_to(folder) for folder in folders):
+            if not any(map(path.is_relative_to, _data_folders(self._model_path))):
                 raise outside
             if not path.is_file():
                 raise CompileError(f"external data file {location!r} is missing")
@@ -130,3 +164,15 @@ class TensorReader:
                 return np.frombuffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), np.uint8)
         except (OSError, RuntimeError) as error:
             raise CompileError(f"external data file {location!r} can't be read: {error}") from None
+
+
+def _data_folders(model_path: Path) -> list[Path]:
+    """Where a model's external data may lie, once links are followed."""
+    folder = model_path.parent.resolve()
+    folders = [folder, model_path.resolve().parent]
+    for above in folder.parents:
+        # In Hugging Face's cache, `models--OWNER--NAME/snapshots/COMMIT/` holds only links. They
+        # lead to the repository's own blobs, or on to those that all repositories share.
+        if above.name == "snapshots" and "--" in above.parent.name:
+            folders += [above.parent / "blobs", above.parent.parent / "blobs"]
+    return folders

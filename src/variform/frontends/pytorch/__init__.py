@@ -2,10 +2,10 @@
 
 import os
 import sys
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from variform.errors import CompileError
+from variform.files import suffix_of
 
 if TYPE_CHECKING:
     from variform.frontends.pytorch.exported import Exported
@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 def is_pytorch(model: Any) -> bool:
     if isinstance(model, str | os.PathLike):
-        return Path(model).suffix == ".pt2"
+        return suffix_of(model) == ".pt2"
     exporting = sys.modules.get("torch.export")
     return is_module(model) or isinstance(model, exporting.ExportedProgram if exporting else ())
 
