@@ -1,16 +1,19 @@
 """What the compiler needs from a device family's back end."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 from variform.dialects.func import FuncOp
+from variform.errors import CompileError
 from variform.ir.builtin import ModuleOp
 from variform.transforms.hal.conditions import Requirement
 from variform.transforms.hal.executables import VariantDescription
 from variform.transforms.schedule.choices import Choices
 
-__all__ = ["CompiledKernel", "LinkedCode", "Plan", "Requirement", "Variant"]
+__all__ = ["CompiledKernel", "LinkedCode", "Plan", "Requirement", "Variant", "or_plain"]
+
+_T = TypeVar("_T")
 
 
 @dataclass(frozen=True)
@@ -54,11 +57,11 @@ class Variant(VariantDescription, Protocol):
     def narrowed_to(self, kernel: FuncOp) -> "Variant":
         """A variant that gives the kernel the same code. Those that narrow alike share a build."""
 
-    def plan_kernel(self, kernel: FuncOp) -> Plan:
-        """Leaves `kernel` as it is."""
+    def plan_kernel(self, kernel: FuncOp, plain: bool = False) -> Plan:
+        """`plain` asks for the script that takes any kernel. Leaves `kernel` as it is."""
 
     def compile_kernel(self, kernel: FuncOp, script: ModuleOp | None = None) -> CompiledKernel:
-        """`script` replaces the plan's. May change `kernel`.
+        """`script` replaces the plan's, and has no fallback. May change `kernel`.
 
         Raises `CompileError` if this variant can't have the kernel.
         """
@@ -68,3 +71,14 @@ class Variant(VariantDescription, Protocol):
 
     def link(self, kernels: Mapping[str, CompiledKernel]) -> LinkedCode:
         """Join the kernels, given by name in the order of their ordinals."""
+
+
+def or_plain(build: Callable[[bool], _T]) -> _T:
+    """`build(plain)` with the family's schedule, or else the plain one. The first error counts."""
+    try:
+        return build(False)
+    except CompileError as error:
+        try:
+            return build(True)
+        except CompileError:
+            raise error from None

@@ -16,13 +16,14 @@ from variform.dialects.registry import STANDARD_DIALECTS
 from variform.dialects.transform.base import ENTRY_POINT
 from variform.dialects.transform.tune import AlternativesOp, KnobOp
 from variform.errors import CompileError
-from variform.files import PathLike, check_path
+from variform.files import PathLike
 from variform.ir.attributes import ArrayAttr, StringAttr
 from variform.ir.builtin import ModuleOp
 from variform.ir.context import Context
 from variform.ir.diagnostics import IRError
 from variform.ir.parser import parse_module
 from variform.ir.printer import print_op
+from variform.ir.source import Source
 from variform.transforms.schedule.choices import Choices, fill_choices
 
 # The attributes with which a script limits the kernels that it is for, narrowest first.
@@ -40,7 +41,8 @@ class Blueprint:
     """A kernel, and the script for it with its choices open.
 
     `text` is the kernel without its name, so that it is the same in every model that has it.
-    `target` names the plainest of the variants that share this kernel's code.
+    `target` names the plainest of the variants that share this kernel's code. `is_given` says that
+    the script is the user's.
     """
 
     variant: Variant
@@ -49,6 +51,7 @@ class Blueprint:
     family: str
     script: ModuleOp
     suggested: Choices
+    is_given: bool = False
 
     @property
     def kernel_digest(self) -> str:
@@ -95,12 +98,14 @@ class Schedules:
         self._unused = dict.fromkeys(self._scripts)
         self._targets: set[str] = set()
 
-    def blueprint(self, target: Target, variant: Variant, kernel: FuncOp) -> Blueprint:
+    def blueprint(
+        self, target: Target, variant: Variant, kernel: FuncOp, plain: bool = False
+    ) -> Blueprint:
         narrowed = variant.narrowed_to(kernel)
         plainest = next(v for v in target.variants[::-1] if v.narrowed_to(kernel) == narrowed)
         nameless = kernel.clone()
         nameless.sym_name = "kernel"
-        text, plan = Job.of(narrowed, nameless).kernel, narrowed.plan_kernel(kernel)
+        text, plan = Job.of(narrowed, nameless).kernel, narrowed.plan_kernel(kernel, plain)
         targets = [variant.name, plainest.name, variant.family]
         self._targets.update(targets)
         names = [digest(text)], [plan.family], targets
@@ -108,17 +113,22 @@ class Schedules:
         for script in fitting:
             self._unused.pop(script, None)
         script = max(reversed(fitting), key=_narrowness, default=plan.script)
-        return Blueprint(narrowed, plainest.name, text, plan.family, script, plan.choices)
+        return Blueprint(
+            narrowed, plainest.name, text, plan.family, script, plan.choices, bool(fitting)
+        )
 
-    def filled(self, blueprint: Blueprint) -> ModuleOp:
-        return blueprint.filled(self._tuning.choices(blueprint) if self._tuning else {})
+    def chosen(self, blueprint: Blueprint) -> ModuleOp | None:
+        """The filled script, or None if neither the user nor the tuning speaks of this kernel."""
+        choices = self._tuning.choices(blueprint) if self._tuning else {}
+        return blueprint.filled(choices) if blueprint.is_given or choices else None
 
     def job(self, target: Target, variant: Variant, kernel: FuncOp) -> Job:
+        """Only a job without a script can fall back to the plain schedule."""
         job = Job.of(variant.narrowed_to(kernel), kernel)
         if not self._scripts and self._tuning is None:
             return job
-        script = self.filled(self.blueprint(target, variant, kernel))
-        return job._replace(script=print_op(script, locations=True))
+        script = self.chosen(self.blueprint(target, variant, kernel))
+        return job if script is None else job._replace(script=print_op(script, locations=True))
 
     def report(self) -> None:
         unused = [s for s in self._unused if _selection(s, TARGET) in {None, *self._targets}]
@@ -145,14 +155,7 @@ def _narrowness(script: ModuleOp) -> list[bool]:
 
 
 def _read_scripts(path: Path) -> list[ModuleOp]:
-    check_path(path, CompileError)
-    try:
-        text = path.read_text(encoding="utf-8")
-    except OSError as error:
-        raise CompileError(f"{path}: can't read the schedule: {error.strerror}") from None
-    except UnicodeDecodeError:
-        raise CompileError(f"{path}: a schedule is MLIR text, and this file isn't text") from None
-    root = parse_module(text, Context(STANDARD_DIALECTS), str(path))
+    root = parse_module(Source.read(path, "schedule").text, Context(STANDARD_DIALECTS), str(path))
     scripts = [module for module in root.find_all(ModuleOp) if ENTRY_POINT in module.symbols()]
     if not scripts:
         raise CompileError(f"{path}: no module here has a named sequence @{ENTRY_POINT}")

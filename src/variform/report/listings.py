@@ -1,6 +1,7 @@
 """Each kernel's IR, schedule and assembly, made again from the recipes in a module."""
 
 import zlib
+from itertools import product
 from typing import NamedTuple
 
 from variform.errors import CompileError
@@ -48,12 +49,12 @@ def _regenerated(packed: str, variant_name: str) -> dict[str, Listing]:
     )
 
     def listing(recipe: Recipe) -> Listing:
-        for candidate in candidates:
+        for candidate, plain in product(candidates, (False, True)):
             try:
                 kernel, script = parse_function(recipe.kernel), parse_script(recipe.script)
                 variant = candidate.narrowed_to(kernel)
                 if script is None:
-                    plan = variant.plan_kernel(kernel)
+                    plan = variant.plan_kernel(kernel, plain)
                     default = Blueprint(variant, "", "", plan.family, plan.script, plan.choices)
                     script = default.filled({})
                 code = variant.compile_kernel(kernel.clone(), script).code

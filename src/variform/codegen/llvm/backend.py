@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from variform.codegen.backend import Plan
+from variform.codegen.backend import Plan, or_plain
 from variform.codegen.llvm import cost_model
 from variform.codegen.llvm.emit import emit_llvm
 from variform.codegen.llvm.targets import CpuTarget
@@ -11,14 +11,13 @@ from variform.codegen.schedules import default_schedule
 from variform.dialects.func import FuncOp
 from variform.ir.builtin import ModuleOp
 from variform.transforms.kernel.byte_products import group_byte_products
-from variform.transforms.kernel.families import Family, classify
+from variform.transforms.kernel.families import classify
 from variform.transforms.kernel.lowering import lower_kernel
 from variform.transforms.kernel.preparing import prepare_kernel
 from variform.transforms.kernel.summing import sum_in_blocks
 from variform.transforms.math import expand_math
 from variform.transforms.schedule.choices import Choices, fill_choices
 from variform.transforms.schedule.interpreter import apply_script
-from variform.transforms.schedule.state import SilenceableFailure
 
 
 @dataclass(frozen=True)
@@ -32,8 +31,8 @@ class GeneratedKernel:
     choices: Choices
 
 
-def plan_kernel(kernel: FuncOp, target: CpuTarget) -> Plan:
-    return _plan(_prepared(kernel), target)
+def plan_kernel(kernel: FuncOp, target: CpuTarget, plain: bool = False) -> Plan:
+    return _plan(_prepared(kernel), target, plain)
 
 
 def generate_kernel(
@@ -46,16 +45,14 @@ def generate_kernel(
 
     With neither, a kernel that its family's schedule can't take gets the plain one.
     """
-    prepared = _prepared(kernel)
-    plan = _plan(prepared, target)
-    if script is not None or choices:
+
+    def build(plain: bool) -> GeneratedKernel:
+        prepared = _prepared(kernel)
+        plan = _plan(prepared, target, plain)
         own = plan.script if script is None else script.clone()
         return _apply(prepared, target, Plan(plan.family, own, {**plan.choices, **(choices or {})}))
-    try:
-        return _apply(prepared, target, plan)
-    except SilenceableFailure:
-        prepared = _prepared(kernel)
-        return _apply(prepared, target, _plan(prepared, target, "plain"))
+
+    return or_plain(build) if script is None and not choices else build(False)
 
 
 def _apply(kernel: FuncOp, target: CpuTarget, plan: Plan) -> GeneratedKernel:
@@ -76,8 +73,8 @@ def _prepared(kernel: FuncOp) -> FuncOp:
     return kernel
 
 
-def _plan(kernel: FuncOp, target: CpuTarget, family: Family | None = None) -> Plan:
+def _plan(kernel: FuncOp, target: CpuTarget, plain: bool) -> Plan:
     found = classify(kernel)
-    found = found._replace(family=family or found.family)
+    found = found._replace(family="plain" if plain else found.family)
     script = default_schedule("cpu", found.family)
     return Plan(found.family, script, cost_model.choose(found, target))

@@ -44,8 +44,8 @@ class CpuVariant:
     def narrowed_to(self, kernel: FuncOp) -> "CpuVariant":
         return self if self.plain is None or has_byte_product(kernel) else self.plain
 
-    def plan_kernel(self, kernel: FuncOp) -> Plan:
-        return plan_kernel(kernel, self.target)
+    def plan_kernel(self, kernel: FuncOp, plain: bool = False) -> Plan:
+        return plan_kernel(kernel, self.target, plain)
 
     def compile_kernel(self, kernel: FuncOp, script: ModuleOp | None = None) -> CompiledKernel:
         generated = generate_kernel(kernel, self.target, script)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from variform.codegen.backend import Plan, Requirement
+from variform.codegen.backend import Plan, Requirement, or_plain
 from variform.codegen.schedules import default_schedule
 from variform.codegen.spirv import cost_model
 from variform.codegen.spirv.addressing import use_addresses
@@ -61,8 +61,8 @@ class GeneratedKernel:
     choices: Choices
 
 
-def plan_kernel(kernel: FuncOp, target: VulkanTarget) -> Plan:
-    return _plan(_prepared(kernel), narrowed(target, kernel))
+def plan_kernel(kernel: FuncOp, target: VulkanTarget, plain: bool = False) -> Plan:
+    return _plan(_prepared(kernel), narrowed(target, kernel), plain)
 
 
 def generate_kernel(
@@ -74,13 +74,26 @@ def generate_kernel(
 ) -> GeneratedKernel:
     """What `script` already selects wins over `choices`, and they over the cost model.
 
-    `show` sees the module that `binary` is made from.
+    With neither, a kernel that its family's schedule can't take gets the plain one. `show` sees the
+    module that `binary` is made from.
     """
-    target, kernel = narrowed(target, kernel), _prepared(kernel)
-    plan = _plan(kernel, target)
-    script = plan.script if script is None else script.clone()
-    selected = fill_choices(script, {**plan.choices, **(choices or {})})
-    apply_script(script, kernel, steps_for(target))
+    target = narrowed(target, kernel)
+
+    def build(plain: bool) -> GeneratedKernel:
+        prepared = _prepared(kernel)
+        plan = _plan(prepared, target, plain)
+        own = plan.script if script is None else script.clone()
+        chosen = {**plan.choices, **(choices or {})}
+        return _apply(prepared, target, Plan(plan.family, own, chosen), show)
+
+    return or_plain(build) if script is None and not choices else build(False)
+
+
+def _apply(
+    kernel: FuncOp, target: VulkanTarget, plan: Plan, show: Callable[[ops.ModuleOp], None]
+) -> GeneratedKernel:
+    selected = fill_choices(plan.script, plan.choices)
+    apply_script(plan.script, kernel, steps_for(target))
     finish_mapping(kernel, target)
     sum_in_blocks(kernel)
     launch = _take_workgroup_loop(kernel)
@@ -123,8 +136,9 @@ def _prepared(kernel: FuncOp) -> FuncOp:
     return kernel
 
 
-def _plan(kernel: FuncOp, target: VulkanTarget) -> Plan:
-    family, choices = cost_model.choose(classify(kernel), target)
+def _plan(kernel: FuncOp, target: VulkanTarget, plain: bool) -> Plan:
+    found = classify(kernel)
+    family, choices = cost_model.choose(found._replace(family="plain") if plain else found, target)
     return Plan(family, default_schedule("vulkan", family), choices)
 
 

@@ -33,8 +33,8 @@ class VulkanVariant:
     def narrowed_to(self, kernel: FuncOp) -> "VulkanVariant":
         return VulkanVariant(narrowed(self.target, kernel))
 
-    def plan_kernel(self, kernel: FuncOp) -> Plan:
-        return plan_kernel(kernel, self.target)
+    def plan_kernel(self, kernel: FuncOp, plain: bool = False) -> Plan:
+        return plan_kernel(kernel, self.target, plain)
 
     def compile_kernel(self, kernel: FuncOp, script: ModuleOp | None = None) -> CompiledKernel:
         return compiled(generate_kernel(kernel, self.target, script))
@@ -42,7 +42,7 @@ class VulkanVariant:
     def assembly(self, kernel: FuncOp, script: ModuleOp | None = None) -> str:
         texts: list[str] = []
         generate_kernel(kernel, self.target, script, show=lambda op: texts.append(print_op(op)))
-        return texts[0]
+        return texts[-1]
 
     def link(self, kernels: Mapping[str, CompiledKernel]) -> LinkedCode:
         data, exports = b"", []
