@@ -7,10 +7,10 @@ import onnxruntime
 from onnx import helper, numpy_helper
 
 import variform
+from variform.builder.dtypes import signless
 from variform.dialects import flow
 from variform.dialects.func import FuncOp
 from variform.frontends.onnx import import_onnx
-from variform.frontends.onnx.builder.dtypes import signless
 from variform.ir.verifier import verify
 from variform.reference import run_function
 

@@ -5,8 +5,8 @@ import random
 
 import pytest
 
+from variform.builder.host import HostSizes
 from variform.errors import CompileError
-from variform.frontends.onnx.builder.host import HostSizes
 from variform.ir.builder import Builder
 from variform.ir.core import Block
 from variform.ir.expressions import Expr, substitute

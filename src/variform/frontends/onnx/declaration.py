@@ -6,8 +6,8 @@ from typing import Any
 
 import onnx
 
+from variform.builder import Tensor
 from variform.errors import CompileError
-from variform.frontends.onnx.builder import Tensor
 
 
 @dataclass(frozen=True)

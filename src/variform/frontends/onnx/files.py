@@ -12,10 +12,10 @@ from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 from onnx import numpy_helper
 from onnx.serialization import registry
 
+from variform.builder import dtypes
+from variform.builder.dtypes import Array, DType
 from variform.errors import CompileError
 from variform.files import check_path, decode_text, suffix_of
-from variform.frontends.onnx.builder import dtypes
-from variform.frontends.onnx.builder.dtypes import Array, DType
 
 _IMPOSTORS = {
     rb"version https://git-lfs": "is a Git LFS pointer, not a model; fetch it with `git lfs pull`",

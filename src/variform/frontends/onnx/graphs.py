@@ -10,10 +10,10 @@ from typing import Any
 
 import onnx
 
+from variform.builder import Tensor, TensorBuilder
+from variform.builder.dtypes import FLOAT32, HALVES
 from variform.errors import CompileError
 from variform.frontends.onnx import schemas
-from variform.frontends.onnx.builder import Tensor, TensorBuilder
-from variform.frontends.onnx.builder.dtypes import FLOAT32, HALVES
 from variform.frontends.onnx.expansion import DEEPEST_NESTING, Budget, FunctionKey
 from variform.frontends.onnx.files import TensorReader
 from variform.frontends.onnx.node import Node, TensorSequence

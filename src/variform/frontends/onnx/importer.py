@@ -8,11 +8,11 @@ from pathlib import Path
 
 import onnx
 
+from variform.builder import TensorBuilder
+from variform.builder.core import NeedsFixedShapesError, NotConstantError
 from variform.dialects import flow, func
 from variform.errors import CompileError
 from variform.format import encode_json
-from variform.frontends.onnx.builder import TensorBuilder
-from variform.frontends.onnx.builder.core import NeedsFixedShapesError, NotConstantError
 from variform.frontends.onnx.expansion import Budget
 from variform.frontends.onnx.files import TensorReader, read_model
 from variform.frontends.onnx.graphs import Scope, free_inputs, opsets_of

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 import onnx
 from onnx import AttributeProto
 
+from variform.builder import Tensor, TensorBuilder
+from variform.builder.dtypes import DType
+from variform.builder.host import HostSizes
 from variform.errors import CompileError
-from variform.frontends.onnx.builder import Tensor, TensorBuilder
-from variform.frontends.onnx.builder.dtypes import DType
-from variform.frontends.onnx.builder.host import HostSizes
 from variform.frontends.onnx.files import dtype_of_code
 
 if TYPE_CHECKING:

@@ -7,8 +7,8 @@ from typing import Any
 import onnx
 from onnx.defs import OpSchema, SchemaError
 
+from variform.builder import Tensor
 from variform.errors import CompileError
-from variform.frontends.onnx.builder import Tensor
 
 # The lowerings know what each operator means at these opsets of the default domain.
 OLDEST_OPSET, NEWEST_OPSET = 7, 29

@@ -5,11 +5,11 @@ from typing import Any, NamedTuple, TypeAlias
 
 import onnx
 
+from variform.builder import Tensor, TensorBuilder, dtypes
+from variform.builder.core import NeedsFixedShapesError
+from variform.builder.dtypes import DType
 from variform.dialects import flow
 from variform.errors import CompileError
-from variform.frontends.onnx.builder import Tensor, TensorBuilder, dtypes
-from variform.frontends.onnx.builder.core import NeedsFixedShapesError
-from variform.frontends.onnx.builder.dtypes import DType
 from variform.frontends.onnx.files import dtype_of_code
 from variform.ir.attributes import ArrayAttr, DictionaryAttr, IntegerAttr, StringAttr
 from variform.ir.expressions import Atom, Expr, Size, substitute, unknowns

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 
+from variform.builder import Scalar, Tensor, arrays, reducing
 from variform.dialects import math, nn
-from variform.frontends.onnx.builder import Scalar, Tensor, arrays, reducing
 from variform.frontends.onnx.node import Node
 from variform.frontends.onnx.ops.reductions import position_of_extreme
 from variform.frontends.onnx.table import OperatorTable

@@ -5,9 +5,9 @@ from functools import cache
 import ml_dtypes
 import numpy as np
 
+from variform.builder import Scalar, Tensor, dtypes
+from variform.builder.dtypes import FLOAT32, INT8, INT32, UINT8, Array, DType
 from variform.errors import CompileError
-from variform.frontends.onnx.builder import Scalar, Tensor, dtypes
-from variform.frontends.onnx.builder.dtypes import FLOAT32, INT8, INT32, UINT8, Array, DType
 from variform.frontends.onnx.node import Node
 from variform.frontends.onnx.table import OperatorTable
 

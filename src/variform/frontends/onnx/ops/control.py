@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
+from variform.builder import Tensor, arrays, control
+from variform.builder.control import Step
+from variform.builder.dtypes import BOOL, INT64
+from variform.builder.host import LARGEST_SIZE
 from variform.errors import CompileError
-from variform.frontends.onnx.builder import Tensor, arrays, control
-from variform.frontends.onnx.builder.control import Step
-from variform.frontends.onnx.builder.dtypes import BOOL, INT64
-from variform.frontends.onnx.builder.host import LARGEST_SIZE
 from variform.frontends.onnx.node import Node
 from variform.frontends.onnx.table import OperatorTable
 from variform.ir.expressions import Size

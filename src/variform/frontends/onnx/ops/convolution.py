@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
+from variform.builder import Scalar, Tensor, arrays
 from variform.errors import CompileError
-from variform.frontends.onnx.builder import Scalar, Tensor, arrays
 from variform.frontends.onnx.node import Node
 from variform.frontends.onnx.ops import integers, windows
 from variform.frontends.onnx.ops.windows import Window

@@ -4,11 +4,11 @@ from collections.abc import Callable
 
 import numpy as np
 
+from variform.builder import Scalar, Tensor, arrays
+from variform.builder.core import normalize_axis
+from variform.builder.dtypes import FLOAT32, INT32, INT64, is_float
+from variform.builder.host import LARGEST_SIZE
 from variform.errors import CompileError
-from variform.frontends.onnx.builder import Scalar, Tensor, arrays
-from variform.frontends.onnx.builder.core import normalize_axis
-from variform.frontends.onnx.builder.dtypes import FLOAT32, INT32, INT64, is_float
-from variform.frontends.onnx.builder.host import LARGEST_SIZE
 from variform.frontends.onnx.node import Node
 from variform.frontends.onnx.table import OperatorTable
 from variform.ir.expressions import Size, ceildiv

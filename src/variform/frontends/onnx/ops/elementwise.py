@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from variform.builder import Scalar, Tensor
+from variform.builder.dtypes import FLOAT32, FLOAT64, is_float, widened
 from variform.dialects import math
-from variform.frontends.onnx.builder import Scalar, Tensor
-from variform.frontends.onnx.builder.dtypes import FLOAT32, FLOAT64, is_float, widened
 from variform.frontends.onnx.node import Node
 from variform.frontends.onnx.table import OperatorTable
 

@@ -1,9 +1,9 @@
 """Reading at positions that come from data."""
 
+from variform.builder import Scalar, Tensor, arrays
+from variform.builder.core import NotConstantError
+from variform.builder.host import shape_text
 from variform.errors import CompileError
-from variform.frontends.onnx.builder import Scalar, Tensor, arrays
-from variform.frontends.onnx.builder.core import NotConstantError
-from variform.frontends.onnx.builder.host import shape_text
 from variform.frontends.onnx.node import Node
 from variform.frontends.onnx.table import OperatorTable
 from variform.ir.expressions import product

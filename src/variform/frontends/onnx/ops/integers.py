@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from variform.frontends.onnx.builder import Tensor, arrays, dtypes, reducing
-from variform.frontends.onnx.builder.dtypes import FLOAT32, INT8, INT32, UINT8, DType
-from variform.frontends.onnx.builder.reducing import SUM
+from variform.builder import Tensor, arrays, dtypes, reducing
+from variform.builder.dtypes import FLOAT32, INT8, INT32, UINT8, DType
+from variform.builder.reducing import SUM
 from variform.frontends.onnx.node import Node
 from variform.frontends.onnx.ops import windows
 from variform.frontends.onnx.ops.casts import decoded

@@ -4,9 +4,9 @@ import re
 from collections import Counter
 from collections.abc import Hashable, Sequence
 
+from variform.builder import Scalar, Tensor, arrays, control, reducing
+from variform.builder.dtypes import FLOAT64, is_float
 from variform.errors import CompileError
-from variform.frontends.onnx.builder import Scalar, Tensor, arrays, control, reducing
-from variform.frontends.onnx.builder.dtypes import FLOAT64, is_float
 from variform.frontends.onnx.node import Node
 from variform.frontends.onnx.ops import integers
 from variform.frontends.onnx.ops.reductions import position_of_extreme

@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
+from variform.builder import Tensor, arrays, reducing
+from variform.builder.dtypes import FLOAT32
+from variform.builder.reducing import SUM
 from variform.dialects import math
 from variform.errors import CompileError
-from variform.frontends.onnx.builder import Tensor, arrays, reducing
-from variform.frontends.onnx.builder.dtypes import FLOAT32
-from variform.frontends.onnx.builder.reducing import SUM
 from variform.frontends.onnx.node import Node
 from variform.frontends.onnx.ops.pooling import pool
 from variform.frontends.onnx.ops.windows import Window

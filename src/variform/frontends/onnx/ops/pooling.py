@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
+from variform.builder import Access, Scalar, Tensor, arrays, dtypes, reducing
+from variform.builder.dtypes import INT32, INT64
+from variform.builder.host import LARGEST_SIZE
+from variform.builder.reducing import MAXIMUM, SUM, Monoid
 from variform.dialects import math
-from variform.frontends.onnx.builder import Access, Scalar, Tensor, arrays, dtypes, reducing
-from variform.frontends.onnx.builder.dtypes import INT32, INT64
-from variform.frontends.onnx.builder.host import LARGEST_SIZE
-from variform.frontends.onnx.builder.reducing import MAXIMUM, SUM, Monoid
 from variform.frontends.onnx.node import Node
 from variform.frontends.onnx.ops.windows import Window, padded, sliding_windows
 from variform.frontends.onnx.table import OperatorTable

@@ -1,9 +1,9 @@
 """Quantized operators."""
 
+from variform.builder import Tensor, arrays, dtypes, reducing
+from variform.builder.dtypes import FLOAT32, UINT8, DType
+from variform.builder.reducing import MAXIMUM, MINIMUM
 from variform.errors import CompileError
-from variform.frontends.onnx.builder import Tensor, arrays, dtypes, reducing
-from variform.frontends.onnx.builder.dtypes import FLOAT32, UINT8, DType
-from variform.frontends.onnx.builder.reducing import MAXIMUM, MINIMUM
 from variform.frontends.onnx.node import Node
 from variform.frontends.onnx.ops import integers
 from variform.frontends.onnx.ops.casts import convert, decoded

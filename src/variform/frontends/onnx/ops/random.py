@@ -4,10 +4,10 @@ import math
 import zlib
 from collections.abc import Sequence
 
+from variform.builder import Scalar, Tensor, arrays, reducing, sequential
+from variform.builder.dtypes import BOOL, FLOAT32, INT32, UINT32
 from variform.dialects import flow
 from variform.dialects.math import CosOp
-from variform.frontends.onnx.builder import Scalar, Tensor, arrays, reducing, sequential
-from variform.frontends.onnx.builder.dtypes import BOOL, FLOAT32, INT32, UINT32
 from variform.frontends.onnx.node import Node
 from variform.frontends.onnx.table import OperatorTable
 from variform.ir.expressions import Size, product

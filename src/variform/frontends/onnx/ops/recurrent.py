@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
+from variform.builder import Scalar, Tensor, arrays, control, reducing
 from variform.errors import CompileError
-from variform.frontends.onnx.builder import Scalar, Tensor, arrays, control, reducing
 from variform.frontends.onnx.node import Node
 from variform.frontends.onnx.ops.activations import FUNCTIONS
 from variform.frontends.onnx.ops.slicing import reverse_prefixes

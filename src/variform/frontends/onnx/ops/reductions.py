@@ -4,10 +4,9 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from variform.dialects import math
-from variform.frontends.onnx.builder import Scalar, Tensor, arrays, sequential
-from variform.frontends.onnx.builder.dtypes import FLOAT64, INT32, INT64, is_float
-from variform.frontends.onnx.builder.reducing import (
+from variform.builder import Scalar, Tensor, arrays, sequential
+from variform.builder.dtypes import FLOAT64, INT32, INT64, is_float
+from variform.builder.reducing import (
     MAXIMUM,
     MINIMUM,
     PRODUCT,
@@ -16,6 +15,7 @@ from variform.frontends.onnx.builder.reducing import (
     mean,
     reduce,
 )
+from variform.dialects import math
 from variform.frontends.onnx.node import Node
 from variform.frontends.onnx.table import OperatorTable
 

@@ -5,9 +5,9 @@ from fractions import Fraction
 from functools import partial, reduce
 from typing import NamedTuple
 
+from variform.builder import Scalar, Tensor, arrays, reducing, sequential
+from variform.builder.dtypes import FLOAT32, INT32, INT64, extremes, is_float
 from variform.errors import CompileError
-from variform.frontends.onnx.builder import Scalar, Tensor, arrays, reducing, sequential
-from variform.frontends.onnx.builder.dtypes import FLOAT32, INT32, INT64, extremes, is_float
 from variform.frontends.onnx.node import Node
 from variform.frontends.onnx.ops.creation import real_to_size
 from variform.frontends.onnx.table import OperatorTable

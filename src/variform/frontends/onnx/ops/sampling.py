@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from functools import reduce
 from typing import NamedTuple
 
+from variform.builder import Scalar, Tensor, arrays, reducing
+from variform.builder.dtypes import FLOAT32, is_float
 from variform.errors import CompileError
-from variform.frontends.onnx.builder import Scalar, Tensor, arrays, reducing
-from variform.frontends.onnx.builder.dtypes import FLOAT32, is_float
 from variform.frontends.onnx.node import Node
 from variform.frontends.onnx.ops import windows
 from variform.frontends.onnx.ops.convolution import add_bias

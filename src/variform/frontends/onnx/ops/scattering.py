@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from variform.frontends.onnx.builder import Scalar, Tensor, arrays, sequential
-from variform.frontends.onnx.builder.dtypes import BOOL, INT32, INT64, is_float, widened
+from variform.builder import Scalar, Tensor, arrays, sequential
+from variform.builder.dtypes import BOOL, INT32, INT64, is_float, widened
 from variform.frontends.onnx.node import Node
 from variform.frontends.onnx.ops.gathering import require_within, tuple_length
 from variform.frontends.onnx.ops.windows import per_axis

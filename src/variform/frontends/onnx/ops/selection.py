@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from variform.frontends.onnx.builder import Scalar, Tensor, arrays, control, reducing, sequential
-from variform.frontends.onnx.builder.control import Step
-from variform.frontends.onnx.builder.dtypes import BOOL, INT32, INT64, extremes, is_float
-from variform.frontends.onnx.builder.reducing import MAXIMUM
-from variform.frontends.onnx.builder.sequential import permuted, sorted_positions, true_positions
+from variform.builder import Scalar, Tensor, arrays, control, reducing, sequential
+from variform.builder.control import Step
+from variform.builder.dtypes import BOOL, INT32, INT64, extremes, is_float
+from variform.builder.reducing import MAXIMUM
+from variform.builder.sequential import permuted, sorted_positions, true_positions
 from variform.frontends.onnx.node import Node
 from variform.frontends.onnx.ops.reductions import position_of_extreme
 from variform.frontends.onnx.table import OperatorTable

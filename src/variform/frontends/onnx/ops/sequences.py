@@ -2,9 +2,9 @@
 
 from typing import Any
 
+from variform.builder import Tensor, arrays
+from variform.builder.dtypes import BOOL, INT64
 from variform.errors import CompileError
-from variform.frontends.onnx.builder import Tensor, arrays
-from variform.frontends.onnx.builder.dtypes import BOOL, INT64
 from variform.frontends.onnx.node import Node, TensorSequence
 from variform.frontends.onnx.table import OperatorTable
 

@@ -2,10 +2,10 @@
 
 from typing import Any
 
+from variform.builder import Tensor, arrays
+from variform.builder.dtypes import INT64
+from variform.builder.host import HostSizes
 from variform.errors import CompileError
-from variform.frontends.onnx.builder import Tensor, arrays
-from variform.frontends.onnx.builder.dtypes import INT64
-from variform.frontends.onnx.builder.host import HostSizes
 from variform.frontends.onnx.node import Node
 from variform.frontends.onnx.table import OperatorTable
 from variform.ir.affine import dims

@@ -2,8 +2,8 @@
 
 import math
 
+from variform.builder import Scalar, Tensor, arrays, reducing
 from variform.dialects.math import SinOp
-from variform.frontends.onnx.builder import Scalar, Tensor, arrays, reducing
 from variform.frontends.onnx.node import Node
 from variform.frontends.onnx.table import OperatorTable
 from variform.ir.expressions import Size

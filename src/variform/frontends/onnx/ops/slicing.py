@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
+from variform.builder import Scalar, Tensor, arrays
+from variform.builder.dtypes import INT64
+from variform.builder.host import LARGEST_SIZE, HostSizes
 from variform.errors import CompileError
-from variform.frontends.onnx.builder import Scalar, Tensor, arrays
-from variform.frontends.onnx.builder.dtypes import INT64
-from variform.frontends.onnx.builder.host import LARGEST_SIZE, HostSizes
 from variform.frontends.onnx.node import Node
 from variform.frontends.onnx.table import OperatorTable
 from variform.ir.expressions import Size, ceildiv

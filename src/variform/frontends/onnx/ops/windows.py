@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from variform.builder import Tensor, arrays, reducing
+from variform.builder.dtypes import DType
+from variform.builder.host import shape_text
+from variform.builder.scalars import Number
 from variform.errors import CompileError
-from variform.frontends.onnx.builder import Tensor, arrays, reducing
-from variform.frontends.onnx.builder.dtypes import DType
-from variform.frontends.onnx.builder.host import shape_text
-from variform.frontends.onnx.builder.scalars import Number
 from variform.frontends.onnx.node import Node
 from variform.ir.affine import dims
 from variform.ir.expressions import Size, ceildiv

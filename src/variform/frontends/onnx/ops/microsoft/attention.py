@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
+from variform.builder import Tensor, arrays, reducing
+from variform.builder.dtypes import INT32
 from variform.errors import CompileError
-from variform.frontends.onnx.builder import Tensor, arrays, reducing
-from variform.frontends.onnx.builder.dtypes import INT32
 from variform.frontends.onnx.node import Node
 from variform.frontends.onnx.ops.microsoft.heads import (
     LOWEST,

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from variform.builder import Scalar, Tensor, arrays, reducing
+from variform.builder.dtypes import INT32, UINT8
 from variform.dialects import math
 from variform.errors import CompileError
-from variform.frontends.onnx.builder import Scalar, Tensor, arrays, reducing
-from variform.frontends.onnx.builder.dtypes import INT32, UINT8
 from variform.frontends.onnx.node import Node
 from variform.frontends.onnx.ops.quantized import dequantize, spread
 from variform.frontends.onnx.table import MICROSOFT, OperatorTable

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
+from variform.builder import Scalar, Tensor, arrays, reducing
+from variform.builder.dtypes import FLOAT32, INT32
 from variform.errors import CompileError
-from variform.frontends.onnx.builder import Scalar, Tensor, arrays, reducing
-from variform.frontends.onnx.builder.dtypes import FLOAT32, INT32
 from variform.frontends.onnx.node import Node
 from variform.frontends.onnx.ops.activations import FUNCTIONS, gelu, sigmoid
 from variform.frontends.onnx.ops.convolution import conv

@@ -6,10 +6,10 @@ of the queries. They then start at position 0, and shorter sequences are padded 
 
 import math
 
+from variform.builder import Scalar, Tensor, arrays, reducing
+from variform.builder.dtypes import INT32
+from variform.builder.reducing import MAXIMUM, SUM
 from variform.errors import CompileError
-from variform.frontends.onnx.builder import Scalar, Tensor, arrays, reducing
-from variform.frontends.onnx.builder.dtypes import INT32
-from variform.frontends.onnx.builder.reducing import MAXIMUM, SUM
 from variform.frontends.onnx.node import Node
 from variform.frontends.onnx.ops.microsoft.heads import (
     LOWEST,

@@ -1,7 +1,7 @@
 """The steps that attention operators share, on tensors of [batch, heads, sequence, depth]."""
 
-from variform.frontends.onnx.builder import Tensor, arrays, reducing
-from variform.frontends.onnx.builder.dtypes import INT32
+from variform.builder import Tensor, arrays, reducing
+from variform.builder.dtypes import INT32
 from variform.frontends.onnx.node import Node
 from variform.ir.expressions import Size
 

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from variform.builder import Tensor, arrays, reducing
+from variform.builder.dtypes import FLOAT32
 from variform.errors import CompileError
-from variform.frontends.onnx.builder import Tensor, arrays, reducing
-from variform.frontends.onnx.builder.dtypes import FLOAT32
 from variform.frontends.onnx.node import Node
 from variform.frontends.onnx.ops import activations, pooling, recurrent, windows
 from variform.frontends.onnx.ops.integers import centered

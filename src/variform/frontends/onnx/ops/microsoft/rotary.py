@@ -1,7 +1,7 @@
 """Rotary position embedding."""
 
+from variform.builder import Scalar, Tensor, arrays
 from variform.errors import CompileError
-from variform.frontends.onnx.builder import Scalar, Tensor, arrays
 from variform.frontends.onnx.node import Node
 from variform.frontends.onnx.ops.microsoft.heads import is_on, merge_heads, positions, split_heads
 from variform.frontends.onnx.table import MICROSOFT, OperatorTable

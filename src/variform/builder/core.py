@@ -9,14 +9,14 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
+from variform.builder import dtypes, folding
+from variform.builder.dtypes import BOOL, INT64, Array, DType
+from variform.builder.host import LARGEST_SIZE, Condition, HostSizes, shape_text
+from variform.builder.scalars import Arithmetic, Body, Number, Rule, Scalar
 from variform.dialects import arith, flow, linalg, tensor
 from variform.dialects.interfaces import shaped_type
 from variform.dialects.sizes import TensorSize
 from variform.errors import CompileError
-from variform.frontends.onnx.builder import dtypes, folding
-from variform.frontends.onnx.builder.dtypes import BOOL, INT64, Array, DType
-from variform.frontends.onnx.builder.host import LARGEST_SIZE, Condition, HostSizes, shape_text
-from variform.frontends.onnx.builder.scalars import Arithmetic, Body, Number, Rule, Scalar
 from variform.ir.affine import AffineMap, dim_position, dims
 from variform.ir.builder import Builder
 from variform.ir.core import Block, Operation, Value

@@ -3,13 +3,13 @@
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
+from variform.builder import arrays, dtypes
+from variform.builder.core import Access, Tensor
+from variform.builder.dtypes import DType
+from variform.builder.host import shape_text
+from variform.builder.scalars import Scalar
 from variform.dialects import linalg, nn
 from variform.errors import CompileError
-from variform.frontends.onnx.builder import arrays, dtypes
-from variform.frontends.onnx.builder.core import Access, Tensor
-from variform.frontends.onnx.builder.dtypes import DType
-from variform.frontends.onnx.builder.host import shape_text
-from variform.frontends.onnx.builder.scalars import Scalar
 from variform.ir.affine import dim, dims
 from variform.ir.expressions import Size, product
 

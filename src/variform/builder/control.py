@@ -3,13 +3,13 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from variform.builder import arrays, dtypes
+from variform.builder.core import NeedsFixedShapesError, Tensor, TensorBuilder
+from variform.builder.dtypes import DType
+from variform.builder.host import LARGEST_SIZE, Condition
 from variform.dialects import arith, flow, scf
 from variform.dialects.sizes import TensorSize
 from variform.errors import CompileError
-from variform.frontends.onnx.builder import arrays, dtypes
-from variform.frontends.onnx.builder.core import NeedsFixedShapesError, Tensor, TensorBuilder
-from variform.frontends.onnx.builder.dtypes import DType
-from variform.frontends.onnx.builder.host import LARGEST_SIZE, Condition
 from variform.ir.builder import Builder
 from variform.ir.core import Block, Value
 from variform.ir.expressions import Expr, Size, unknowns

@@ -8,10 +8,10 @@ from typing import Any, Self, TypeAlias
 
 import numpy as np
 
+from variform.builder import dtypes
+from variform.builder.dtypes import BOOL, FLOAT32, INT32, INT64, DType
+from variform.builder.host import LARGEST_SIZE, HostSizes, is_modest
 from variform.dialects import arith, flow, math, scf
-from variform.frontends.onnx.builder import dtypes
-from variform.frontends.onnx.builder.dtypes import BOOL, FLOAT32, INT32, INT64, DType
-from variform.frontends.onnx.builder.host import LARGEST_SIZE, HostSizes, is_modest
 from variform.ir.attributes import UNIT
 from variform.ir.builder import Builder
 from variform.ir.core import Block, Operation, Value

@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
+from variform.builder.dtypes import Array
+from variform.builder.host import HostSizes, is_modest
 from variform.dialects import arith, flow, linalg, sizes, tensor
 from variform.dialects.interfaces import shaped_type
 from variform.dialects.math import AbsIOp
-from variform.frontends.onnx.builder.dtypes import Array
-from variform.frontends.onnx.builder.host import HostSizes, is_modest
 from variform.ir.attributes import FloatAttr, IntegerAttr
 from variform.ir.core import Operation, Value
 from variform.ir.expressions import Expr, Size

@@ -5,11 +5,11 @@ from typing import TypeVar
 
 import numpy as np
 
+from variform.builder.core import Tensor, normalize_axis
+from variform.builder.host import shape_text
+from variform.builder.scalars import Number, Scalar
 from variform.dialects import flow, tensor
 from variform.errors import CompileError
-from variform.frontends.onnx.builder.core import Tensor, normalize_axis
-from variform.frontends.onnx.builder.host import shape_text
-from variform.frontends.onnx.builder.scalars import Number, Scalar
 from variform.ir.affine import dims
 from variform.ir.expressions import Size, product, total
 

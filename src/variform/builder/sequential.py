@@ -6,11 +6,11 @@ So they need no atomics and no ordering between workgroups, and are the same on 
 import math
 from collections.abc import Callable
 
-from variform.frontends.onnx.builder import arrays, control, dtypes, reducing
-from variform.frontends.onnx.builder.core import Tensor
-from variform.frontends.onnx.builder.dtypes import INT32
-from variform.frontends.onnx.builder.host import LARGEST_SIZE
-from variform.frontends.onnx.builder.scalars import Scalar
+from variform.builder import arrays, control, dtypes, reducing
+from variform.builder.core import Tensor
+from variform.builder.dtypes import INT32
+from variform.builder.host import LARGEST_SIZE
+from variform.builder.scalars import Scalar
 from variform.ir.affine import dims
 from variform.ir.expressions import Size, ceildiv
 
