@@ -1,4 +1,4 @@
-"""docs/api.md pins the public interface. Add to that page; never change or remove what it has."""
+"""docs/guide/api.md pins the public interface. Add to it; never change or remove what it has."""
 
 import inspect
 import pkgutil
@@ -22,7 +22,7 @@ from variform.runtime.devices import DRIVERS
 from variform.tuning import tuner
 
 ROOT = Path(__file__).parents[1]
-PAGE = (ROOT / "docs/api.md").read_text()
+PAGE = (ROOT / "docs/guide/api.md").read_text()
 # For each row of a table, by its first cell: what its second has in backticks.
 ROWS = {
     first.strip("`"): re.findall("`(.+?)`", second)

@@ -22,7 +22,7 @@ from tools import generate_reference
 from variform.frontends.onnx import OperatorTable
 
 DOCS = generate_reference.DOCS
-PAGES = [DOCS.parent / "README.md", *sorted(DOCS.glob("*.md"))]
+PAGES = [DOCS.parent / "README.md", *sorted(DOCS.rglob("*.md"))]
 BLOCK = re.compile(r"(?:as `(\S+)`:\n\n)?^```(\w*)\n(.*?)^```", re.DOTALL | re.MULTILINE)
 
 # The only lines that aren't run, by how they start.

@@ -1,4 +1,4 @@
-"""Writes docs/ops.md and docs/passes.md from the declarations."""
+"""Writes docs/internals/ops.md and docs/internals/passes.md from the declarations."""
 
 import dataclasses
 import inspect
@@ -78,7 +78,7 @@ def passes_page():
     return "\n\n".join([NOTICE, "# Passes", usage, rows]) + "\n"
 
 
-PAGES = {"ops.md": ops_page, "passes.md": passes_page}
+PAGES = {"internals/ops.md": ops_page, "internals/passes.md": passes_page}
 
 if __name__ == "__main__":
     for name, page in PAGES.items():

@@ -1,4 +1,4 @@
-"""The `.vfm` file: an uncompressed zip whose weights can be mapped. docs/format.md specifies it."""
+"""The `.vfm` file: a zip whose weights can be mapped. docs/internals/format.md specifies it."""
 
 import io
 import json

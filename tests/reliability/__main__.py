@@ -1,4 +1,4 @@
-"""The campaigns behind the figures in docs/reliability.md."""
+"""The campaigns behind the figures in docs/guide/reliability.md."""
 
 import argparse
 import gc

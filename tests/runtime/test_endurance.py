@@ -1,4 +1,4 @@
-"""Long runs. With `-s`, each prints the figure that docs/reliability.md gives."""
+"""Long runs. With `-s`, each prints the figure that docs/guide/reliability.md gives."""
 
 import json
 import os

@@ -10,7 +10,7 @@ from variform.dialects import math as ops
 from variform.ir.core import Block
 from variform.ir.types import F64
 
-# The largest error, in units in the last place. docs/math.md states the same.
+# The largest error, in units in the last place. docs/internals/math.md states the same.
 ULP_BOUNDS = {
     ops.ExpOp: 2.5,
     ops.ExpM1Op: 2.5,

@@ -1,4 +1,4 @@
-"""Host IR as the data that the runtime interprets. docs/format.md has the layout."""
+"""Host IR as the data that the runtime interprets. docs/internals/format.md has the layout."""
 
 from collections.abc import Callable
 from typing import Any

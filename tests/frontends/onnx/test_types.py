@@ -1,4 +1,4 @@
-"""An operator takes every type that its schema allows, as docs/operators.md says."""
+"""An operator takes every type that its schema allows, as docs/guide/operators.md says."""
 
 import onnx
 import pytest

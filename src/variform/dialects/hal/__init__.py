@@ -1,4 +1,4 @@
-"""Devices, buffers, command buffers and executables. docs/hal.md describes them."""
+"""Devices, buffers, command buffers and executables. docs/internals/hal.md describes them."""
 
 from variform.dialects.hal import buffers, commands, devices, executables, types
 from variform.ir.context import Dialect
