@@ -47,7 +47,7 @@ def skip_layer_norm(
     if node.wants(1) or node.wants(2):
         mean = reducing.mean(total, [-1])
         mean, inverse = mean.astype(FLOAT32), inverse_rms(total - mean, -1, epsilon)
-    return [result.narrowed(x.dtype), mean, inverse, total.narrowed(x.dtype)]
+    return [result.astype(x.dtype), mean, inverse, total.astype(x.dtype)]
 
 
 @OPERATORS.define("SkipSimplifiedLayerNormalization", domain=MICROSOFT)
@@ -58,7 +58,7 @@ def skip_rms_norm(
     result = rms_norm(total, scale.widened(), -1, epsilon)
     mean = node.builder.full([*x.shape[:-1], 1], 0, FLOAT32) if node.wants(1) else None
     inverse = inverse_rms(total, -1, epsilon) if node.wants(2) else None
-    return [result.narrowed(x.dtype), mean, inverse, total.narrowed(x.dtype)]
+    return [result.astype(x.dtype), mean, inverse, total.astype(x.dtype)]
 
 
 @OPERATORS.define("EmbedLayerNormalization", domain=MICROSOFT)
