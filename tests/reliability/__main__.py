@@ -1,4 +1,4 @@
-"""The campaigns behind the figures in docs/guide/reliability.md."""
+"""The campaigns behind the figures in docs/internals/testing.md."""
 
 import argparse
 import gc

@@ -56,7 +56,7 @@ def our_type(converter, type):
 
 
 def deliberately(scalar, storage_class, theirs, emulate):
-    """Our type, given MLIR's. docs/guide/vulkan.md lists the differences."""
+    """Our type, given MLIR's. docs/internals/vulkan-backend.md lists the differences."""
     if scalar in ("f16", "bf16") and storage_class:
         return theirs.replace(" x f32", " x i32").replace("<f32", "<i32")
     if scalar == "i64" and emulate and theirs.startswith("memref"):
