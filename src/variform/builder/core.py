@@ -4,26 +4,27 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from variform.builder import dtypes, folding
 from variform.builder.dtypes import BOOL, INT64, Array, DType
+from variform.builder.generics import Access, BodyBuilder
 from variform.builder.host import LARGEST_SIZE, Condition, HostSizes, shape_text
 from variform.builder.scalars import Arithmetic, Body, Number, Rule, Scalar
+from variform.builder.views import Shape
 from variform.dialects import arith, flow, linalg, tensor
 from variform.dialects.interfaces import shaped_type
-from variform.dialects.sizes import TensorSize
+from variform.dialects.sizes import TensorSize, shape_of
 from variform.errors import CompileError
-from variform.ir.affine import AffineMap, dim_position, dims
+from variform.ir.affine import dims
+from variform.ir.attributes import FloatAttr, IntegerAttr, scalar_attr
 from variform.ir.builder import Builder
 from variform.ir.core import Block, Operation, Value
 from variform.ir.expressions import Expr, Size
 from variform.ir.types import DYNAMIC, INDEX, TensorType, dtype_of
-
-Shape: TypeAlias = tuple[Size, ...]
 
 HIGHEST_RANK = 32
 
@@ -99,8 +100,8 @@ class Tensor(Arithmetic):
         """An axis counted from the front."""
         return normalize_axis(axis, self.rank)
 
-    def at(self, *indices: Size) -> Access:
-        return Access(self, indices)
+    def at(self, *indices: Size) -> Operand:
+        return Operand(self, indices)
 
     def __getitem__(self, indices: Sequence[Scalar | Size] | Scalar) -> Scalar:
         """In a kernel's body: the element at a position, which must be in bounds."""
@@ -147,7 +148,7 @@ class Tensor(Arithmetic):
         return self.astype(wide).astype(self.dtype, elidable=False).astype(wide)
 
 
-class Access(NamedTuple):
+class Operand(NamedTuple):
     """A tensor as a kernel reads it: one affine expression of the loops for each axis."""
 
     tensor: Tensor
@@ -172,10 +173,9 @@ class Place(NamedTuple):
 
 
 class TensorBuilder:
-    """Writes ops at the end of a function's block, or of a region inside it."""
+    """Writes ops where `ops` does, or at the end of a region's block."""
 
-    def __init__(self, block: Block) -> None:
-        ops = Builder(block)
+    def __init__(self, ops: Builder) -> None:
         self.place = Place(ops, HostSizes(ops), {}, {})
         self._body: Body | None = None
         self._known: dict[Value, Array] = {}
@@ -234,6 +234,13 @@ class TensorBuilder:
                 self.host.assume(size, 0, LARGEST_SIZE)
         return Tensor(self, tuple(shape), dtype, value)
 
+    def adopt(self, value: Value) -> Tensor:
+        """A value of the IR that a pass is rewriting, with the sizes that the IR gives it."""
+        shape = shape_of(value)
+        for size in shape:
+            self.host.assume(size, 0, LARGEST_SIZE)
+        return Tensor(self, shape, dtype_of(shaped_type(value).element), value)
+
     def emit(self, op: Operation, dtype: DType, shape: Sequence[Size]) -> Tensor:
         return self.wrap(self.ops.emit(op), dtype, shape)
 
@@ -260,13 +267,8 @@ class TensorBuilder:
         static = [size for size in shape if isinstance(size, int)]
         if len(static) == len(shape):
             return self.constant(np.broadcast_to(element, static))
-        return self._filled(shape, element)
-
-    def _filled(self, shape: Shape, element: Array) -> Tensor:
-        number = dtypes.signless(element).item()
-        value = self.ops.emit(arith.constant(number, dtypes.ir_type(element.dtype)))
-        fill = linalg.FillOp(value, self.empty(shape, element.dtype).value)
-        return self.emit(fill, element.dtype, shape)
+        value = self.ops.emit(arith.ConstantOp(_attribute_of(element)))
+        return self.emit(linalg.FillOp(value, self.empty(shape, dtype).value), dtype, shape)
 
     def materialize(self, source: Tensor) -> Value:
         """The IR value of a tensor whose elements are known."""
@@ -323,7 +325,7 @@ class TensorBuilder:
 
     def broadcast_access(
         self, source: Tensor, shape: Sequence[Size], indices: Sequence[Size]
-    ) -> Access:
+    ) -> Operand:
         """Reads a tensor as if it had been broadcast to `shape`, whose loops are `indices`."""
         skipped = len(shape) - source.rank
         pairs = list(zip(source.shape, shape[skipped:], strict=True))
@@ -379,7 +381,7 @@ class TensorBuilder:
         """Like `generate`, but always in a kernel, however small: the host has no use for it."""
         return self._generic(self.shape(shape), (), [], lambda: compute(*self.index(len(shape))))
 
-    def parallel(self, shape: Sequence[Size], inputs: Sequence[Access], compute: Rule) -> Tensor:
+    def parallel(self, shape: Sequence[Size], inputs: Sequence[Operand], compute: Rule) -> Tensor:
         """`compute(*elements)` in one loop for each axis of the result."""
         return self._folded(self._generic(self.shape(shape), (), inputs, compute))
 
@@ -387,7 +389,7 @@ class TensorBuilder:
         self,
         shape: Sequence[Size],
         extent: Sequence[Size],
-        inputs: Sequence[Access],
+        inputs: Sequence[Operand],
         initial: Any,
         dtype: DType,
         combine: Rule,
@@ -396,47 +398,34 @@ class TensorBuilder:
         shape, extent = self.shape(shape), self.shape(extent)
         if 0 in extent:
             return self.full(shape, initial, dtype)
-        count = len(inputs)
-        loops = dims(len(shape) + len(extent))[len(shape) :]
-        sized = {dim_position(index) for access in inputs for index in access.indices}
-        if not sized.issuperset(map(dim_position, loops)):
-            inputs = [*inputs, self.empty(extent, dtype).at(*loops)]
-        start = self._filled(shape, np.asarray(initial).astype(dtype))
-        result = self._generic(
-            shape, extent, inputs, lambda *xs: combine(xs[-1], *xs[:count]), start
-        )
-        return self._folded(result)
+        start = np.asarray(initial).astype(dtype)
+        return self._folded(self._generic(shape, extent, inputs, combine, start))
 
     def _generic(
         self,
         shape: Shape,
         extent: Shape,
-        inputs: Sequence[Access],
+        inputs: Sequence[Operand],
         compute: Rule,
-        start: Tensor | None = None,
+        initial: Array | None = None,
     ) -> Tensor:
-        operands = [*(access.tensor for access in inputs), *([] if start is None else [start])]
-        block = Block(dtypes.ir_type(operand.dtype) for operand in operands)
-        outer, body = self._body, Body(Builder(block, self.ops.location), self.host)
-        self._body = body
+        writer = BodyBuilder(self.host.emitter, (*shape, *extent), len(shape))
+        body = Body(writer, self.host)
+        elements = [
+            Scalar(body, writer.argument(Access(source.value, tuple(indices))), source.dtype)
+            for source, indices in inputs
+        ]
+        if initial is not None:
+            start = _attribute_of(initial)
+            elements.insert(0, Scalar(body, writer.accumulator(start, start.type), initial.dtype))
+        outer, self._body = self._body, body
         try:
-            typed = zip(block.arguments, operands, strict=True)
-            result = compute(*(Scalar(body, value, operand.dtype) for value, operand in typed))
+            result = compute(*elements)
             result = result.astype(result.dtype)
         finally:
             self._body = outer
-        body.builder.insert(linalg.YieldOp([result.value]))
         self._known.update({value: np.array(size) for value, size in body.numbers.items()})
-        if start is None:
-            block.add_argument(result.value.type)
-            start = self.empty(shape, result.dtype)
-        count = len(shape) + len(extent)
-        maps = [AffineMap(count, tuple(access.indices)) for access in inputs]
-        maps.append(AffineMap.selecting(count, range(len(shape))))
-        iterators = [linalg.PARALLEL] * len(shape) + [linalg.REDUCTION] * len(extent)
-        values = [access.tensor.value for access in inputs]
-        op = linalg.GenericOp(values, [start.value], maps, iterators, block)
-        return self.emit(op, result.dtype, shape)
+        return self.wrap(writer.finish([result.value])[0], result.dtype, shape)
 
     def _folded(self, result: Tensor) -> Tensor:
         op = result.value.producer
@@ -451,6 +440,10 @@ class TensorBuilder:
         if not any(isinstance(x, Expr) for x in array.flat):
             array = array.astype(dtype_of(dtypes.ir_type(result.dtype))).view(result.dtype)
         return self.constant(array, result.dtype)
+
+
+def _attribute_of(element: Array) -> IntegerAttr | FloatAttr:
+    return scalar_attr(dtypes.signless(element).item(), dtypes.ir_type(element.dtype))
 
 
 def _only_number(source: Tensor) -> Number | None:

@@ -46,7 +46,7 @@ class HostSizes:
     """Facts about size expressions that hold at the builder's place, and their `index` values."""
 
     def __init__(self, builder: Builder) -> None:
-        self._emitter = SizeEmitter(builder)
+        self.emitter = SizeEmitter(builder)
         self._ranges: dict[Size, Interval] = {}
         self._replacements: dict[Atom, Size] = {}
         # For the result of a broadcast, the sizes that are either equal to it or 1.
@@ -62,7 +62,7 @@ class HostSizes:
     def nested(self, builder: Builder) -> "HostSizes":
         """For a region: it sees what is known here, and what it learns stays inside."""
         inner = HostSizes(builder)
-        inner._emitter.emitted = dict(self._emitter.emitted)
+        inner.emitter.emitted = dict(self.emitter.emitted)
         for name in ("_ranges", "_replacements", "_covered", "_undecided", "_emitted", "_checked"):
             setattr(inner, name, copy.copy(getattr(self, name)))
         return inner
@@ -70,20 +70,20 @@ class HostSizes:
     # Values.
 
     def value(self, size: Size) -> Value:
-        return self._emitter.value(size)
+        return self.emitter.value(size)
 
     def mixed(self, sizes: Iterable[Size]) -> list[Mixed]:
-        return self._emitter.mixed(sizes)
+        return self.emitter.mixed(sizes)
 
     def truth(self, condition: Condition) -> Value:
         if isinstance(condition, Value):
             return condition
-        return self._emitter.builder.emit(arith.constant(condition, I1))
+        return self.emitter.builder.emit(arith.constant(condition, I1))
 
     def _emit(self, kind: type[arith.Elementwise], *arguments: Any) -> Value:
         key = (kind, *arguments)
         if key not in self._emitted:
-            self._emitted[key] = self._emitter.builder.emit(kind(*arguments))
+            self._emitted[key] = self.emitter.builder.emit(kind(*arguments))
         return self._emitted[key]
 
     # Proofs.
@@ -288,7 +288,7 @@ class HostSizes:
             raise CompileError(message)
         if isinstance(condition, Value) and condition not in self._checked:
             self._checked.add(condition)
-            builder = self._emitter.builder
+            builder = self.emitter.builder
             builder.insert(cf.AssertOp(condition, f"{builder.location}: {message}"))
 
     def require_at_least(self, size: Size, bound: Size, message: str) -> None:

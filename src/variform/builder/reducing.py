@@ -4,7 +4,7 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
 from variform.builder import arrays, dtypes
-from variform.builder.core import Access, Tensor
+from variform.builder.core import Operand, Tensor
 from variform.builder.dtypes import DType
 from variform.builder.host import shape_text
 from variform.builder.scalars import Scalar
@@ -51,8 +51,8 @@ def mean(x: Tensor, axes: Sequence[int], keep: bool = True) -> Tensor:
 def contract(
     shape: Sequence[Size],
     extent: Sequence[Size],
-    lhs: Access,
-    rhs: Access,
+    lhs: Operand,
+    rhs: Operand,
     wide: DType | None = None,
 ) -> Tensor:
     """The sum of `lhs * rhs` over the loops of `extent`, which follow those of `shape`.

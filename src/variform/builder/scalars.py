@@ -2,22 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from typing import Any, Self, TypeAlias
 
 import numpy as np
 
 from variform.builder import dtypes
 from variform.builder.dtypes import BOOL, FLOAT32, INT32, INT64, DType
+from variform.builder.generics import BodyBuilder
 from variform.builder.host import LARGEST_SIZE, HostSizes, is_modest
 from variform.dialects import arith, flow, math, scf
 from variform.ir.attributes import UNIT
-from variform.ir.builder import Builder
-from variform.ir.core import Block, Operation, Value
+from variform.ir.core import Operation, Value
 from variform.ir.expressions import Expr, Size
 from variform.ir.interning import Type
-from variform.ir.traits import constant_of
 from variform.ir.types import INDEX, bit_width
 
 Number: TypeAlias = float | Expr
@@ -25,22 +23,16 @@ Rule: TypeAlias = Callable[..., "Scalar"]
 
 
 class Body:
-    """The body of the kernel that is being written."""
+    """Makes the scalars of the kernel that `builder` is writing."""
 
-    def __init__(self, builder: Builder, sizes: HostSizes) -> None:
+    def __init__(self, builder: BodyBuilder, sizes: HostSizes) -> None:
         self.builder = builder
         self.sizes = sizes
         # The integers that stand for a size of the host.
         self.numbers: dict[Value, Size] = {}
 
     def emit(self, op: Operation, dtype: DType) -> Scalar:
-        value = self.builder.emit(op)
-        folded = op.fold([constant_of(operand) for operand in op.operands])
-        if folded is not None:
-            (new,) = folded
-            op.erase()
-            value = new if isinstance(new, Value) else self.builder.emit(arith.ConstantOp(new))
-        return Scalar(self, value, dtype)
+        return Scalar(self, self.builder.emit(op), dtype)
 
     def number(self, number: Number, dtype: DType) -> Scalar:
         if not isinstance(number, Expr):
@@ -86,21 +78,12 @@ class Body:
         lower, upper, one = (self.index(bound).value for bound in (start, stop, 1))
         loop = self.builder.insert(scf.ForOp.build(lower, upper, one, [c.value for c in carried]))
         kinds = [INT64, *(each.dtype for each in carried)]
-        with self._inside(loop.body):
+        with self.builder.inside(loop.body):
             arguments = [
                 Scalar(self, *pair) for pair in zip(loop.body.arguments, kinds, strict=True)
             ]
             self.builder.insert(scf.YieldOp([each.value for each in step(*arguments)]))
         return [Scalar(self, *pair) for pair in zip(loop.results, kinds[1:], strict=True)]
-
-    @contextmanager
-    def _inside(self, block: Block) -> Iterator[None]:
-        outer = self.builder
-        self.builder = Builder(block, outer.location)
-        try:
-            yield
-        finally:
-            self.builder = outer
 
 
 def _by_kind(floats: Any, signed: Any, unsigned: Any = None) -> Rule:

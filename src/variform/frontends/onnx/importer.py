@@ -21,6 +21,7 @@ from variform.frontends.onnx.ops import standard_operators
 from variform.frontends.onnx.signature import Port, Shapes, Signature, input_ports
 from variform.frontends.onnx.table import OperatorTable
 from variform.ir.attributes import StringAttr
+from variform.ir.builder import Builder
 from variform.ir.builtin import ModuleOp
 from variform.ir.core import Block, Value
 from variform.ir.locations import NameLocation
@@ -74,7 +75,7 @@ def _import_model(
         raise CompileError(f"has no {lacking}: it is not a whole ONNX model")
     ports = input_ports(free_inputs(graph), shapes)
     block = Block(port.type for port in ports)
-    builder = TensorBuilder(block)
+    builder = TensorBuilder(Builder(block))
     builder.ops.location = location = NameLocation(f"graph {graph.name!r}")
     functions = {(each.domain, each.name, each.overload): each for each in model.functions}
     opsets, budget = opsets_of(model.opset_import), Budget(model)

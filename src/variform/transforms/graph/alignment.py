@@ -5,18 +5,8 @@ Loops only get finer here. Those that a kernel doesn't need apart are merged aga
 
 from dataclasses import dataclass
 
-from variform.dialects import linalg, tensor
-from variform.dialects.sizes import TensorSize, shape_of, size_of
-from variform.ir.builder import Builder
-from variform.ir.core import Operation, Value
-from variform.ir.expressions import Size, exact_quotient, product, unknowns
-from variform.ir.passes import Pass
-from variform.transforms.graph import roles
-from variform.transforms.graph.building import emit, rewrite
-from variform.transforms.graph.nests import Access, Nest
-from variform.transforms.graph.normalize import insert_slice
-from variform.transforms.graph.splitting import Splits, can_split, find_crossing, split_loops
-from variform.transforms.graph.views import (
+from variform.builder.generics import Access
+from variform.builder.views import (
     consumers,
     erase_if_dead,
     refine,
@@ -24,6 +14,17 @@ from variform.transforms.graph.views import (
     reshape,
     unreshaped,
 )
+from variform.dialects import linalg, tensor
+from variform.dialects.sizes import TensorSize, shape_of, size_of
+from variform.ir.builder import Builder
+from variform.ir.core import Operation, Value
+from variform.ir.expressions import Size, exact_quotient, product, unknowns
+from variform.ir.passes import Pass
+from variform.transforms.graph import roles
+from variform.transforms.graph.nests import Nest
+from variform.transforms.graph.normalize import insert_slice
+from variform.transforms.graph.rewriting import emit, rewrite
+from variform.transforms.graph.splitting import Splits, can_split, find_crossing, split_loops
 
 
 def align_rows(root: Operation) -> None:

@@ -4,6 +4,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
+from variform.builder.generics import Access
+from variform.builder.views import replace_op, reshape, unreshaped
 from variform.dialects import linalg, tensor
 from variform.dialects.sizes import shape_of, size_of
 from variform.ir.affine import dim
@@ -11,11 +13,10 @@ from variform.ir.builder import Builder
 from variform.ir.core import Operation, Value
 from variform.ir.expressions import Size, product
 from variform.ir.passes import Pass
-from variform.transforms.graph.building import rewrite
 from variform.transforms.graph.grouping import groups_in
-from variform.transforms.graph.nests import Access, Nest
+from variform.transforms.graph.nests import Nest
 from variform.transforms.graph.normalize import insert_slice
-from variform.transforms.graph.views import replace_op, reshape, unreshaped
+from variform.transforms.graph.rewriting import rewrite
 
 # A number `i` in such a set says that loop or axis `i` merges with the one before it.
 Joints = set[int]

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from variform.builder.views import consumers, replace_op, splat_of, storage_of
 from variform.dialects import arith, flow, linalg, tensor
 from variform.dialects.arith import Array
 from variform.dialects.interfaces import shaped_type
@@ -15,7 +16,6 @@ from variform.ir.passes import Pass
 from variform.ir.traits import constant_of
 from variform.ir.types import TensorType, byte_width
 from variform.reference import evaluate_op
-from variform.transforms.graph.views import consumers, replace_op, splat_of, storage_of
 
 # The interpreter takes about a second for this many iterations.
 _MAX_ITERATIONS = 1 << 28

@@ -4,6 +4,14 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from variform.builder.generics import Access
+from variform.builder.views import (
+    consumers,
+    erase_if_dead,
+    is_known_at_load,
+    replace_op,
+    unreshaped,
+)
 from variform.dialects import linalg
 from variform.ir.affine import dims
 from variform.ir.builder import Builder
@@ -11,16 +19,9 @@ from variform.ir.core import Operation, Value
 from variform.ir.passes import Pass
 from variform.transforms.graph import roles
 from variform.transforms.graph.alignment import align_epilogues, align_rows, keeps_vectors
-from variform.transforms.graph.building import rewrite
-from variform.transforms.graph.nests import Access, Nest
+from variform.transforms.graph.nests import Nest
+from variform.transforms.graph.rewriting import rewrite
 from variform.transforms.graph.splitting import Crossing, can_split, find_crossing, split_loops
-from variform.transforms.graph.views import (
-    consumers,
-    erase_if_dead,
-    is_known_at_load,
-    replace_op,
-    unreshaped,
-)
 
 # Bounds on one fused op: compile time grows with its body, and devices limit its bindings.
 _MAX_BODY = 160

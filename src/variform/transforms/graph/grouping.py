@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from variform.builder.views import consumers, is_known_at_load
 from variform.dialects import linalg
 from variform.ir.affine import dims
 from variform.ir.attributes import IntegerAttr
@@ -10,9 +11,8 @@ from variform.ir.core import Operation, Value
 from variform.ir.expressions import product
 from variform.ir.passes import Pass
 from variform.transforms.graph import roles
-from variform.transforms.graph.building import GROUP
 from variform.transforms.graph.nests import Nest
-from variform.transforms.graph.views import consumers, is_known_at_load
+from variform.transforms.graph.rewriting import GROUP
 
 # A longer row than this is better spread over the threads, one op at a time.
 _MAX_ROW = 1 << 16

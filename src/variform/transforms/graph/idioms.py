@@ -4,6 +4,8 @@ import math as numbers
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from variform.builder.generics import Access, BodyBuilder, generate
+from variform.builder.views import erase_if_dead, reshape
 from variform.dialects import arith, linalg, math, nn
 from variform.dialects.sizes import shape_of
 from variform.ir.attributes import FloatAttr
@@ -15,9 +17,8 @@ from variform.ir.passes import Pass
 from variform.ir.traits import constant_of
 from variform.ir.types import F32, F64
 from variform.transforms.graph import roles
-from variform.transforms.graph.building import BodyBuilder, generate, rewrite
-from variform.transforms.graph.nests import Access, Nest
-from variform.transforms.graph.views import erase_if_dead, reshape
+from variform.transforms.graph.nests import Nest
+from variform.transforms.graph.rewriting import compute, rewrite
 
 # The coefficient for each tuple of exponents of some variables.
 Polynomial = dict[tuple[int, ...], float]
@@ -82,7 +83,7 @@ def _hoist_inverse_root(nest: Nest) -> None:
         return
 
     def inverse(body: BodyBuilder, _: list[Size]) -> Value:
-        result = body.compute(root)[0]
+        result = compute(body, root)[0]
         if isinstance(result.producer, math.SqrtOp):
             return body.emit(math.RsqrtOp(result.producer.operand))
         return body.emit(arith.DivFOp(body.number(1, result.type), result))

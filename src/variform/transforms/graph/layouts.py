@@ -8,6 +8,15 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from variform.builder.generics import Access, transpose
+from variform.builder.views import (
+    erase_if_dead,
+    is_known_at_load,
+    refine,
+    reshape,
+    reshape_like,
+    splat_of,
+)
 from variform.dialects import flow, tensor
 from variform.dialects.interfaces import shaped_type
 from variform.dialects.sizes import shape_of, size_of
@@ -17,17 +26,9 @@ from variform.ir.expressions import Size
 from variform.ir.passes import Pass
 from variform.ir.types import I8
 from variform.transforms.graph import roles
-from variform.transforms.graph.building import emit, transpose
-from variform.transforms.graph.nests import Access, Nest, step_along
+from variform.transforms.graph.nests import Nest, step_along
 from variform.transforms.graph.normalize import insert_slice
-from variform.transforms.graph.views import (
-    erase_if_dead,
-    is_known_at_load,
-    refine,
-    reshape,
-    reshape_like,
-    splat_of,
-)
+from variform.transforms.graph.rewriting import emit
 
 # With fewer channels than this, a convolution gains nothing from having them innermost.
 _FEW_CHANNELS = 8

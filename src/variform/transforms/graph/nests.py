@@ -10,37 +10,16 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
+from variform.builder.generics import Access
+from variform.builder.views import Shape, splat_of
 from variform.dialects import arith, linalg, tensor
 from variform.dialects.interfaces import shaped_type
 from variform.dialects.sizes import axis_size, shape_of, size_of
-from variform.ir.affine import MapArgument, dim, dim_position, dims, dims_in
+from variform.ir.affine import MapArgument, dim, dims, dims_in
 from variform.ir.core import Operation, Value
 from variform.ir.expressions import Expr, Size, substitute, terms_of, unknowns
 from variform.ir.interning import Attribute
 from variform.ir.types import DYNAMIC, TensorType
-from variform.transforms.graph.views import Shape, splat_of
-
-
-class Access(NamedTuple):
-    """One element of a tensor. Indices may use the loops, host values and the body's values."""
-
-    tensor: Value
-    indices: tuple[Size, ...]
-
-    @property
-    def positions(self) -> list[int | None]:
-        """For each axis, the loop that alone is its index."""
-        return [dim_position(index) for index in self.indices]
-
-    @property
-    def loops(self) -> frozenset[int]:
-        return frozenset().union(*map(dims_in, self.indices))
-
-    def is_contiguous_along(self, loop: int) -> bool:
-        """Whether a step of the loop moves to the next element in memory."""
-        if not self.indices or any(loop in dims_in(index) for index in self.indices[:-1]):
-            return False
-        return loop in self.loops and loop not in dims_in(self.indices[-1] - dim(loop))
 
 
 class Contraction(NamedTuple):

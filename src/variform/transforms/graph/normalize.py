@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from variform.builder.generics import Access, filled
+from variform.builder.views import erase_if_dead, replace_op, reshape, squeezed
 from variform.dialects import arith, cf, flow, linalg, tensor
 from variform.dialects.interfaces import KnowsShape
 from variform.dialects.sizes import SizeEmitter, shape_of, size_of
@@ -13,9 +15,8 @@ from variform.ir.expressions import Size
 from variform.ir.passes import Pass
 from variform.ir.traits import constant_of
 from variform.ir.types import TensorType, element_type
-from variform.transforms.graph.building import filled, rewrite
-from variform.transforms.graph.nests import Access, Nest, sizes_of_loops
-from variform.transforms.graph.views import erase_if_dead, replace_op, reshape, squeezed
+from variform.transforms.graph.nests import Nest, sizes_of_loops
+from variform.transforms.graph.rewriting import rewrite
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from variform.builder.generics import Access, BodyBuilder, generate
 from variform.dialects import flow
 from variform.dialects.interfaces import shaped_type
 from variform.dialects.sizes import SizeEmitter
@@ -11,11 +12,11 @@ from variform.ir.core import Operation, Value
 from variform.ir.expressions import Size, ceildiv, minimum, product
 from variform.ir.passes import Pass
 from variform.transforms.graph import roles
-from variform.transforms.graph.building import BodyBuilder, generate, rewrite
 from variform.transforms.graph.grouping import groups_in
-from variform.transforms.graph.nests import Access, Nest, at_loops
+from variform.transforms.graph.nests import Nest, at_loops
 from variform.transforms.graph.normalize import insert_slice
 from variform.transforms.graph.packing import panel_indices
+from variform.transforms.graph.rewriting import rewrite
 from variform.transforms.graph.roles import PANEL
 
 # Fewer rows don't repay the copy, and a narrower or smaller factor stays in the cache as it is.

@@ -3,6 +3,12 @@
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
+from variform.builder.generics import copy, filled
+from variform.builder.views import (
+    reshape_like,
+    splat_of,
+    storage_of,
+)
 from variform.dialects import arith, flow, func, linalg, tensor
 from variform.dialects.interfaces import shaped_type
 from variform.dialects.sizes import INDEX_ARITHMETIC, SizeEmitter, shape_of, size_of
@@ -17,15 +23,10 @@ from variform.ir.passes import Pass
 from variform.ir.traits import ConstantLike, constant_of
 from variform.ir.types import DYNAMIC, I1, I64, INDEX, IntegerType, TensorType
 from variform.transforms.cse import eliminate_common_subexpressions
-from variform.transforms.graph.building import GROUP, copy, filled
 from variform.transforms.graph.collapse import insertion_of
 from variform.transforms.graph.grouping import groups_in
 from variform.transforms.graph.nests import Nest
-from variform.transforms.graph.views import (
-    reshape_like,
-    splat_of,
-    storage_of,
-)
+from variform.transforms.graph.rewriting import GROUP
 
 # A constant of one repeated number is stored if it has at most this many elements.
 _SMALL_SPLAT = 1024

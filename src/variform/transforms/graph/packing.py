@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
+from variform.builder.generics import Access, BodyBuilder, generate
+from variform.builder.views import Shape, is_known_at_load
 from variform.dialects import arith, linalg
 from variform.dialects.sizes import shape_of
 from variform.ir.affine import dim, dims
@@ -16,11 +18,10 @@ from variform.ir.passes import Pass
 from variform.ir.traits import constant_of
 from variform.ir.types import I8
 from variform.transforms.graph import roles
-from variform.transforms.graph.building import BodyBuilder, generate, rewrite
 from variform.transforms.graph.constants import byte_size, fold_to_constants
-from variform.transforms.graph.nests import Access, Nest, at_loops
+from variform.transforms.graph.nests import Nest, at_loops
+from variform.transforms.graph.rewriting import rewrite
 from variform.transforms.graph.roles import PANEL
-from variform.transforms.graph.views import Shape, is_known_at_load
 
 # A smaller constant may as well be stored in each order that its readers like.
 _WORTH_SHARING = 64 * 1024

@@ -6,8 +6,8 @@ from variform.dialects import linalg
 from variform.ir.core import Operation
 from variform.ir.passes import Pass
 from variform.transforms.graph import roles
-from variform.transforms.graph.building import rewrite
 from variform.transforms.graph.nests import Nest
+from variform.transforms.graph.rewriting import rewrite
 
 
 @dataclass(frozen=True)

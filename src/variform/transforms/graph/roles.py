@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator
 
+from variform.builder.generics import Access
+from variform.builder.views import consumers, is_known_at_load, unreshaped
 from variform.dialects import arith, flow, linalg, math, tensor
 from variform.ir.core import Operation, Value
 from variform.ir.expressions import Size, terms_of
 from variform.ir.traits import ConstantLike
 from variform.ir.types import I1, INDEX
-from variform.transforms.graph.nests import Access, Nest
-from variform.transforms.graph.views import consumers, is_known_at_load, unreshaped
+from variform.transforms.graph.nests import Nest
 
 # The elements in a panel of packed weights, which is the widest vector of floats.
 PANEL = 16

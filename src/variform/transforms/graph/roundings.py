@@ -6,6 +6,8 @@ A value that is narrowed and widened again may skip both steps if either has `fl
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from variform.builder.generics import widened
+from variform.builder.views import consumers
 from variform.dialects import arith, flow, linalg, tensor
 from variform.dialects.sizes import SizeEmitter, shape_of
 from variform.ir.attributes import UNIT
@@ -15,10 +17,8 @@ from variform.ir.passes import Pass
 from variform.ir.types import BF16, F16, F32, TensorType, with_element
 from variform.transforms.dce import eliminate_dead_code
 from variform.transforms.graph import roles
-from variform.transforms.graph.building import generate
 from variform.transforms.graph.fusion import FoldCopies
 from variform.transforms.graph.nests import Nest
-from variform.transforms.graph.views import consumers
 
 
 class _Unrounded(NamedTuple):
@@ -139,11 +139,7 @@ def _widened(builder: Builder, value: Value) -> Value:
         return value
     if isinstance(value.producer, tensor.EmptyOp):
         return SizeEmitter(builder).empty(shape_of(value), F32)
-    return generate(
-        builder,
-        shape_of(value),
-        lambda body, at: body.emit(arith.ExtFOp(body.read(value, at), type=F32)),
-    )
+    return widened(builder, value)
 
 
 def _twin_of_generic(op: linalg.GenericOp, twins: _Twins) -> _Unrounded | None:

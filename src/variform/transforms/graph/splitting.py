@@ -3,12 +3,13 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from variform.builder.generics import Access
+from variform.builder.views import Shape, refine, reshape, unreshaped
 from variform.dialects.sizes import shape_of
 from variform.ir.affine import dim, dims_in
 from variform.ir.builder import Builder
 from variform.ir.expressions import Size, product, total
-from variform.transforms.graph.nests import Access, Nest, at_loops
-from variform.transforms.graph.views import Shape, refine, reshape, unreshaped
+from variform.transforms.graph.nests import Nest, at_loops
 
 # The factors that each loop is split into, outermost first.
 Splits = Mapping[int, Shape]

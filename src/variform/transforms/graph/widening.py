@@ -3,20 +3,19 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from variform.builder.generics import Access, BodyBuilder, widened
+from variform.builder.views import replace_op
 from variform.dialects import arith, linalg
-from variform.dialects.sizes import shape_of
 from variform.ir.attributes import FloatAttr
 from variform.ir.builder import Builder
 from variform.ir.core import Operation, Value
-from variform.ir.expressions import Size
 from variform.ir.passes import Pass
 from variform.ir.traits import constant_of
 from variform.ir.types import F16, F32
 from variform.transforms.graph import roles
-from variform.transforms.graph.building import BodyBuilder, generate, rewrite
-from variform.transforms.graph.nests import Access, Nest
+from variform.transforms.graph.nests import Nest
+from variform.transforms.graph.rewriting import compute, rewrite
 from variform.transforms.graph.splitting import find_crossing, split_loops
-from variform.transforms.graph.views import replace_op
 
 
 @dataclass(frozen=True)
@@ -94,12 +93,8 @@ def _split_off_cast(nest: Nest) -> None:
     """Makes such an op write f16, which another op then widens."""
     builder = Builder.before(nest.op)
     body = BodyBuilder(builder, nest.sizes, nest.rank)
-    (half,) = body.finish([body.emit(arith.TruncFOp(body.compute(nest)[0], type=F16))])
-
-    def element(body: BodyBuilder, at: list[Size]) -> Value:
-        return body.emit(arith.ExtFOp(body.read(half, at), type=F32))
-
-    replace_op(nest.op, [generate(builder, nest.shape, element)])
+    (half,) = body.finish([body.emit(arith.TruncFOp(compute(body, nest)[0], type=F16))])
+    replace_op(nest.op, [widened(builder, half)])
 
 
 def _weighted(root: Operation) -> Iterator[tuple[Nest, Value]]:
@@ -118,11 +113,7 @@ def _only_widens(nest: Nest) -> bool:
 
 def _widen_ahead(nest: Nest, key: Value, cast: arith.ExtFOp) -> None:
     narrow, indices = nest.reads[key]
-
-    def element(body: BodyBuilder, at: list[Size]) -> Value:
-        return body.emit(arith.ExtFOp(body.read(narrow, at), type=cast.result.type))
-
-    wide = generate(Builder.before(nest.op), shape_of(narrow), element)
+    wide = widened(Builder.before(nest.op), narrow, cast.result.type)
     # The old body is only a pattern for the new one, in which this read is already wide.
     cast.result.replace_uses(key)
     cast.erase()

@@ -13,6 +13,13 @@ from typing import NamedTuple
 import numpy as np
 from numpy.polynomial import polynomial
 
+from variform.builder.generics import Access, BodyBuilder, generate
+from variform.builder.views import (
+    Shape,
+    is_known_at_load,
+    replace_op,
+    reshape,
+)
 from variform.dialects import arith, linalg, math
 from variform.dialects.arith import Array
 from variform.dialects.sizes import shape_of
@@ -24,17 +31,11 @@ from variform.ir.expressions import Size, ceildiv, minimum, product
 from variform.ir.passes import Pass
 from variform.ir.types import F32, TensorType
 from variform.transforms.graph import roles
-from variform.transforms.graph.building import BodyBuilder, emit, generate
 from variform.transforms.graph.grouping import GroupNumbers, groups_in
-from variform.transforms.graph.nests import Access, Nest
+from variform.transforms.graph.nests import Nest
+from variform.transforms.graph.rewriting import compute, emit
 from variform.transforms.graph.roles import PANEL
 from variform.transforms.graph.splitting import can_split, split_loops
-from variform.transforms.graph.views import (
-    Shape,
-    is_known_at_load,
-    replace_op,
-    reshape,
-)
 
 _TAPS = 3
 # Where the polynomials are evaluated, besides infinity, by the width of an output tile. These are
@@ -243,7 +244,7 @@ class _Rewriter:
         indices = (*batch, *place, channel)
         if self.padding is None:
             return body.read(image, indices)
-        return body.compute(self.padding.reindexed(body.sizes, body.rank, indices))[0]
+        return compute(body, self.padding.reindexed(body.sizes, body.rank, indices))[0]
 
     def _multiply(self, inputs: Value, weights: Value) -> Value:
         points, tiles, channels = self.span**2, product(self.grid), self.convolution.channels

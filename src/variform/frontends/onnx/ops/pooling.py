@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from variform.builder import Access, Scalar, Tensor, arrays, dtypes, reducing
+from variform.builder import Operand, Scalar, Tensor, arrays, dtypes, reducing
 from variform.builder.dtypes import INT32, INT64
 from variform.builder.host import LARGEST_SIZE
 from variform.builder.reducing import MAXIMUM, SUM, Monoid
@@ -20,7 +20,7 @@ def _windows(node: Node, x: Tensor) -> list[Window]:
     return sliding_windows(node, x.shape[2:], node.ints("kernel_shape"))
 
 
-def _taps(x: Tensor, windows: Sequence[Window]) -> Access:
+def _taps(x: Tensor, windows: Sequence[Window]) -> Operand:
     """Reads a padded tensor, in the loops of a pool's result and then those of its window."""
     loops, leading = dims(x.rank + len(windows)), x.rank - len(windows)
     positions = map(Window.position, windows, loops[leading:], loops[x.rank :])

@@ -1,36 +1,59 @@
-"""Writing nests as `linalg.generic` ops."""
+"""Writing one `linalg.generic`, at the level of IR values. `Tensor` and `Scalar` build on this."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple
 
+from variform.builder.views import Shape, splat_of, unreshaped
 from variform.dialects import arith, linalg, tensor
 from variform.dialects.interfaces import shaped_type
 from variform.dialects.sizes import SizeEmitter, TensorSize, shape_of
 from variform.ir.affine import AffineMap, MapArgument, dim, dim_position, dims, dims_in
 from variform.ir.builder import Builder
 from variform.ir.core import Block, Operation, Value
-from variform.ir.expressions import Atom, Call, Expr, Size, substitute, terms_of, unknowns
+from variform.ir.expressions import Atom, Call, Expr, Size, terms_of, unknowns
 from variform.ir.interning import Attribute, Type
-from variform.ir.locations import fuse_locations
-from variform.ir.traits import constant_of, is_dead, is_pure
+from variform.ir.traits import constant_of, is_dead
 from variform.ir.types import F32, element_type
-from variform.transforms.graph.nests import Access, Nest
-from variform.transforms.graph.views import Shape, replace_op, splat_of, unreshaped
 
-# Ops with one number here become one kernel.
-GROUP = "flow.group"
+
+class Access(NamedTuple):
+    """One element of a tensor. Indices may use the loops, host values and the body's values."""
+
+    tensor: Value
+    indices: tuple[Size, ...]
+
+    @property
+    def positions(self) -> list[int | None]:
+        """For each axis, the loop that alone is its index."""
+        return [dim_position(index) for index in self.indices]
+
+    @property
+    def loops(self) -> frozenset[int]:
+        return frozenset().union(*map(dims_in, self.indices))
+
+    def is_contiguous_along(self, loop: int) -> bool:
+        """Whether a step of the loop moves to the next element in memory."""
+        if not self.indices or any(loop in dims_in(index) for index in self.indices[:-1]):
+            return False
+        return loop in self.loops and loop not in dims_in(self.indices[-1] - dim(loop))
 
 
 class BodyBuilder(Builder):
     """Builds one generic. Scalar ops are folded and merged with their equals as they come."""
 
-    def __init__(self, host: Builder, sizes: Sequence[Size], rank: int | None = None) -> None:
-        super().__init__(Block(), host.location)
-        self.host = SizeEmitter(host)
+    def __init__(
+        self, host: Builder | SizeEmitter, sizes: Sequence[Size], rank: int | None = None
+    ) -> None:
+        """The first `rank` loops are the axes of the results, and the others are reductions."""
+        self.host = SizeEmitter(host) if isinstance(host, Builder) else host
+        super().__init__(Block(), self.host.builder.location)
         self.sizes = tuple(sizes)
         self.rank = len(sizes) if rank is None else rank
         self._indices = _IndexEmitter(self)
         self._arguments: dict[Access, Value] = {}
+        # Reads whose loops may cover only a part of their tensor.
+        self._partial: set[Access] = set()
         self._views: dict[tuple[Value, Shape], Value] = {}
         self._emitted: dict[Hashable, Value] = {}
         self._fills: list[Attribute] = []
@@ -72,54 +95,23 @@ class BodyBuilder(Builder):
         source = self._views.setdefault((unreshaped(source), shape_of(source)), source)
         if any(self._offset(index) is None for index in indices):
             return self.emit(tensor.ExtractOp(source, [self.index(index) for index in indices]))
-        access = Access(source, tuple(indices))
+        self._partial.add(access := Access(source, tuple(indices)))
+        return self.argument(access)
+
+    def argument(self, access: Access) -> Value:
+        """An element, where the indices are a valid indexing map for the tensor as it is."""
         if access not in self._arguments:
-            position = len(self._arguments)
-            self._arguments[access] = self.block.add_argument(element_type(source.type), position)
+            type, position = element_type(access.tensor.type), len(self._arguments)
+            self._arguments[access] = self.block.add_argument(type, position)
         return self._arguments[access]
 
-    def compute(self, nest: Nest, producers: Mapping[Value, Nest] | None = None) -> list[Value]:
-        """A nest's body, in these loops. A read with a producer is computed in place."""
-        op = nest.op
-        values: dict[Value, Value] = {}
-
-        def lookup(value: Value) -> Value:
-            if value not in values and (constant := constant_of(value)) is not None:
-                return self.constant(constant)
-            return values.get(value, value)
-
-        def read(key: Value) -> Value:
-            source, indices = nest.reads[key]
-            here = [substitute(i, lambda a: _atom_of(values.get(a))) for i in indices]
-            if not producers or key not in producers:
-                return self.read(source, here)
-            return self.compute(producers[key].reindexed(self.sizes, self.rank, here))[0]
-
-        for operand, argument in zip(op.operands, op.body.arguments, strict=True):
-            if argument in nest.reads:
-                values[argument] = read(argument)
-            elif operand.type is argument.type:
-                values[argument] = lookup(operand)
-        for argument, fill in zip(op.body.arguments[len(op.inputs) :], nest.fills, strict=False):
-            values[argument] = self.accumulator(fill, argument.type)
-        for inner in op.body.without_terminator():
-            if isinstance(inner, linalg.IndexOp):
-                values[inner.result] = self.index(nest.positions[inner.dim])
-            elif isinstance(inner, tensor.ExtractOp):
-                values[inner.result] = read(inner.result)
-            elif inner.regions or len(inner.results) != 1 or not is_pure(inner):
-                self._copy_whole(inner, nest, values)
-            else:
-                operands, types = map(lookup, inner.operands), [inner.results[0].type]
-                copy = inner.create(operands, types, inner.attributes, location=inner.location)
-                values[inner.results[0]] = self.emit(copy)
-        return [lookup(value) for value in op.body.terminator.operands]
-
-    def _copy_whole(self, op: Operation, nest: Nest, values: dict[Value, Value]) -> None:
-        loops = {i.dim: self.index(nest.positions[i.dim]) for i in op.find_all(linalg.IndexOp)}
-        for index in self.insert(op.clone(values)).find_all(linalg.IndexOp):
-            index.result.replace_uses(loops[index.dim])
-            index.erase()
+    @contextmanager
+    def inside(self, block: Block) -> Iterator[None]:
+        """Writes into the block of a loop in the body. What is emitted there stays there."""
+        outer = self.block, self._emitted, self._indices.emitted
+        self.block, self._emitted, self._indices.emitted = block, {**outer[1]}, {**outer[2]}
+        yield
+        self.block, self._emitted, self._indices.emitted = outer
 
     def finish(self, yielded: Sequence[Value]) -> Sequence[Value]:
         """Inserts the op with the host's builder, and gives its results."""
@@ -131,7 +123,7 @@ class BodyBuilder(Builder):
         inputs = []
         for access, argument in self._arguments.items():
             if argument.users:
-                inputs.append(self._operand(access))
+                inputs.append(self._sliced(access) if access in self._partial else access)
             else:
                 self.block.erase_argument(argument.index)
         sized = {loop for access in inputs for loop in access.positions}
@@ -169,7 +161,7 @@ class BodyBuilder(Builder):
         is_forward = all(isinstance(m[0], MapArgument) and step > 0 for m, step in steps)
         return offset if is_forward else None
 
-    def _operand(self, access: Access) -> Access:
+    def _sliced(self, access: Access) -> Access:
         """Slices the tensor where a map can't say where the loops start or stop."""
         shape = shape_of(access.tensor)
         offsets = [self._offset(index) or 0 for index in access.indices]
@@ -197,10 +189,6 @@ class _IndexEmitter(SizeEmitter):
         return super()._emit_atom(atom)
 
 
-def _atom_of(value: Any) -> "Size | None":
-    return None if value is None else Expr.of(value)
-
-
 def _is_affine(size: Size) -> bool:
     for monomial in terms_of(size):
         if len(monomial) > 1:
@@ -213,28 +201,6 @@ def _is_affine(size: Size) -> bool:
             elif not isinstance(atom, MapArgument):
                 return False
     return True
-
-
-def emit(
-    builder: Builder, nest: Nest, producers: Mapping[Value, Nest] | None = None
-) -> Sequence[Value]:
-    """Inserts a nest as a new op. `producers` are computed inside it, in place of some reads."""
-    sources = [*(producers or {}).values(), nest]
-    location = fuse_locations(source.op.location for source in sources)
-    body = BodyBuilder(Builder(builder.block, location, builder.anchor), nest.sizes, nest.rank)
-    results = body.finish(body.compute(nest, producers))
-    if GROUP in nest.op.attributes:
-        assert results[0].producer is not None
-        results[0].producer.attributes[GROUP] = nest.op.attributes[GROUP]
-    return results
-
-
-def rewrite(nest: Nest, producers: Mapping[Value, Nest] | None = None) -> Operation:
-    """Replaces a nest's op by the nest, whose results may be a reshape of the op's."""
-    results = emit(Builder.before(nest.op), nest, producers)
-    replace_op(nest.op, results)
-    assert results[0].producer is not None
-    return results[0].producer
 
 
 def generate(
@@ -251,6 +217,13 @@ def filled(builder: Builder, shape: Sequence[Size], value: Attribute) -> Value:
 
 def copy(builder: Builder, source: Value) -> Value:
     return generate(builder, shape_of(source), lambda body, at: body.read(source, at))
+
+
+def widened(builder: Builder, source: Value, type: Type = F32) -> Value:
+    def element(body: BodyBuilder, at: list[Size]) -> Value:
+        return body.emit(arith.ExtFOp(body.read(source, at), type=type))
+
+    return generate(builder, shape_of(source), element)
 
 
 def transpose(builder: Builder, source: Value, order: Sequence[int]) -> Value:
