@@ -72,6 +72,7 @@ def test_objects(tmp_path):
 def test_tuning_reports():
     assert ROWS["a tuning report"] == [field.name for field in fields(tuner.Report)]
     assert ROWS["a variant of a report"] == [field.name for field in fields(tuner.VariantReport)]
+    assert ROWS["a decision of a report"] == [field.name for field in fields(tuner.Decision)]
     assert ROWS["a kernel of a report"] == [field.name for field in fields(tuner.KernelReport)]
 
 

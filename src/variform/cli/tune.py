@@ -150,6 +150,8 @@ def _print(report: "Report") -> None:
             if k.trials or k.problem
         ]
         options.print_table(("kernel", "share", "trials", "speed", ""), rows, right=range(1, 4))
+        for decision in variant.structure:
+            print(f"{decision.label} as {decision.way}: {_speed(decision.ratio)} the model's speed")
         outcome = (
             f"the tuned model runs at {_speed(variant.ratio)} the speed"
             if variant.is_kept

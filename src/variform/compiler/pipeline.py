@@ -13,6 +13,7 @@ from variform.compiler.collection import collecting_rarely
 from variform.compiler.schedules import ScheduleFiles, Schedules, Tuning
 from variform.compiler.serialize import serialize
 from variform.compiler.sources import import_model, read_dump, showing_lines
+from variform.compiler.structure import RequestStructure
 from variform.compiler.targets import TargetChoice, resolve_targets
 from variform.errors import CompileError
 from variform.files import PathLike, check_path
@@ -112,15 +113,13 @@ def _passes(options: Options) -> Mapping[str, Sequence[Pass]]:
     targets = resolve_targets(options.targets, options.precision)
     variants = [variant for target in targets for variant in target.variants]
     families = list(dict.fromkeys(variant.family for variant in variants))
+    schedules, progress = Schedules(options.schedule, options.tuning), options.progress
     generate = GenerateCode(
-        targets,
-        KernelCache(options.cache),
-        partial(options.progress, "codegen"),
-        Schedules(options.schedule, options.tuning),
+        targets, KernelCache(options.cache), partial(progress, "codegen"), schedules
     )
     return {
         "optimize": optimize_passes(),
-        "dispatch": dispatch_passes(families),
+        "dispatch": [RequestStructure(schedules), *dispatch_passes(families)],
         "hal": hal_passes(variants),
         "codegen": [generate, *selection_passes()],
     }

@@ -28,6 +28,8 @@ from variform.transforms.schedule.choices import Choices, fill_choices
 
 # The attributes with which a script limits the kernels that it is for, narrowest first.
 KERNEL, FAMILY, TARGET = _SELECTORS = "variform.kernel", "variform.family", "variform.target"
+# The family of a script that is for the whole model.
+MODEL = "model"
 
 ScheduleFiles = PathLike | Iterable[PathLike] | None
 
@@ -81,6 +83,9 @@ class Blueprint:
 
 
 class Tuning(Protocol):
+    def structure(self) -> Choices:
+        """The ways that measurement chose for structural decisions, by their labels."""
+
     def choices(self, blueprint: Blueprint) -> Choices:
         """What measurement chose for a kernel; nothing, if it has no say."""
 
@@ -93,8 +98,10 @@ class Schedules:
 
     def __init__(self, files: ScheduleFiles = None, tuning: Tuning | None = None) -> None:
         paths = [files] if isinstance(files, str | os.PathLike) else list(files or ())
-        self._scripts = [script for path in paths for script in _read_scripts(Path(path))]
-        self._tuning = tuning
+        scripts = [script for path in paths for script in _read_scripts(Path(path))]
+        self.model_scripts = [each for each in scripts if _selection(each, FAMILY) == MODEL]
+        self._scripts = [each for each in scripts if each not in self.model_scripts]
+        self.tuning = tuning
         self._unused = dict.fromkeys(self._scripts)
         self._targets: set[str] = set()
 
@@ -119,13 +126,13 @@ class Schedules:
 
     def chosen(self, blueprint: Blueprint) -> ModuleOp | None:
         """The filled script, or None if neither the user nor the tuning speaks of this kernel."""
-        choices = self._tuning.choices(blueprint) if self._tuning else {}
+        choices = self.tuning.choices(blueprint) if self.tuning else {}
         return blueprint.filled(choices) if blueprint.is_given or choices else None
 
     def job(self, target: Target, variant: Variant, kernel: FuncOp) -> Job:
         """Only a job without a script can fall back to the plain schedule."""
         job = Job.of(variant.narrowed_to(kernel), kernel)
-        if not self._scripts and self._tuning is None:
+        if not self._scripts and self.tuning is None:
             return job
         script = self.chosen(self.blueprint(target, variant, kernel))
         return job if script is None else job._replace(script=print_op(script, locations=True))
@@ -136,8 +143,8 @@ class Schedules:
             first, *others = unused or self._scripts
             more = f", like {len(others)} more" if others else ""
             warnings.warn(f"{first.location}: this schedule fits no kernel{more}", stacklevel=1)
-        if self._tuning:
-            self._tuning.report()
+        if self.tuning:
+            self.tuning.report()
 
 
 def _selection(script: ModuleOp, selector: str) -> str | None:

@@ -38,6 +38,8 @@ from variform.runtime import entropy
 NAME, DTYPE, DIMS = "flow.name", "flow.dtype", "flow.dims"
 # An attribute of the top module: JSON text about the source model, for the manifest.
 METADATA = "flow.metadata"
+# Also on the top module: the way that each structural decision should go, and the way that it went.
+REQUESTED, DECIDED = "flow.requested", "flow.decided"
 # Marks a function as a kernel, and names the device family of a nested module.
 KERNEL, FAMILY = "flow.kernel", "flow.family"
 # On `arith.truncf` or `arith.extf`: if the one is read by the other, both may be skipped.

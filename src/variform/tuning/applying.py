@@ -2,8 +2,9 @@
 
 import hashlib
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 
 from variform.compiler.cache import KernelCache, compiler_fingerprint
 from variform.compiler.jobs import Product
@@ -12,11 +13,45 @@ from variform.compiler.schedules import Blueprint
 from variform.files import PathLike
 from variform.format import encode_json
 from variform.transforms.schedule.choices import Choices
-from variform.tuning.database import Database, Verdict
+from variform.tuning.database import Database, Key, Verdict
+
+# What a structural decision has in place of a kernel and a target. Its label is its schedule.
+_STRUCTURE = "structure", "model"
 
 
 def code_digest(product: Product) -> str:
     return hashlib.sha256(product.code + encode_json(product[1:])).hexdigest()[:16]
+
+
+def structure_key(label: str, device: str) -> Key:
+    return Key(*_STRUCTURE, label, device)
+
+
+def structure_verdicts(database: Database) -> dict[str, Verdict]:
+    """The latest on each decision."""
+    verdicts = reversed(database.verdicts(*_STRUCTURE))
+    return {each.key.schedule: each for each in verdicts if each.key.schedule in each.choices}
+
+
+def ways_in(verdicts: Mapping[str, Verdict]) -> Choices:
+    return {label: verdict.choices[label] for label, verdict in verdicts.items()}
+
+
+@dataclass(frozen=True)
+class Chosen:
+    """What a running tuner tries: ways by label, and kernels' choices by target and digest."""
+
+    ways: Choices
+    by_kernel: Mapping[tuple[str, str], Choices] = field(default_factory=dict)
+
+    def structure(self) -> Choices:
+        return self.ways
+
+    def choices(self, blueprint: Blueprint) -> Choices:
+        return self.by_kernel.get((blueprint.target, blueprint.kernel_digest), {})
+
+    def report(self) -> None:
+        """They were measured a moment ago, so none is stale."""
 
 
 class StoredTuning:
@@ -27,6 +62,9 @@ class StoredTuning:
         self._answers: dict[tuple[str, str], Choices] = {}
         self._found = 0
         self._stale: list[str] = []
+
+    def structure(self) -> Choices:
+        return ways_in(structure_verdicts(self._database))
 
     def choices(self, blueprint: Blueprint) -> Choices:
         key = blueprint.kernel_digest, blueprint.target

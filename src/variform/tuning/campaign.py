@@ -3,21 +3,21 @@
 import statistics
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from variform.compiler import Options, compile_ir
 from variform.compiler.codegen import kernels_of
 from variform.compiler.pipeline import run_phases
-from variform.compiler.schedules import Blueprint, Schedules
+from variform.compiler.schedules import Schedules
 from variform.compiler.targets import Target
 from variform.dialects import arith, flow, tensor
 from variform.dialects.hal.executables import VariantOp
 from variform.format import WEIGHTS, Module
 from variform.ir.builtin import ModuleOp
 from variform.ir.core import Operation
-from variform.transforms.schedule.choices import Choices
 from variform.tuning import whole_model
+from variform.tuning.applying import Chosen, StoredTuning
 from variform.tuning.bench import DeviceInfo
 from variform.tuning.database import Database, Verdict
 from variform.tuning.harness import Subject, Workload
@@ -29,17 +29,6 @@ _MOST_WORKLOADS = 4
 
 # Calls a function on a machine that has the campaign's device.
 Run = Callable[..., Any]
-
-
-@dataclass(frozen=True)
-class _Winners:
-    by_kernel: Mapping[tuple[str, str], Choices]
-
-    def choices(self, blueprint: Blueprint) -> Choices:
-        return self.by_kernel.get((blueprint.target, blueprint.kernel_digest), {})
-
-    def report(self) -> None:
-        """They were measured a moment ago, so none is stale."""
 
 
 class Campaign:
@@ -55,11 +44,11 @@ class Campaign:
         database: Database,
         run: Run,
     ) -> None:
-        self.device = device
+        self.target, self.device = target.name, device
         self.ratio, self.is_kept = 1.0, False
         self._root, self._samples, self._database, self._run = root, samples, database, run
         self._options = replace(options, targets=[target])
-        run_phases(root, ["dispatch"], self._options)
+        run_phases(root, ["dispatch"], replace(self._options, tuning=StoredTuning(database)))
         roles = dict(_roles(root))
         run_phases(root, ["hal"], self._options)
         self._untuned = self._build(None)
@@ -110,7 +99,7 @@ class Campaign:
             if study.winner
         }
         if winners:
-            modules = self._build(_Winners(winners)), self._untuned
+            modules = self._build(Chosen({}, winners)), self._untuned
             seconds = min(most_seconds, end - time.monotonic() - 0.5)
             ratios = self._run(
                 whole_model.race, self.device.place, *modules, self._samples, seconds
@@ -127,7 +116,7 @@ class Campaign:
             )
         return Verdict(key, compiler, {}, None, 1.0, time.time())
 
-    def _build(self, winners: _Winners | None) -> Module:
+    def _build(self, winners: Chosen | None) -> Module:
         options = self._options
         return compile_ir(
             self._root.clone(),

@@ -10,6 +10,7 @@ GUARD_BYTES = 256
 _GUARD = 0xA5
 # Of an element's size plus the mean size. Schedules may reorder sums, and change nothing else.
 _TOLERANCES = {"bfloat16": 3e-2, "float16": 4e-3, "float32": 5e-5, "float64": 1e-13}
+_WHOLE_MODEL_TOLERANCE = 1e-4
 
 
 class WrongAnswer(Error):
@@ -43,3 +44,15 @@ def compare(data: bytes, expected: Array, may_round: bool = False) -> None:
                 is_right |= (got == wanted) | (np.isnan(got) & np.isnan(wanted))
     if not is_right.all():
         raise WrongAnswer(f"{1 - is_right.mean():.2%} of a result differs from the reference's")
+
+
+def is_close(actual: Array, expected: Array) -> bool:
+    """For a whole model's outputs, in which the rounding of many kernels has added up."""
+    if actual.shape != expected.shape or expected.dtype.name not in _TOLERANCES:
+        return actual.shape == expected.shape and actual.tobytes() == expected.tobytes()
+    got, wanted = actual.astype("f8"), expected.astype("f8")
+    finite = np.isfinite(wanted)
+    if not np.array_equal(got[~finite], wanted[~finite], equal_nan=True):
+        return False
+    error, size = np.linalg.norm(got[finite] - wanted[finite]), np.linalg.norm(wanted[finite])
+    return bool(error <= max(_TOLERANCES[expected.dtype.name], _WHOLE_MODEL_TOLERANCE) * size)

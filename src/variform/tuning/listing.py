@@ -1,6 +1,7 @@
 """A model's schedules as text that a user can read, edit and pass back."""
 
 import textwrap
+from collections.abc import Iterator
 from typing import Any
 
 from variform import compiler
@@ -10,6 +11,7 @@ from variform.compiler.codegen import kernels_of
 from variform.compiler.jobs import Job
 from variform.compiler.kernels import compile_kernels
 from variform.compiler.schedules import FAMILY, KERNEL, TARGET, Blueprint, Schedules
+from variform.compiler.structure import structure_script
 from variform.compiler.targets import Target, resolve_targets
 from variform.dialects.func import FuncOp
 from variform.dialects.hal.executables import VariantOp
@@ -18,12 +20,14 @@ from variform.ir.attributes import StringAttr
 from variform.ir.builtin import ModuleOp
 from variform.ir.printer import print_op
 from variform.runtime.samples import Shapes
+from variform.transforms.graph.decisions import decided
+from variform.transforms.schedule.choices import fill_choices
 
 _COMMENT_WIDTH = 160
 
 
 def list_schedules(model: Any, shapes: Shapes | None, options: compiler.Options) -> str:
-    """A script for each kernel of each variant, with every choice filled in."""
+    """The model's script, and one for each kernel of each variant, with every choice filled in."""
     schedules = Schedules(options.schedule, options.tuning)
     root = compiler.compile_to(model, "hal", shapes, options)
     ops = {op.sym_name: op for op in root.find_all(VariantOp)}
@@ -46,7 +50,13 @@ def list_schedules(model: Any, shapes: Shapes | None, options: compiler.Options)
             plain = Schedules().blueprint(target, variant, kernel, plain=True)
             section = _section(kernel, plain, plain.filled({}), is_fallback=True)
             sections[plain.target, plain.kernel_digest] = section
-    return "\n".join(sections.values())
+    return "\n".join([*_structure_section(root), *sections.values()])
+
+
+def _structure_section(root: ModuleOp) -> Iterator[str]:
+    if ways := decided(root):
+        fill_choices(script := structure_script(ways), ways)
+        yield f"// which kernels the model has\n{print_op(script)}"
 
 
 def _section(

@@ -5,7 +5,7 @@ import time
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from numbers import Real
 from typing import Any
@@ -28,11 +28,14 @@ from variform.tuning.fleet import open_fleet
 from variform.tuning.harness import Place
 from variform.tuning.search import quiet_optuna
 from variform.tuning.session import Session
+from variform.tuning.structure import Decision, StructureSearch
 from variform.tuning.whole_model import Sample
 
 # A small gain takes many turns to show. The races get the first share of the budget, and up to
 # the second if it is left over.
 _LEAST_RACE_SHARE, _MOST_RACE_SHARE = 0.04, 0.1
+# The most of the budget that structural decisions get.
+_STRUCTURE_SHARE = 0.6
 
 
 @dataclass(frozen=True)
@@ -55,6 +58,7 @@ class VariantReport:
     ratio: float
     is_kept: bool
     kernels: Sequence[KernelReport]
+    structure: Sequence[Decision] = ()
 
 
 @dataclass(frozen=True)
@@ -100,8 +104,10 @@ def tune(
     Schedules(schedule)  # A bad file fails before any work is done.
     options = Options(wanted, schedule=schedule, precision=precision)
 
+    searches: dict[str, StructureSearch] = {}
+
     def report(is_final: bool = False) -> Report:
-        return _report(session.campaigns, time.monotonic() - start, is_final)
+        return _report(session.campaigns, searches, time.monotonic() - start, is_final)
 
     def show() -> None:
         if progress is not None:
@@ -112,6 +118,13 @@ def tune(
         assigned = _assign(wanted, stations.values())
         root = compile_to(model, "optimize", samples[0].shapes if static else None, options)
         session = Session(stations, show)
+        # A family's targets share one structure, which the best of them decides.
+        deciders = {target.variants[0].family: (target, found) for target, found in assigned[::-1]}
+        for target, found in deciders.values():
+            run, alone = partial(session.run_on, found), replace(options, targets=[target])
+            searches[target.name] = StructureSearch(root, alone, found, samples, database, run)
+            for _ in searches[target.name].search(start + _STRUCTURE_SHARE * budget):
+                show()
         for target, found in assigned:
             run = partial(session.run_on, found)
             session.campaigns.append(
@@ -171,7 +184,12 @@ def _runs(device: DeviceInfo, target: Target) -> bool:
     )
 
 
-def _report(campaigns: Sequence[Campaign], seconds: float, is_final: bool) -> Report:
+def _report(
+    campaigns: Sequence[Campaign],
+    searches: Mapping[str, StructureSearch],
+    seconds: float,
+    is_final: bool,
+) -> Report:
     variants = []
     for campaign in campaigns:
         kernels = []
@@ -180,9 +198,14 @@ def _report(campaigns: Sequence[Campaign], seconds: float, is_final: bool) -> Re
             kernels.append(
                 KernelReport(study.name, study.share, study.trial_count, ratio, study.problem)
             )
+        search = searches.get(campaign.target)
+        decisions = search.decisions if search else []
         ratio = campaign.ratio if is_final else campaign.expected_ratio
-        variants.append(
-            VariantReport(campaign.variant, campaign.device.model, ratio, campaign.is_kept, kernels)
-        )
+        if decisions:
+            of_kernels = ratio if campaign.is_kept or not is_final else 1
+            ratio = of_kernels * math.prod(decision.ratio for decision in decisions)
+        is_kept, device = campaign.is_kept or bool(decisions), campaign.device.model
+        variants.append(VariantReport(campaign.variant, device, ratio, is_kept, kernels, decisions))
     new_trials = sum(study.new_trials for campaign in campaigns for study in campaign.studies)
+    new_trials += sum(search.new_trials for search in searches.values())
     return Report(seconds, new_trials, variants)

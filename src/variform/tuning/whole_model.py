@@ -9,9 +9,11 @@ from typing import NamedTuple
 
 from variform.errors import InputError
 from variform.format import Module
+from variform.runtime import entropy
 from variform.runtime.driver import Array
 from variform.runtime.model import Model, load
 from variform.runtime.samples import USUAL_SIZES, Shapes, complete_inputs
+from variform.tuning.checking import is_close
 from variform.tuning.harness import Place
 
 _ODD_SIZES = 2, 13
@@ -57,6 +59,17 @@ def profile(place: Place, module: Module, samples: Sequence[Sample]) -> Profile:
         for timing in odd:
             shares[timing.name, timing.sizes] += 0
     return Profile(model.variant, call_seconds, dict(shares))
+
+
+def agree(place: Place, changed: Module, original: Module, samples: Sequence[Sample]) -> bool:
+    """Whether two builds of a model give the same outputs, but for rounding."""
+    models = [_load(changed, place), _load(original, place)]
+    for inputs in _inputs(models[0], samples):
+        with entropy.frozen():
+            ours, theirs = (model.run(inputs).values() for model in models)
+        if not all(map(is_close, ours, theirs)):
+            return False
+    return True
 
 
 def race(

@@ -10,6 +10,7 @@ from variform.ir.passes import Pass
 from variform.ir.traits import constant_of
 from variform.ir.types import F32
 from variform.transforms.graph import roles
+from variform.transforms.graph.decisions import decide
 from variform.transforms.graph.grouping import GroupNumbers, groups_in
 from variform.transforms.graph.nests import Nest
 
@@ -44,6 +45,8 @@ class FuseAttention(Pass):
                 continue
             for rows in filter(_is_row_work, sources(second[:1])):
                 if first := next(filter(_is_product, sources(rows)), None):
+                    if not decide(root, "attention", (*first[0].sizes, second[0].shape[-1]), 1):
+                        break
                     for scaling in first[1:]:
                         _multiply_by_reciprocals(scaling.op)
                     numbers.join(*(nest.result for nest in (*first, *rows, *second)))

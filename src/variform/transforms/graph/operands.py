@@ -12,6 +12,7 @@ from variform.ir.core import Operation, Value
 from variform.ir.expressions import Size, ceildiv, minimum, product
 from variform.ir.passes import Pass
 from variform.transforms.graph import roles
+from variform.transforms.graph.decisions import decide
 from variform.transforms.graph.grouping import groups_in
 from variform.transforms.graph.nests import Nest, at_loops
 from variform.transforms.graph.normalize import insert_slice
@@ -33,26 +34,27 @@ class PackOperands(Pass):
         for group in groups_in(root):
             reducing = [op for op in group if op.reduction_loops]
             nest = Nest.of(reducing[0]) if len(reducing) == 1 else None
-            if nest and (key := _factor_to_pack(nest)):
+            if nest and (key := _factor_to_pack(root, nest)):
                 rewrite(nest.with_read(key, _packed(nest, _uncopied(nest, nest.reads[key]))))
 
 
-def _factor_to_pack(nest: Nest) -> Value | None:
+def _factor_to_pack(module: Operation, nest: Nest) -> Value | None:
     if not nest.contraction or len(nest.reductions) != 1 or roles.weights_of(nest):
         return None
     lanes, columns, depth = nest.rank - 1, nest.sizes[nest.rank - 1], nest.sizes[-1]
-    is_small = _is_under(columns, _LEAST_COLUMNS) or _is_under(columns * depth, _LEAST_ELEMENTS)
-    if nest.has_window or is_small:
+    if nest.has_window or _is_under(columns, PANEL):
         return None
+    is_small = _is_under(columns, _LEAST_COLUMNS) or _is_under(columns * depth, _LEAST_ELEMENTS)
     for key, other in (nest.contraction, nest.contraction[::-1]):
         read = nest.reads[key]
         rows = [nest.sizes[loop] for loop in roles.own_loops(nest, other, key)]
         is_matrix = (
             nest.is_linear(read) and read.is_contiguous_along(lanes) and nest.rank in read.loops
         )
-        if is_matrix and lanes in roles.own_loops(nest, key, other):
+        if is_matrix and rows and lanes in roles.own_loops(nest, key, other):
             is_decoding = any(roles.are_new_tokens(n, m) for n in rows for m in (columns, depth))
-            return None if is_decoding or _is_under(product(rows), _LEAST_ROWS) else key
+            pays = not (is_small or is_decoding or _is_under(product(rows), _LEAST_ROWS))
+            return key if decide(module, "operand", nest.sizes, int(pays)) else None
     return None
 
 

@@ -31,6 +31,7 @@ from variform.ir.expressions import Size, ceildiv, minimum, product
 from variform.ir.passes import Pass
 from variform.ir.types import F32, TensorType
 from variform.transforms.graph import roles
+from variform.transforms.graph.decisions import decide
 from variform.transforms.graph.grouping import GroupNumbers, groups_in
 from variform.transforms.graph.nests import Nest
 from variform.transforms.graph.rewriting import compute, emit
@@ -41,6 +42,8 @@ _TAPS = 3
 # Where the polynomials are evaluated, besides infinity, by the width of an output tile. These are
 # exact in binary, and lose less precision than the textbook's 1 and 2.
 _POINTS = {2: (0, 1, -1), 4: (0, 0.625, -0.625, 1.5, -1.5)}
+# In the order of the decision's ways. 0 is direct convolution.
+_TILES = (0, *_POINTS)
 
 # The cost model counts multiply-adds. Fetching a weight from memory takes as long as this many,
 _WEIGHT_COST = 18
@@ -65,7 +68,7 @@ class UseWinograd(Pass):
         for group in groups_in(root):
             nest = Nest.of(group[0]) if group[0].reduction_loops else None
             convolution = _match(nest) if nest else None
-            if convolution and (tile := self.tile or _best_tile(convolution)):
+            if convolution and (tile := self.tile or _decided_tile(root, convolution)):
                 _Rewriter(convolution, group[1:], tile, numbers).run()
 
 
@@ -103,6 +106,11 @@ def _match(nest: Nest) -> _Convolution | None:
     return _Convolution(nest, image.tensor, weights.tensor, leading, sides, channels, filters)
 
 
+def _decided_tile(module: Operation, convolution: _Convolution) -> int:
+    sizes = (*convolution.batch, *convolution.sides, convolution.channels, convolution.filters)
+    return _TILES[decide(module, "convolution", sizes, _TILES.index(_best_tile(convolution)))]
+
+
 def _best_tile(convolution: _Convolution) -> int:
     """The width of the fastest tile, or 0 to leave the convolution as it is."""
     images = prod(size for size in convolution.batch if isinstance(size, int))
@@ -118,7 +126,7 @@ def _best_tile(convolution: _Convolution) -> int:
         per_point = pairs * max(tiles, _WEIGHT_COST) + moved * _TRANSFORM_COST
         return (tile + _TAPS - 1) ** 2 * per_point
 
-    return min((0, *_POINTS), key=cost)
+    return min(_TILES, key=cost)
 
 
 class _Matrices(NamedTuple):

@@ -8,8 +8,11 @@ from variform.dialects.func import FuncOp
 from variform.dialects.linalg import GenericOp
 from variform.dialects.transform import base
 from variform.dialects.transform import kernel as kernel_ops
+from variform.dialects.transform.model import BuildOp
 from variform.ir.attributes import IntegerAttr
+from variform.ir.builtin import ModuleOp
 from variform.ir.core import Operation, Value
+from variform.transforms.graph.decisions import request, ways_of
 from variform.transforms.kernel.prefetching import prefetch_panels
 from variform.transforms.kernel.preparing import is_product
 from variform.transforms.kernel.specializing import specialize
@@ -111,8 +114,19 @@ def _prefetch(op: kernel_ops.PrefetchOp, state: State) -> Sequence[Payload]:
     return []
 
 
+def _build(op: BuildOp, state: State) -> Sequence[Payload]:
+    if not (ways := ways_of(op.label)):
+        op.fail(f"knows no decision {op.label!r}; `variform schedule` lists a model's")
+    if op.way not in ways:
+        op.fail(f"knows no way {op.way!r}; choose from {', '.join(ways)}")
+    for model in payload_of(state, op.model, ModuleOp):
+        request(model, {op.label: ways.index(op.way)})
+    return []
+
+
 STEPS: Mapping[type[Operation], Step] = {
     **UPSTREAM_STEPS,
+    BuildOp: _build,
     kernel_ops.MatchRootOp: _match_root,
     kernel_ops.SplitByReductionOp: _split,
     kernel_ops.ProductOp: _product,
