@@ -40,7 +40,6 @@ class KernelCache:
 
     def __init__(self, enabled: bool = True) -> None:
         self._folder = cache_folder() / "kernels" if enabled else None
-        self._has_grown = False
 
     def _path(self, job: Job) -> Path:
         assert self._folder is not None
@@ -72,11 +71,9 @@ class KernelCache:
             self._folder.mkdir(parents=True, exist_ok=True, mode=0o700)
             with atomic_file(path, durable=False) as file:
                 file.write(_checksum(path, body) + body)
-            self._has_grown = True
-
-    def trim(self, limit: int = _SIZE_LIMIT) -> None:
-        if self._folder is not None and self._has_grown:
-            trim_folder(self._folder, limit)
+        # Trimming reads the whole folder, so only one new entry in 256 causes it.
+        if path.name.startswith("00"):
+            trim_folder(self._folder, _SIZE_LIMIT)
 
 
 def trim_folder(folder: Path, limit: int) -> None:

@@ -55,7 +55,6 @@ class GenerateCode(Pass):
         queue = [job for kernels in jobs.values() for job in kernels.values()]
         queue.sort(key=lambda job: -len(job.kernel))
         outcomes = compile_kernels(queue, self.cache, self.progress)
-        self.cache.trim()
         for target in self.targets:
             _install_target(target, ops, jobs, outcomes)
         for module in family_modules(root).values():

@@ -45,7 +45,7 @@ def link_variant(target: CpuTarget, objects: Sequence[bytes], exports: Iterable[
     The executor is the same for every target of an architecture, so their models share threads.
     """
     image = link_for(target, objects)
-    executor = link_for(target, [_compile_file("executor.ll", target.triple)])
+    executor = _executor(target.triple)
     where = {"start": len(image.data), "imports": executor.imports, "symbols": executor.symbols}
     return LinkedCode(
         image.data + executor.data,
@@ -54,8 +54,17 @@ def link_variant(target: CpuTarget, objects: Sequence[bytes], exports: Iterable[
     )
 
 
+def _baseline(triple: str) -> CpuTarget:
+    return CpuTarget("baseline", triple, (), 16, 16, has_fma=False)
+
+
+@cache
+def _executor(triple: str) -> Image:
+    return link_for(_baseline(triple), [_compile_file("executor.ll", triple)])
+
+
 @cache
 def _compile_file(name: str, triple: str) -> bytes:
-    baseline = CpuTarget("baseline", triple, (), 16, 16, has_fma=False)
+    baseline = _baseline(triple)
     text = files(__package__).joinpath(name).read_text()
     return compile_object(Template(text).substitute(_SPELLINGS[baseline.architecture]), baseline)
