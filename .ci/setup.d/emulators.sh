@@ -2,13 +2,11 @@
 arm_tools="$VARIFORM_TOOLS/arm"
 
 if ! command -v qemu-aarch64 >/dev/null || [ ! -e /usr/aarch64-linux-gnu/lib/libstdc++.so.6 ]; then
-    apt-get update -qq
-    apt-get install -y -qq --no-install-recommends qemu-user libc6-arm64-cross libstdc++6-arm64-cross
+    apt_get install qemu-user libc6-arm64-cross libstdc++6-arm64-cross
 fi
 
 if [ ! -e "$arm_tools/python/bin/python3.11" ]; then
-    micromamba create -q -y -p "$arm_tools/python" --platform linux-aarch64 \
-        --override-channels -c conda-forge python=3.11
+    conda_create -p "$arm_tools/python" --platform linux-aarch64 python=3.11
 fi
 
 if [ ! -e "$arm_tools/site/ml_dtypes/__init__.py" ]; then

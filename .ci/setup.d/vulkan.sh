@@ -3,14 +3,13 @@ vulkan_tools="$VARIFORM_TOOLS/vulkan"
 mkdir -p "$vulkan_tools"
 
 if [ ! -e /usr/share/vulkan/icd.d/lvp_icd.x86_64.json ] || ! ldconfig -p | grep -q libvulkan.so.1; then
-    apt-get update -qq
-    apt-get install -y -qq --no-install-recommends libvulkan1 mesa-vulkan-drivers
+    apt_get install libvulkan1 mesa-vulkan-drivers
 fi
 
 # Debian ships SwiftShader only inside Chromium, of which nothing else is needed.
 if [ ! -e "$vulkan_tools/swiftshader/vk_swiftshader_icd.json" ]; then
     unpacked="$(mktemp -d)"
-    (cd "$unpacked" && apt-get download -qq chromium-common && dpkg-deb -x ./*.deb .)
+    (cd "$unpacked"; apt_get download chromium-common; dpkg-deb -x ./*.deb .)
     mkdir -p "$vulkan_tools/swiftshader"
     cp "$unpacked"/usr/lib/chromium/{libvk_swiftshader.so,vk_swiftshader_icd.json} \
         "$vulkan_tools/swiftshader"
@@ -19,7 +18,7 @@ fi
 
 # Debian's lavapipe and spirv-val are too old for cooperative matrices.
 if [ ! -e "$vulkan_tools/conda/bin/spirv-val" ]; then
-    micromamba create -q -y -p "$vulkan_tools/conda" --override-channels -c conda-forge \
+    conda_create -p "$vulkan_tools/conda" \
         mesa-lavapipe spirv-headers spirv-tools vulkan-validation-layers
 fi
 
