@@ -3,6 +3,7 @@ import os
 import pytest
 
 from tests.support import vulkan
+from variform.compiler import kernels
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -12,6 +13,15 @@ def private_kernel_cache(tmp_path_factory):
     shared = own.parent if "PYTEST_XDIST_WORKER" in os.environ else own
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("VARIFORM_CACHE", str(shared / "kernel-cache"))
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def no_compile_workers_among_test_workers():
+    """Every core is busy already, so starting them would only cost time."""
+    with pytest.MonkeyPatch.context() as patch:
+        if "PYTEST_XDIST_WORKER" in os.environ:
+            patch.setattr(kernels, "_MOST_WORKERS", 0)
         yield
 
 

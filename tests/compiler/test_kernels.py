@@ -9,7 +9,7 @@ import pytest
 
 from tests.support.hal import parse
 from variform.codegen.backend import CompiledKernel, Requirement
-from variform.compiler import cache
+from variform.compiler import cache, kernels
 from variform.compiler.cache import KernelCache
 from variform.compiler.jobs import Job
 from variform.compiler.kernels import compile_kernels
@@ -63,6 +63,7 @@ def build(*jobs, cached=True):
 def folder(tmp_path, monkeypatch):
     monkeypatch.setenv("VARIFORM_CACHE", str(tmp_path))
     monkeypatch.setenv("VARIFORM_THREADS", "2")
+    monkeypatch.setattr(kernels, "_MOST_WORKERS", 1)
     return tmp_path / "kernels"
 
 
@@ -94,8 +95,17 @@ def test_trimming_keeps_what_was_used_last(folder):
     for entry in folder.iterdir():
         os.utime(entry, (0, 0))
     store.get(jobs[1])
-    store.trim(limit=entry.stat().st_size + 10)
+    cache.trim_folder(folder, entry.stat().st_size + 10)
     assert [store.get(each) is not None for each in jobs] == [False, True, False]
+
+
+def test_a_growing_cache_is_trimmed(folder, monkeypatch):
+    monkeypatch.setattr(cache, "compiler_fingerprint", lambda: "the same keys in every run")
+    monkeypatch.setattr(cache, "_SIZE_LIMIT", 1000)
+    (product,) = build(job("f"))
+    for number in range(1000):
+        KernelCache().put(Job(Stamping(number), "kernel"), product)
+    assert len(list(folder.iterdir())) < 1000
 
 
 @pytest.mark.parametrize("worker_dies", [False, True])

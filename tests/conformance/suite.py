@@ -42,6 +42,20 @@ def listed_outcomes():
     return outcomes
 
 
+def passing_cases():
+    listed = listed_outcomes()
+    return [name for name in sorted(node_cases()) if name not in listed]
+
+
+def one_case_per_op(position):
+    """For each operator, the passing case at that fraction of the way through its own."""
+    by_op = {}
+    for name in passing_cases():
+        if len(nodes := node_cases()[name].model.graph.node) == 1:
+            by_op.setdefault(nodes[0].op_type, []).append(name)
+    return [names[int(len(names) * position)] for names in by_op.values()]
+
+
 def _arrays(values):
     return [onnx.numpy_helper.to_array(x) if isinstance(x, onnx.TensorProto) else x for x in values]
 

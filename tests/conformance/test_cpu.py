@@ -1,28 +1,67 @@
 """Every node test passes on the CPU, apart from those in a list that may only shrink."""
 
+from types import SimpleNamespace
+
 import pytest
 
-from tests.conformance.suite import PASSES, listed_outcomes, node_cases, run_case
+from tests.conformance.suite import (
+    PASSES,
+    listed_outcomes,
+    node_cases,
+    one_case_per_op,
+    passing_cases,
+    run_case,
+)
+from tests.support.onnx_models import run_module
+from variform import onnx_backend
+from variform.frontends.onnx import import_onnx
+
+pytestmark = pytest.mark.usefixtures("checking_mode")
 
 # ONNX takes seconds to make its cases, so collecting tests doesn't ask for their names.
-SHARDS = 24
+SHARDS = 6
 
 
-@pytest.mark.usefixtures("checking_mode")
-@pytest.mark.parametrize("shard", range(SHARDS))
-@pytest.mark.parametrize("twins", [False, pytest.param(True, marks=pytest.mark.slow)])
-def test_node_cases(twins, shard):
-    """A twin is another case again, with its operator's function body spelled out."""
-    listed = listed_outcomes()
-    names = sorted(name for name in node_cases() if ("_expanded" in name) == twins)
-    size = -(-len(names) // SHARDS)
-    surprises = []
-    for name in names[shard * size : (shard + 1) * size]:
+def check(names):
+    listed, surprises = listed_outcomes(), []
+    for name in names:
         outcome, reason = run_case(name)
         if outcome != listed.get(name, PASSES):
             surprises.append(f"{name} {outcome}, but is listed as {listed.get(name)}: {reason}")
     assert not surprises, "\n".join(surprises)
 
 
-def test_the_list_names_only_real_cases():
+def without_twins(names):
+    """A twin is another case again, with its operator's function body spelled out."""
+    return [name for name in names if "_expanded" not in name]
+
+
+@pytest.mark.parametrize("shard", range(SHARDS))
+def test_two_cases_of_each_op(shard):
+    check(sorted({*one_case_per_op(0), *one_case_per_op(0.75)})[shard::SHARDS])
+
+
+@pytest.mark.parametrize("shard", range(SHARDS))
+def test_every_case_in_the_reference_interpreter(shard, monkeypatch):
+    """This checks the importer, at a small part of the cost of compiling."""
+
+    def imported(model, targets, shapes):
+        module, names = import_onnx(model, shapes=shapes), [out.name for out in model.graph.output]
+        return SimpleNamespace(
+            run=lambda inputs: dict(zip(names, run_module(module, inputs), strict=True))
+        )
+
+    monkeypatch.setattr(onnx_backend, "compile", imported)
+    monkeypatch.setattr(onnx_backend, "load", lambda model, device: model)
+    check(without_twins(passing_cases())[shard::SHARDS])
+
+
+def test_the_listed_cases_still_do_not_pass():
     assert set(listed_outcomes()) <= set(node_cases())
+    check(without_twins(listed_outcomes()))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("shard", range(8 * SHARDS))
+def test_every_case(shard):
+    check(sorted(node_cases())[shard :: 8 * SHARDS])

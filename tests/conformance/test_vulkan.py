@@ -2,29 +2,12 @@
 
 import pytest
 
-from tests.conformance.suite import PASSES, REFUSED, listed_outcomes, node_cases, run_case
+from tests.conformance.suite import PASSES, REFUSED, one_case_per_op, passing_cases, run_case
 from tests.support.vulkan import DEVICES, device_name, find_device
 
 pytestmark = pytest.mark.usefixtures("validated")
 
 SHARDS = 8
-
-
-def passing_cases():
-    listed = listed_outcomes()
-    return [name for name in sorted(node_cases()) if name not in listed]
-
-
-def one_case_per_op():
-    by_op = {}
-    for name in passing_cases():
-        if len(nodes := node_cases()[name].model.graph.node) == 1:
-            by_op.setdefault(nodes[0].op_type, []).append(name)
-    # SwiftShader once miscompiled this one's sort.
-    return [
-        *(names[len(names) // 2] for names in by_op.values()),
-        "unique_not_sorted_without_axis_2d",
-    ]
 
 
 def check(kind, names):
@@ -40,9 +23,11 @@ def check(kind, names):
 
 @pytest.mark.parametrize("shard", range(SHARDS))
 def test_each_op(shard):
+    # SwiftShader once miscompiled this one's sort.
+    names = [*one_case_per_op(0.5), "unique_not_sorted_without_axis_2d"]
     # In one test, the second device finds the kernels in the cache.
     for kind in ("lavapipe", "swiftshader"):
-        check(kind, one_case_per_op()[shard::SHARDS])
+        check(kind, names[shard::SHARDS])
 
 
 @pytest.mark.slow

@@ -15,6 +15,7 @@ from tests.support.modules import (
     sample_module,
 )
 from tests.support.onnx_models import assert_same_outputs, run_onnxruntime
+from tests.support.seeds import slow
 from variform.compiler.targets import host_target
 
 SCRIPT = """
@@ -39,6 +40,8 @@ EXPECTED = {
     "cortex-a53": "aarch64",
     "cortex-a76": "aarch64",
 }
+# Each of these picks what another does, and for much the same reason.
+ALIKE = ("SandyBridge", "max", "cortex-a76")
 
 
 def run_on(cpu, module, inputs, folder, *arguments):
@@ -51,7 +54,9 @@ def outputs_in(folder):
     return list(np.load(folder / "outputs.npz").values())
 
 
-@pytest.mark.parametrize("cpu", [None, *EXPECTED])
+@pytest.mark.parametrize(
+    "cpu", [None, *(cpu for cpu in EXPECTED if cpu not in ALIKE), *slow(*ALIKE)]
+)
 def test_one_module_picks_its_variant_and_is_right(cpu, tmp_path):
     inputs = sample_inputs()
     result = run_on(cpu, sample_module(CPU_TARGET_NAMES), inputs, tmp_path)

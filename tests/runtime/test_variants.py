@@ -4,14 +4,12 @@ import numpy as np
 import pytest
 
 import variform
+from tests.support.cpus import RUNNABLE
 from tests.support.modules import CPU_TARGET_NAMES, sample_inputs, sample_model, sample_module
 from tests.support.onnx_models import assert_same_outputs, run_onnxruntime
 from variform.codegen.llvm.targets import CPU_TARGETS
 from variform.format import Archive
 from variform.runtime.cpu import device as cpu_device
-from variform.runtime.cpu.features import cpu_features
-
-RUNNABLE = [name for name, t in CPU_TARGETS.items() if all(map(cpu_features().get, t.features))]
 
 
 def check(model):

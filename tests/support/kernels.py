@@ -8,7 +8,6 @@ import numpy as np
 from variform.codegen.llvm.backend import generate_kernel
 from variform.codegen.llvm.executor import link_for
 from variform.codegen.llvm.machine import compile_object
-from variform.codegen.llvm.targets import CPU_TARGETS
 from variform.dialects import arith, flow, func, linalg
 from variform.dialects.sizes import SizeEmitter, shape_of
 from variform.ir.affine import AffineMap, dims
@@ -17,31 +16,11 @@ from variform.ir.core import Block
 from variform.ir.expressions import Expr
 from variform.ir.types import DYNAMIC, F32, INDEX, TensorType
 from variform.reference import run_function
-from variform.runtime.cpu.features import cpu_features
 from variform.runtime.cpu.image import MappedImage, libc
 
 _ENTRY = ctypes.CFUNCTYPE(
     ctypes.c_int32, *[ctypes.c_void_p] * 2, *[ctypes.c_int64] * 2, ctypes.c_void_p
 )
-
-
-def native_targets():
-    """Every target's schedules, in instructions that this machine has."""
-    features = cpu_features()
-    runnable = [t for t in CPU_TARGETS.values() if all(features.get(f) for f in t.features)]
-    borrowed = [
-        type(t)(
-            t.name,
-            runnable[0].triple,
-            runnable[0].features,
-            t.vector_bytes,
-            t.vector_registers,
-            t.has_fma,
-        )
-        for t in CPU_TARGETS.values()
-        if t not in runnable
-    ]
-    return runnable + borrowed
 
 
 class KernelBuilder:

@@ -30,7 +30,7 @@ def after(text, *passes):
     return module
 
 
-@pytest.mark.parametrize("seed", seeds(50, 100))
+@pytest.mark.parametrize("seed", seeds(20, 100))
 def test_passes_keep_the_values(seed):
     text = random_program(seed)
     expected = values_of(parse(text))
@@ -41,7 +41,7 @@ def test_passes_keep_the_values(seed):
     assert values_of(parse(mlir_opt(print_op(ours)))) == expected
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", seeds(30, 60))
 def test_structuring_keeps_the_values(seed):
     module = parse(random_program(seed))
     expected = values_of(module)

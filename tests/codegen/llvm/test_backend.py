@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from tests.support.kernels import KernelBuilder, NativeKernel, guarded, multiply_add, native_targets
+from tests.support.cpus import SCHEDULES
+from tests.support.kernels import KernelBuilder, NativeKernel, guarded, multiply_add
 from variform.dialects import arith, flow, linalg, math, scf, tensor
 from variform.errors import CompileError
 from variform.ir.builder import Builder
@@ -11,8 +12,8 @@ from variform.ir.types import BF16, F16, F32, F64, I1, I32, I64, INDEX, dtype_of
 from variform.transforms.kernel.structure import Inapplicable
 from variform.transforms.schedule import steps
 
-TARGETS = native_targets()
-every_target = pytest.mark.parametrize("target", TARGETS, ids=lambda target: target.name)
+WIDEST = SCHEDULES["x86-64-v4"]
+every_target = pytest.mark.parametrize("target", SCHEDULES.values(), ids=list(SCHEDULES))
 
 
 def normal(*shape):
@@ -45,7 +46,7 @@ def test_packed_matmul_with_dynamic_rows(target):
 def test_a_knob_changes_the_code_and_not_the_answer():
     inputs = [normal(37, 19), normal(5, 19, 16), normal(70)]
     settings = [{}, {"rows": 2}, {"columns": 16}, {"unroll": 3}, {"row_tiles": 1}, {"row_step": 0}]
-    kernels = [NativeKernel(packed_matmul(), TARGETS[0], choices=choices) for choices in settings]
+    kernels = [NativeKernel(packed_matmul(), WIDEST, choices=choices) for choices in settings]
     assert len({kernel.code for kernel in kernels}) == len(settings)
     assert len({kernel.check([37], inputs).tobytes() for kernel in kernels}) == 1
 
@@ -242,11 +243,11 @@ def test_a_kernel_that_its_schedule_cannot_take_gets_the_plain_one(monkeypatch):
         raise Inapplicable("too large")
 
     monkeypatch.setattr(steps, "vectorize", refuse)
-    kernel = NativeKernel(packed_matmul(), TARGETS[0])
+    kernel = NativeKernel(packed_matmul(), WIDEST)
     assert kernel.generated.family == "plain"
     kernel.check([37], [normal(37, 19), normal(5, 19, 16), normal(70)])
     with pytest.raises(CompileError, match="can't apply: too large"):
-        NativeKernel(packed_matmul(), TARGETS[0], choices={"rows": 2})
+        NativeKernel(packed_matmul(), WIDEST, choices={"rows": 2})
 
 
 def test_a_body_with_a_loop_gets_the_plain_schedule():
@@ -263,8 +264,6 @@ def test_a_body_with_a_loop_gets_the_plain_schedule():
         inner.insert(scf.YieldOp([inner.emit(arith.AddFOp(loop.carried[0], term))]))
         return emit(loop)
 
-    native = NativeKernel(
-        k.finish(k.generic((length,), 0, [], lambda i: [], running_sum)), TARGETS[0]
-    )
+    native = NativeKernel(k.finish(k.generic((length,), 0, [], lambda i: [], running_sum)), WIDEST)
     assert native.generated.family == "plain"
     np.testing.assert_allclose(native.check([50], [normal(50)]), np.cumsum(normal(50)), atol=1e-5)

@@ -5,7 +5,7 @@ import pytest
 
 import variform
 from tests.runtime.test_other_cpus import outputs_in, run_on
-from tests.runtime.test_variants import RUNNABLE
+from tests.support.cpus import RUNNABLE
 from tests.support.onnx_models import Constant, single_node
 from variform.runtime.cpu.features import cpu_features
 

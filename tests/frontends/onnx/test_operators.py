@@ -9,7 +9,6 @@ from onnx import helper
 from tests.support.onnx_models import (
     Constant,
     assert_matches_onnxruntime,
-    run_compiled,
     run_reference,
     single_node,
 )
@@ -492,12 +491,20 @@ def test_a_quantized_softmax_names_its_own_opset(opset):
 
 
 @pytest.mark.parametrize(("op_type", "arguments", "options"), CASES)
-@pytest.mark.parametrize(
-    ("dynamic", "run"),
-    [
-        pytest.param(False, run_reference, id="fixed"),
-        pytest.param(True, run_compiled, id="dynamic"),
-    ],
-)
-def test_matches_onnx_runtime(op_type, arguments, options, dynamic, run):
-    assert_matches_onnxruntime(*single_node(op_type, *arguments, dynamic=dynamic, **options), run)
+@pytest.mark.parametrize("dynamic", [False, True], ids=["fixed", "dynamic"])
+def test_matches_onnx_runtime(op_type, arguments, options, dynamic):
+    model, inputs = single_node(op_type, *arguments, dynamic=dynamic, **options)
+    assert_matches_onnxruntime(model, inputs, run_reference)
+
+
+def first_of_each_op_then_slow(cases):
+    seen = set()
+    for each in cases:
+        op_type = each.values[0]
+        yield pytest.param(*each.values, id=each.id, marks=[pytest.mark.slow] * (op_type in seen))
+        seen.add(op_type)
+
+
+@pytest.mark.parametrize(("op_type", "arguments", "options"), [*first_of_each_op_then_slow(CASES)])
+def test_matches_onnx_runtime_when_compiled(op_type, arguments, options):
+    assert_matches_onnxruntime(*single_node(op_type, *arguments, dynamic=True, **options))

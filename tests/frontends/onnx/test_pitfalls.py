@@ -5,6 +5,7 @@ import pytest
 from onnx import helper
 
 import variform
+from tests.support.cpus import RUNNABLE
 from tests.support.onnx_models import (
     Constant,
     assert_same_outputs,
@@ -13,26 +14,18 @@ from tests.support.onnx_models import (
     run_onnxruntime,
     single_node,
 )
+from tests.support.seeds import slow
 from tests.support.vulkan import load_on
-from variform.codegen.llvm.targets import CPU_TARGETS
-from variform.compiler.targets import host_target
-
-HOST = host_target()
-RUNNABLE_CPUS = [
-    name
-    for name, target in CPU_TARGETS.items()
-    if target.architecture == HOST.architecture and set(target.features) <= set(HOST.features)
-]
 
 
-@pytest.fixture(params=[*RUNNABLE_CPUS, "lavapipe", "swiftshader"])
+@pytest.fixture(params=[RUNNABLE[0], *slow(*RUNNABLE[1:]), "lavapipe", "swiftshader"])
 def place(request):
     return request.param
 
 
 @pytest.fixture
 def load(place):
-    if place in RUNNABLE_CPUS:
+    if place in RUNNABLE:
         return lambda model: load_on("cpu", model, place)
     return lambda model: load_on(place, model)
 
@@ -219,7 +212,7 @@ def test_every_type_computes(place, load, dtype):
 
 
 @pytest.mark.usefixtures("checking_mode")
-@pytest.mark.parametrize("place", RUNNABLE_CPUS)
+@pytest.mark.parametrize("place", RUNNABLE)
 @pytest.mark.parametrize(("wide", "narrow"), [("int32", 3), ("int32", 5), ("int64", 6)])
 def test_a_narrowing_store_of_one_last_lane_stays_in_bounds(run, wide, narrow):
     x = np.arange(49, dtype=wide)

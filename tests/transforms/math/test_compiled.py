@@ -4,12 +4,13 @@ import numpy as np
 import pytest
 
 from tests.support import accuracy
-from tests.support.kernels import KernelBuilder, NativeKernel, native_targets
+from tests.support.cpus import RUNNABLE, SCHEDULES
+from tests.support.kernels import KernelBuilder, NativeKernel
 from variform.dialects import nn
 from variform.ir.types import F32, F64, dtype_of
 
-# The widest vectors with fused multiply-add, and the narrowest without.
-TARGETS = list({target.has_fma: target for target in reversed(native_targets())}.values())
+# This machine's widest vectors, and the narrowest, which have no fused multiply-add.
+TARGETS = [SCHEDULES[name] for name in dict.fromkeys([RUNNABLE[0], "x86-64-v2"])]
 each_target = pytest.mark.parametrize("target", TARGETS, ids=lambda target: target.name)
 
 

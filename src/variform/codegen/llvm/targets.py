@@ -31,7 +31,8 @@ class CpuTarget:
 
     def with_instructions_of(self, other: "CpuTarget") -> "CpuTarget":
         """This target's schedules in another's instructions, to test them without the hardware."""
-        return replace(self, name=f"{self.name}-on-{other.name}", features=other.features)
+        name = f"{self.name}-on-{other.name}"
+        return replace(self, name=name, triple=other.triple, features=other.features)
 
 
 _X86 = "x86_64-unknown-linux-gnu"
