@@ -15,7 +15,8 @@ import onnx
 
 from tests.reliability import damage, graphs
 from tests.reliability.campaign import FAULT, Outcome, run_campaign
-from tests.reliability.generator import random_graph
+from tests.support.cpus import OWN_ARCHITECTURE
+from tests.support.random_graphs import random_graph
 
 
 def seed_range(text):
@@ -58,7 +59,7 @@ def main(folder):
     options = parse_options()
     os.environ.setdefault("VARIFORM_CACHE", str(folder))
     os.environ["VARIFORM_THREADS"] = "1"  # The caps see only one process.
-    cpus = graphs.cpu_targets()
+    cpus = OWN_ARCHITECTURE
     places = options.on or cpus
     where = {
         "targets": [cpus.get(name, name) for name in places if not name.startswith("vulkan")],

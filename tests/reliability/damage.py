@@ -9,9 +9,9 @@ import onnx
 from google.protobuf.descriptor import FieldDescriptor
 
 import variform
-from tests.reliability.generator import random_graph
 from tests.support.modules import sample_inputs, sample_module
 from tests.support.onnx_models import parse_model
+from tests.support.random_graphs import random_graph
 
 _MUTANTS_PER_MODEL = 50
 _NUMBERS = (0, 0, 1, 2, 3, 7, 10, 65, -1, -1, -2, -9, 2**15, 2**31 - 1, -(2**31))

@@ -1,7 +1,6 @@
 """Random graphs in machine code, against the reference interpreter and ONNX Runtime."""
 
 import os
-import random
 from contextlib import suppress
 from functools import partial
 from unittest import mock
@@ -10,11 +9,9 @@ import numpy as np
 
 import variform
 from tests.reliability.campaign import FAULT, run_campaign
-from tests.reliability.generator import ORT_ERRORS, SYMBOLS, is_float, prune, random_graph
 from tests.support.emulators import EmulatedArm
 from tests.support.onnx_models import run_module, run_onnxruntime
-from variform.codegen.llvm.targets import CPU_TARGETS
-from variform.compiler.targets import host_target
+from tests.support.random_graphs import ORT_ERRORS, is_float, random_graph
 from variform.format import Archive
 from variform.frontends.onnx import import_onnx
 from variform.ir.types import F64, element_type
@@ -23,18 +20,7 @@ from variform.runtime.variants import variants_of
 
 # Of the largest value that went into a result, by the coarsest type on the way.
 _TOLERANCES = {"bfloat16": 2**-4, "float16": 2**-7, "float32": 1e-4, "float64": 1e-7}
-_OTHER_SIZES = ((0, 1, 1, 2), (3, 4, 5, 6, 7, 8), (12, 16, 17, 19, 33))
 _ARM = EmulatedArm()
-
-
-def cpu_targets():
-    """Every target that runs here, and the schedules of wider ones in this CPU's instructions."""
-    host = host_target()
-    return {
-        name: name if set(row.features) <= set(host.features) else row.with_instructions_of(host)
-        for name, row in CPU_TARGETS.items()
-        if row.architecture == host.architecture
-    }
 
 
 def check_seed(seed, targets, devices=()):
@@ -72,7 +58,7 @@ def check_graph(graph, targets, devices=()):
     module = variform.compile(model, targets=[*targets, *["vulkan"] * bool(devices)])
     imported, outcome = import_onnx(model), "agrees"
     runners = dict([*_cpu_runners(module), *_vulkan_runners(module, devices, imported)])
-    for inputs in _input_sets(graph):
+    for inputs in graph.input_sets():
         expected = _unless_refused(run_module, imported, inputs)
         for name, run in runners.items():
             try:
@@ -83,32 +69,10 @@ def check_graph(graph, targets, devices=()):
                 outcome = "agrees, but a call is too long for a driver"
                 continue
             _compare(graph, outputs and list(outputs.values()), expected, name, inputs)
-        # On an empty tensor, ONNX Runtime may answer wrongly or crash.
-        if expected is not None and not _has_empty_tensor(graph, inputs):
+        if expected is not None and graph.suits_onnx_runtime(inputs):
             with suppress(*ORT_ERRORS):
                 _compare(graph, run_onnxruntime(model, inputs), expected, "ONNX Runtime", inputs)
     return outcome
-
-
-def _has_empty_tensor(graph, inputs):
-    every = [name for node in graph.nodes for name in node.output]
-    results = run_module(import_onnx(graph._replace(outputs=every).model()), inputs)
-    return not all(array.size for array in (*inputs.values(), *results))
-
-
-def _input_sets(graph):
-    """The graph's own inputs, and then the same values at other sizes."""
-    inputs = {name: graph.values[name] for name in graph.inputs}
-    yield inputs
-    if graph.dynamic == "some" and any(set(a.shape) & set(SYMBOLS) for a in inputs.values()):
-        chance = random.Random(sum(array.size for array in inputs.values()))
-        columns = [chance.sample(_OTHER_SIZES, len(_OTHER_SIZES)) for _ in SYMBOLS]
-        for choices in zip(*columns, strict=True):
-            sizes = dict(zip(SYMBOLS, map(chance.choice, choices), strict=True))
-            yield {
-                name: np.resize(array, [sizes.get(size, size) for size in array.shape])
-                for name, array in inputs.items()
-            }
 
 
 def _unless_refused(run, *arguments):
@@ -141,7 +105,7 @@ def _compare(graph, outputs, expected, runner, inputs):
 
 
 def _tolerance(graph, name, expected):
-    nodes = prune(graph._replace(outputs=[name])).nodes
+    nodes = graph._replace(outputs=[name]).pruned().nodes
     arrays = [graph.values[each] for node in nodes for each in node.output]
     floats = [array for array in arrays if is_float(array.dtype)]
     largest = max(np.abs(a[np.isfinite(a)]).max(initial=1) for a in (expected, *floats))
@@ -167,5 +131,6 @@ def _smaller_graphs(graph):
         for node in graph.nodes
         if not set(node.output) & set(graph.outputs)
     ]
-    smaller = [each for each in map(prune, candidates) if len(each.nodes) < len(graph.nodes)]
+    pruned = [each.pruned() for each in candidates]
+    smaller = [each for each in pruned if len(each.nodes) < len(graph.nodes)]
     return sorted(smaller, key=lambda each: len(each.nodes))

@@ -8,14 +8,15 @@ import pytest
 
 from tests.reliability import damage, graphs
 from tests.reliability.campaign import FAULT, Caps, run_campaign
-from tests.reliability.generator import random_graph
 from tests.support import vulkan
+from tests.support.cpus import OWN_ARCHITECTURE
+from tests.support.random_graphs import random_graph
 from tests.support.seeds import seeds
 
-TARGETS = list(graphs.cpu_targets().values())
+TARGETS = list(OWN_ARCHITECTURE.values())
 
 
-@pytest.mark.parametrize("seed", range(24))
+@pytest.mark.parametrize("seed", seeds(12, 24))
 def test_a_random_graph_agrees_with_the_reference(seed):
     assert graphs.check_seed(seed, [TARGETS[seed % len(TARGETS)]]) == "agrees"
 

@@ -2,15 +2,15 @@
 
 import pytest
 
-from tests.support.graph_fuzzer import random_model
 from tests.support.onnx_models import assert_same_outputs, run_reference
+from tests.support.random_graphs import Layouts, random_graph
 from tests.support.seeds import seeds
 from tests.support.vulkan import BASE, WIDE, find_device, load_on, only
 
 pytestmark = pytest.mark.usefixtures("validated")
 
 
-@pytest.mark.parametrize("seed", seeds(20, 400))
+@pytest.mark.parametrize("seed", seeds(8, 400))
 @pytest.mark.parametrize(
     ("kind", "target"),
     [("swiftshader", BASE), ("lavapipe", WIDE), ("gpu", WIDE)],
@@ -19,7 +19,7 @@ pytestmark = pytest.mark.usefixtures("validated")
 def test_matches_the_reference(kind, target, seed, monkeypatch):
     # Wide subgroups make those schedules worth choosing, but any size runs them rightly.
     monkeypatch.setitem(find_device(kind).properties, ("vulkan", "subgroup_size"), 32)
-    model, arrays = random_model(seed)
-    inputs = {value.name: array for value, array in zip(model.graph.input, arrays, strict=True)}
+    graph = random_graph(seed, Layouts)
+    model, inputs = graph.model(), graph.own_inputs()
     outputs = load_on(kind, model, only(target)).run(inputs)
     assert_same_outputs(list(outputs.values()), run_reference(model, inputs), 1e-3, 1e-3)

@@ -1,42 +1,17 @@
-"""Random graphs of many operators and types, with odd and dynamic sizes.
-
-Each node is evaluated as it is added, which gives its shape and shows whether it is valid.
-"""
+"""The steps that a graph grows by. Each `add_` method puts a few nodes after the tensor `x`."""
 
 import math
 import operator
-from contextlib import suppress
-from typing import NamedTuple
 
-import ml_dtypes
 import numpy as np
 import onnx.parser
 from onnx import helper
-from onnxruntime.capi import onnxruntime_pybind11_state as ort
 
-import variform
-from tests.support.graph_fuzzer import BATCH, RandomGraph
-from tests.support.onnx_models import make_model, run_onnxruntime, run_reference, value_info
+from tests.support.random_graphs.graph import is_float
+from tests.support.random_graphs.growing import GrowingGraph
 
-LENGTH = 13
-SYMBOLS = {BATCH: "batch", LENGTH: "length"}
-ORT_ERRORS = (ort.Fail, ort.InvalidArgument, ort.InvalidGraph, ort.RuntimeException, RuntimeError)
-ORT_ERRORS += (ort.NotImplemented,)
-
-_SIZES = (1, 1, 2, 2, 3, 3, 4, 5, 7, 8, 9, 15, 16, 17, 24, 31, 32, 37, 48, 64, 70)
-_FLOATS = ("float32",) * 9 + ("float16", "float16", "float64", "bfloat16")
-_INTEGERS = ("int8", "int16", "int32", "int32", "int64", "int64")
-_INTEGERS += ("uint8", "uint8", "uint16", "uint32", "uint64")
-_TYPES = (*_FLOATS, *_FLOATS, *_INTEGERS, "bool", "bool")
-# Enough for Winograd convolution, cache blocks and several threads.
-_LARGE_SIZES = (16, 32, 40, 48, 64, 67, 96, 130, 257, 520)
-_MAX_ELEMENTS = 12_000
-_MAX_LARGE_ELEMENTS = 150_000
-_MAX_MAGNITUDE = 200
-# These round nothing, so a comparison of their results can't go either way.
-_EXACT = """Abs Ceil Clip Compress Concat DepthToSpace Expand Flatten Floor Gather GatherElements
-    GatherND Identity Max MaxPool Min Neg Pad ReduceMax ReduceMin Relu Reshape Round ScatterND Sign
-    Slice SpaceToDepth Split Squeeze Tile TopK Transpose Trilu Unsqueeze Where""".split()  # noqa: SIM905
+# The size that stands for the dynamic batch in every mix.
+BATCH = 11
 _UPDATES = (
     "{0} = Max(v, u)",
     "{0} = Sub(u, v)",
@@ -54,181 +29,161 @@ _LOOP = """body (int64 turn, bool on, v, u) => (go, {carried}, each) {{
 }}"""
 
 
-class Graph(NamedTuple):
-    """`values` has every tensor, for the sizes that the graph was made with."""
+class Steps(GrowingGraph):
+    def add_unary(self, x, shape):
+        self.node(self.one_of("Relu Neg Tanh Sigmoid Abs"), [x])
 
-    nodes: list
-    inputs: list[str]
-    constants: list[str]
-    outputs: list[str]
-    values: dict[str, np.ndarray]
-    dynamic: str
+    def add_binary(self, x, shape):
+        other = [size if self.chance(0.8) else 1 for size in shape]
+        operands = [x, self.operand(other[self.random.choice((0, 0, 1)) :])]
+        self.random.shuffle(operands)
+        self.node(self.one_of("Add Sub Mul Max"), operands)
 
-    def model(self):
-        inputs, constants = (
-            {name: self.values[name] for name in names} for names in (self.inputs, self.constants)
+    def add_minimum(self, x, shape):
+        self.node("Min", self.random.sample([x, self.partner(shape)], 2))
+
+    def add_mask(self, x, shape):
+        gate, zero = self.given(self.array(shape[self.axis(shape) :])), self.scalar(0)
+        self.node("Where", [self.node("Less", [gate, zero]), x, zero])
+
+    def add_transpose(self, x, shape):
+        self.node("Transpose", [x], perm=self.random.sample(range(len(shape)), len(shape)))
+
+    def add_reshape(self, x, shape):
+        for _ in range(self.random.randint(1, 2)):
+            axis = self.axis(shape)
+            if self.chance(0.5) or len(shape) > 4:
+                shape[axis : axis + 2] = [math.prod(shape[axis : axis + 2])]
+            else:
+                factor = self.random.choice([n for n in (1, 2, 3, 4, 16) if shape[axis] % n == 0])
+                shape[axis : axis + 1] = self.random.sample([factor, shape[axis] // factor], 2)
+        dynamic = [axis for axis, size in enumerate(shape) if size % BATCH == 0][:1]
+        sizes = [-1 if axis in dynamic else size for axis, size in enumerate(shape)]
+        self.node("Reshape", [x, self.constant(sizes)])
+
+    def add_split_axis(self, x, shape):
+        """Splits the last axis, and copies the other sizes with zeros."""
+        if not self.is_dynamic(shape[-1]):
+            factor = self.random.choice([n for n in (1, 2, 3, 8) if shape[-1] % n == 0])
+            sizes = [0] * (len(shape) - 1) + [factor, shape[-1] // factor]
+            self.node("Reshape", [x, self.constant(sizes)])
+
+    def add_slice(self, x, shape):
+        axis, step = self.axis(shape), self.random.choice((1, 1, 1, 2, -1))
+        bounds = sorted(self.random.sample(range(shape[axis] + 1), 2), reverse=step < 0)
+        self.node("Slice", [x, *(self.constant([n]) for n in (*bounds, axis, step))])
+
+    def add_concat(self, x, shape):
+        axis = self.axis(shape)
+        shape[axis] = self.random.choice((1, 3, shape[axis], shape[axis]))
+        self.node("Concat", self.random.sample([x, self.operand(shape)], 2), axis=axis)
+
+    def add_expand(self, x, shape):
+        self.node("Expand", [x, self.constant([3 if size == 1 else 1 for size in shape])])
+
+    def add_pad(self, x, shape):
+        pads = [self.random.choice((0, 0, 1, 2)) for _ in shape * 2]
+        self.node("Pad", [x, self.constant(pads)], mode=self.one_of("constant edge"))
+
+    def add_axis_pad(self, x, shape):
+        pads, axes = (
+            self.constant(self.numbers.integers(0, 3, 2)),
+            self.constant([self.axis(shape)]),
         )
-        shapes = {name: self.dimensions(name) for name in inputs}
-        model = make_model(self.nodes, inputs, self.outputs, constants, shapes=shapes)
-        # Where the length of index tuples is dynamic, only a declaration gives the result's rank.
-        for name in (node.output[0] for node in self.nodes if node.op_type == "GatherND"):
-            result = self.values[name]
-            model.graph.value_info.append(value_info(name, result, [None] * result.ndim))
-        return model
+        self.node("Pad", [x, pads, "", axes], mode=self.one_of("constant edge"))
 
-    def dimensions(self, name):
-        sizes = self.values[name].shape
-        if self.dynamic == "all":
-            return [f"{name}_{axis}" for axis in range(len(sizes))]
-        return [SYMBOLS.get(size, size) if self.dynamic == "some" else size for size in sizes]
+    def add_gather(self, x, shape):
+        axis = self.axis(shape)
+        indices = self.numbers.integers(-shape[axis], shape[axis], self.random.choice(((), (3,))))
+        if len(shape) > 1:
+            self.node("Gather", [x, self.constant(indices)], axis=axis)
 
+    def add_edge_gather(self, x, shape):
+        """Of a dynamic axis, it reads only the first and the last element."""
+        axis = self.axis(shape)
+        reach = 1 if self.is_dynamic(shape[axis]) else shape[axis]
+        indices = self.numbers.integers(-reach, reach, self.size())
+        self.node("Gather", [x, self.given(indices)], axis=axis)
 
-def random_graph(seed):
-    graph = _TypedGraph(seed)
-    outputs = graph.grow(graph.random.choice((1, 2, 2, 3, 3, 4, 5, 6, 8)))
-    dynamic = graph.random.choice(("none", "none", "some", "some", "some", "all"))
-    return prune(
-        Graph(graph.nodes, [*graph.inputs], [*graph.constants], outputs, graph.values, dynamic)
-    )
+    def add_matmul(self, x, shape):
+        if len(shape) > 1:
+            batch, width = self.random.choice(([], shape[:-2])), self.size()
+            if self.chance(0.8):
+                self.node(
+                    "MatMul", [x, self.operand([*batch, shape[-1], width], shape[-1] ** -0.5)]
+                )
+            else:
+                self.node(
+                    "MatMul", [self.operand([*batch, width, shape[-2]], shape[-2] ** -0.5), x]
+                )
 
+    def add_broadcast_matmul(self, x, shape):
+        """`x` may be a vector. The other factor has some of its batch, and may be computed."""
+        batch, scale = shape[self.axis(shape) : -2], shape[-1] ** -0.5
+        sizes = [*batch, shape[-1], self.size()]
+        if self.chance(0.5):
+            other = self.operand(sizes, scale)
+        else:
+            other = self.node("Mul", [self.input(self.array(sizes)), self.scalar(scale)])
+        self.node("MatMul", [x, other])
 
-def prune(graph):
-    """Drops what no output needs. A tensor whose node is gone becomes an input."""
-    needed, nodes = set(graph.outputs), []
-    for node in reversed(graph.nodes):
-        if needed & set(node.output):
-            nodes.insert(0, node)
-            needed |= set(node.input) - {""}
-    constants = [name for name in graph.constants if name in needed]
-    inputs = sorted(needed - {name for node in nodes for name in node.output} - set(constants))
-    return graph._replace(nodes=nodes, inputs=inputs, constants=constants)
+    def add_self_attention(self, x, shape):
+        if (rank := len(shape)) > 1:
+            bounded = self.node("Tanh", [x])
+            keys = self.node("Transpose", [bounded], perm=[*range(rank - 2), rank - 1, rank - 2])
+            self.node("MatMul", [self.node("Softmax", [self.node("MatMul", [bounded, keys])]), x])
 
+    def add_reduce(self, x, shape):
+        axes = self.random.sample(range(len(shape)), self.random.randint(1, min(2, len(shape))))
+        keep = len(axes) == len(shape) or self.chance(0.6)
+        op = self.one_of("ReduceMean ReduceMax")
+        self.node(op, [x, self.constant(axes)], keepdims=int(keep))
 
-def is_float(dtype):
-    return "float" in dtype.name
+    def add_softmax(self, x, shape):
+        self.node("Softmax", [x], axis=self.random.choice((-1, self.axis(shape))))
 
+    def add_log_softmax(self, x, shape):
+        self.node("LogSoftmax", [x], axis=self.axis(shape))
 
-class _TypedGraph(RandomGraph):
-    """`dtype` is that of the tensor that the next node starts from."""
+    def add_layer_norm(self, x, shape):
+        axis = self.random.choice((len(shape) - 1, self.axis(shape)))
+        self.node("LayerNormalization", [x, self.operand(shape[axis:])], axis=axis, epsilon=0.1)
 
-    def __init__(self, seed):
-        self.values, self.rounded, self.dtype = {}, set(), None
-        self.sizes, self.most_elements = _SIZES, _MAX_ELEMENTS
-        super().__init__(seed)
+    def square_window(self, shape):
+        count, width = len(shape) - 2, self.random.choice((1, 3, 3))
+        stride, pad = self.random.choice((1, 1, 2)), self.random.choice((0, width // 2))
+        window = {"kernel_shape": [width] * count, "strides": [stride] * count}
+        return {**window, "pads": [pad] * 2 * count}
 
-    def first_shape(self):
-        if self.random.random() < 0.2:
-            return self.large_shape()
-        self.dtype = self.any_type()
-        shape = [self.size() for _ in range(self.random.choice((1, 2, 2, 3, 3, 4, 4, 4, 5)))]
-        for size in SYMBOLS:
-            if self.random.random() < 0.6:
-                shape[self.axis(shape)] = size
-        while math.prod(shape) > 4000:
-            shape[self.axis(shape)] = self.random.choice((1, 2, 3))
-        return shape
+    def convolve(self, x, shape, window):
+        groups = self.random.choice((1, 1, shape[1], math.gcd(shape[1], 2)))
+        channels = groups * (self.size() if groups < 3 else self.random.choice((1, 1, 2)))
+        kernel = [channels, shape[1] // groups, *window["kernel_shape"]]
+        operands = self.operand(kernel, math.prod(kernel[1:]) ** -0.5), self.operand([channels])
+        if _fits(window, shape):
+            self.node("Conv", [x, *operands], group=groups, **window)
 
-    def large_shape(self):
-        self.dtype = np.dtype(self.one_of("float32 float32 float32 float32 float16 uint8"))
-        self.sizes, self.most_elements = _LARGE_SIZES, _MAX_LARGE_ELEMENTS
-        small = self.random.choice((1, 2, BATCH))
-        if self.random.random() < 0.5:
-            return [small, self.random.choice((LENGTH, 37, 70)), self.size()][small == 1 :]
-        sides = [self.random.choice((LENGTH, 7, 12, 14, 17)) for _ in "hw"]
-        return [small, self.random.choice(_LARGE_SIZES[:6]), *sides]
+    def pool(self, x, shape, window):
+        op = self.one_of("MaxPool AveragePool")
+        if _fits(window, shape):
+            self.node(op, [x], **window)
 
-    def any_type(self):
-        name = self.random.choice(_TYPES)
-        return np.dtype(ml_dtypes.bfloat16 if name == "bfloat16" else name)
+    def add_conv(self, x, shape):
+        if len(shape) in (3, 4) and shape[1] % BATCH:
+            self.convolve(x, shape, self.square_window(shape))
 
-    def size(self):
-        return self.random.choice(self.sizes)
+    def add_pool(self, x, shape):
+        if len(shape) in (3, 4):
+            self.pool(x, shape, self.square_window(shape))
 
-    def pick(self):
-        name, shape = super().pick()
-        self.dtype = self.values[name].dtype
-        return name, shape
-
-    def array(self, shape, scale=1):
-        if is_float(self.dtype):
-            return np.asarray(self.numbers.standard_normal(shape) * scale).astype(self.dtype)
-        low = 0 if self.dtype.kind in "bu" else -120
-        high = 2 if self.dtype.kind == "b" else self.random.choice((4, 120, 250 + low))
-        return np.asarray(self.numbers.integers(max(low, -high), high, shape), self.dtype)
-
-    def given(self, array):
-        """An input or a constant."""
-        if any(map(self.is_dynamic, array.shape)) or self.random.random() < 0.3:
-            name = f"input{len(self.inputs)}"
-            self.inputs[name] = self.values[name] = array
-            return name
-        return self.constant(array)
-
-    def input(self, shape, scale=1):
-        name = super().input(shape, scale)
-        self.values[name] = self.inputs[name]
-        return name
-
-    def constant(self, array):
-        name = super().constant(array)
-        self.values[name] = self.constants[name]
-        return name
-
-    def operand(self, shape, scale=1):
-        wanted = tuple(shape), self.dtype
-        earlier = [n for n, own in self.shapes.items() if (own, self.values[n].dtype) == wanted]
-        if earlier and self.random.random() < 0.6:
-            return self.random.choice(earlier)
-        return self.given(self.array(shape, scale))
-
-    def is_dynamic(self, size):
-        return any(size % each == 0 for each in SYMBOLS)
-
-    def node(self, op, inputs, shape=None, /, results=1, **attributes):
-        """The first result's name, unless the node is invalid or its results are unfit."""
-        if None in inputs or (shape is not None and min(shape, default=1) <= 0):
-            return None
-        names = [f"value{len(self.nodes)}{'abc'[at] if at else ''}" for at in range(results)]
-        node = helper.make_node(op, inputs, names, names[0], **attributes)
-        arrays = self.evaluate(node)
-        if arrays is None or not all(_is_fit(array, self.most_elements) for array in arrays):
-            return None
-        self.nodes.append(node)
-        for name, array in zip(names, arrays, strict=True):
-            self.values[name] = array
-            if array.ndim:
-                self.shapes[name] = array.shape
-            if is_float(array.dtype) and (op not in _EXACT or self.rounded & set(inputs)):
-                self.rounded.add(name)
-        return names[0]
-
-    def evaluate(self, node):
-        given = {name: self.values[name] for name in node.input if name}
-        constants = {name: given.pop(name) for name in list(given) if name in self.constants}
-        model = make_model([node], given, node.output, constants)
-        try:
-            return run_onnxruntime(model, given)
-        except ORT_ERRORS as error:
-            # ONNX Runtime has no kernels for many types, and takes no bfloat16 arrays.
-            if not isinstance(error, ort.NotImplemented | RuntimeError):
-                return None
-        with suppress(variform.CompileError, variform.InputError):
-            return run_reference(model, given)
-        return None
-
-    def step(self, op, inputs, /, **attributes):
-        """A node whose result jumps, so that it can only read what no rounding has touched."""
-        return None if self.rounded & set(inputs) else self.node(op, inputs, **attributes)
-
-    def one_of(self, names):
-        return self.random.choice(names.split())
-
-    def scalar(self, value):
-        return self.constant(np.asarray(value).astype(self.dtype))
-
-    def partner(self, shape):
-        other = [size if self.random.random() < 0.7 else 1 for size in shape]
-        return self.operand(other[self.random.choice((0, 0, 1, len(other))) :])
+    def add_grouped_window(self, x, shape):
+        """Each axis has its own width and stride, and padding that makes it fit any size."""
+        if len(shape) in (3, 4):
+            widths = [self.random.choice((1, 3)) for _ in shape[2:]]
+            strides = [self.random.choice((1, 1, 2)) for _ in widths]
+            pads = [width // 2 for width in widths * 2]
+            add = self.pool if self.is_dynamic(shape[1]) or self.chance(0.3) else self.convolve
+            add(x, shape, {"kernel_shape": widths, "strides": strides, "pads": pads})
 
     def add_activation(self, x, shape):
         ops = """Celu Cos Elu Erf Exp Gelu HardSigmoid HardSwish LeakyRelu Mish Selu Sin Softplus
@@ -244,7 +199,7 @@ class _TypedGraph(RandomGraph):
             self.node(op, [x, positive] if op == "Div" else [positive])
 
     def add_rounding(self, x, shape):
-        self.step(self.one_of("Floor Ceil Round Sign Not BitwiseNot"), [x])
+        self.jump(self.one_of("Floor Ceil Round Sign Not BitwiseNot"), [x])
 
     def add_integer(self, x, shape):
         if self.dtype.kind == "b":
@@ -257,8 +212,8 @@ class _TypedGraph(RandomGraph):
 
     def add_comparison(self, x, shape):
         op = self.one_of("Equal Less Greater LessOrEqual GreaterOrEqual")
-        condition = self.step(op, [x, self.partner(shape)])
-        if self.random.random() < 0.6:
+        condition = self.jump(op, [x, self.partner(shape)])
+        if self.chance(0.6):
             self.node("Where", [condition, *self.random.sample([x, self.partner(shape)], 2)])
 
     def add_clip(self, x, shape):
@@ -270,11 +225,9 @@ class _TypedGraph(RandomGraph):
         if is_float(target):
             self.node("Cast", [x], to=code)
         elif is_float(self.dtype) and target.kind == "u":
-            self.step("Cast", [self.node("Abs", [x])], to=code)
+            self.jump("Cast", [self.node("Abs", [x])], to=code)
         else:
-            self.step("Cast", [x], to=code)
-
-    add_another_cast = add_cast
+            self.jump("Cast", [x], to=code)
 
     def add_other_reduce(self, x, shape):
         axes = self.random.sample(range(len(shape)), self.random.randint(1, len(shape)))
@@ -284,12 +237,12 @@ class _TypedGraph(RandomGraph):
 
     def add_search(self, x, shape):
         axis, flag = self.axis(shape), self.random.randrange(2)
-        if self.random.random() < 0.3:
+        if self.chance(0.3):
             count = self.constant([self.random.randint(1, shape[axis])])
-            self.step("TopK", [x, count], results=2, axis=axis, largest=flag)
+            self.jump("TopK", [x, count], results=2, axis=axis, largest=flag)
         else:
             options = {"keepdims": self.random.randrange(2), "select_last_index": flag}
-            self.step(self.one_of("ArgMax ArgMin"), [x], axis=axis, **options)
+            self.jump(self.one_of("ArgMax ArgMin"), [x], axis=axis, **options)
 
     def add_running_sum(self, x, shape):
         flags = {name: self.random.randrange(2) for name in ("exclusive", "reverse")}
@@ -298,7 +251,7 @@ class _TypedGraph(RandomGraph):
     def add_normalization(self, x, shape):
         op = self.one_of("BatchNormalization InstanceNormalization LogSoftmax GlobalAveragePool")
         if op == "LogSoftmax":
-            self.node(op, [x], axis=self.axis(shape))
+            self.add_log_softmax(x, shape)
         elif len(shape) > 2 and op == "GlobalAveragePool":
             self.node(op, [x])
         elif len(shape) > 2:
@@ -324,8 +277,6 @@ class _TypedGraph(RandomGraph):
                 self.node("Pad", [x, pads, "", axes], mode=self.one_of("reflect wrap"))
             case "Blocks":
                 self.node(self.one_of("DepthToSpace SpaceToDepth"), [x], blocksize=2)
-
-    add_another_rearrangement = add_rearrangement
 
     def add_open_slice(self, x, shape):
         step = self.random.choice((1, 1, 2, 3, -1, -2))
@@ -378,13 +329,13 @@ class _TypedGraph(RandomGraph):
             self.node("DequantizeLinear", [x, scale, self.scalar(3)])
         elif self.dtype.name == "float32":
             zero = self.constant(np.asarray(5, self.one_of("uint8 int8")))
-            self.step("QuantizeLinear", [x, scale, zero])
+            self.jump("QuantizeLinear", [x, scale, zero])
 
     def add_attention(self, x, shape):
         if len(shape) > 2 and is_float(self.dtype):
             keys = self.random.choice((shape[-2], self.size()))
             scores = self.node("MatMul", [x, self.operand([*shape[:-2], shape[-1], keys], 0.3)])
-            if self.random.random() < 0.5:
+            if self.chance(0.5):
                 scores = self.node("Add", [scores, self.partner([*shape[:-1], keys])])
             weights = self.node("Softmax", [scores], axis=-1)
             self.node("MatMul", [weights, self.operand([*shape[:-2], keys, self.size()])])
@@ -412,20 +363,18 @@ class _TypedGraph(RandomGraph):
             # ONNX Runtime accepts a window that is larger than the input, where the spec has none.
             if any(map(operator.gt, window["kernel_shape"], shape[2:])):
                 return
-            if self.random.random() < 0.5:
+            if self.chance(0.5):
                 self.node("MaxPool", [x], **window)
             else:
                 self.node("AveragePool", [x], count_include_pad=self.random.randrange(2), **window)
 
     def add_wide_layer(self, x, shape):
-        if self.sizes is _LARGE_SIZES and is_float(self.dtype):
+        if is_float(self.dtype):
             if len(shape) == 4 and shape[1] < 100:
                 kernel = self.given(self.array([self.size() % 100, shape[1], 3, 3], 0.05))
                 self.node("Conv", [x, kernel], pads=[self.random.randrange(2)] * 4)
             else:
                 self.node("MatMul", [x, self.given(self.array([shape[-1], self.size()], 0.05))])
-
-    add_second_wide_layer = add_third_wide_layer = add_fourth_wide_layer = add_wide_layer
 
     def add_loop(self, x, shape):
         """Two tensors take turns, so an update in place must not reach the other."""
@@ -441,9 +390,7 @@ class _TypedGraph(RandomGraph):
             self.node("Resize", [x, "", self.constant(scales)], mode=self.one_of("nearest linear"))
 
 
-def _is_fit(array, most_elements):
-    """Errors stay comparable while values are finite and moderate."""
-    if not 0 < array.size <= most_elements or array.ndim > 6:
-        return False
-    limit = _MAX_MAGNITUDE if is_float(array.dtype) else 2**22
-    return bool((np.abs(array.astype(np.float64)) <= limit).all())
+def _fits(window, shape):
+    """Whether each padded axis is as long as the window. The padding is the same on both sides."""
+    axes = zip(shape[2:], window["pads"], window["kernel_shape"], strict=False)
+    return all(size + 2 * pad >= width for size, pad, width in axes)
