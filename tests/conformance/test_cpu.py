@@ -20,6 +20,8 @@ pytestmark = pytest.mark.usefixtures("checking_mode")
 
 # ONNX takes seconds to make its cases, so collecting tests doesn't ask for their names.
 SHARDS = 6
+# The reference rounds to float16 after each step of this one, and our code only at the end.
+ONLY_COMPILED = "attention_4d_causal_fp16"
 
 
 def check(names):
@@ -38,7 +40,7 @@ def without_twins(names):
 
 @pytest.mark.parametrize("shard", range(SHARDS))
 def test_two_cases_of_each_op(shard):
-    check(sorted({*one_case_per_op(0), *one_case_per_op(0.75)})[shard::SHARDS])
+    check(sorted({*one_case_per_op(0), *one_case_per_op(0.75), ONLY_COMPILED})[shard::SHARDS])
 
 
 @pytest.mark.parametrize("shard", range(SHARDS))
@@ -53,7 +55,7 @@ def test_every_case_in_the_reference_interpreter(shard, monkeypatch):
 
     monkeypatch.setattr(onnx_backend, "compile", imported)
     monkeypatch.setattr(onnx_backend, "load", lambda model, device: model)
-    check(without_twins(passing_cases())[shard::SHARDS])
+    check(sorted({*without_twins(passing_cases())} - {ONLY_COMPILED})[shard::SHARDS])
 
 
 def test_the_listed_cases_still_do_not_pass():

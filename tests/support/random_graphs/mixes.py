@@ -12,7 +12,7 @@ LENGTH, WIDTH = 13, 19
 class Everything(Steps):
     """A few nodes of any operator and type.
 
-    A seed must keep its graph: docs/reliability.md has figures for ranges of them, and tests pin
+    A seed must keep its graph: the docs have figures for ranges of them, and tests pin
     some. So the draws of this mix and of its steps don't change. New steps go in another mix.
     """
 
