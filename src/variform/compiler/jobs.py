@@ -1,14 +1,10 @@
 """One kernel's compilation for one variant, in a form that can cross to another process."""
 
-import os
-import pickle
-import sys
 from collections.abc import Mapping
 from functools import cache
 from typing import Any, NamedTuple
 
 from variform.codegen.backend import CompiledKernel, Requirement, Variant
-from variform.compiler.collection import collecting_rarely
 from variform.dialects.func import FuncOp
 from variform.dialects.registry import STANDARD_DIALECTS
 from variform.errors import CompileError
@@ -56,18 +52,6 @@ def run_job(job: Job) -> Outcome:
             return CompileError(error.message)
         return CompileError(str(error))
     return Product(kernel.code, print_op(kernel.launch), kernel.requirements, kernel.details)
-
-
-@collecting_rarely()
-def serve() -> None:
-    """A worker's loop. It ends when the compiler closes the pipe."""
-    replies = os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)  # Stray output must not end up among the replies.
-    reply: object = True
-    while True:
-        pickle.dump(reply, replies)
-        replies.flush()
-        reply = run_job(pickle.load(sys.stdin.buffer))
 
 
 @cache

@@ -4,14 +4,13 @@ import fcntl
 import socket
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from queue import SimpleQueue
 from typing import Any, NamedTuple, TypeVar
 
 from variform.codegen.backend import Requirement
 from variform.compiler.cache import cache_folder, compiler_fingerprint
 from variform.compiler.jobs import Job, Product, run_job
+from variform.compiler.workers import Pool, Worker, WorkerFailure, WorkerTimeout
 from variform.errors import DeviceError, Error
 from variform.runtime.cpu.threads import thread_count
 from variform.runtime.devices import find_device
@@ -21,7 +20,6 @@ from variform.tuning.applying import code_digest
 from variform.tuning.checking import WrongAnswer
 from variform.tuning.database import Outcome, Trial
 from variform.tuning.harness import Place, Subject
-from variform.tuning.workers import Worker, WorkerFailure, WorkerTimeout
 
 _T = TypeVar("_T")
 
@@ -75,15 +73,12 @@ class Bench:
     def __init__(self) -> None:
         self._cores = thread_count(None)
         self._runner = Worker()
-        self._compilers = [Worker() for _ in range(self._cores)]
-        self._idle: SimpleQueue[Worker] = SimpleQueue()
-        for worker in self._compilers:
-            self._idle.put(worker)
+        self._compilers = Pool(self._cores)
         self._compiled: dict[Job, _Compiled] = {}
 
     def close(self) -> None:
-        for worker in (self._runner, *self._compilers):
-            worker.close()
+        self._runner.close()
+        self._compilers.close()
 
     def survey(self, places: Sequence[Place]) -> Survey:
         devices = self._runner.call(_PATIENCE_SECONDS, _describe, places)
@@ -100,8 +95,7 @@ class Bench:
                 self._trusted, (batch.default, batch.rival)
             )
             limit = _ALLOWANCE_SECONDS + _COMPILE_FACTOR * default_seconds
-            with ThreadPoolExecutor(self._cores) as pool:
-                compiled = list(pool.map(lambda c: self._compile(c[1], limit), batch.candidates))
+            compiled = self._compile([job for _, job in batch.candidates], limit)
             known = set(batch.known)
             for (choices, _), (result, _) in zip(batch.candidates, compiled, strict=True):
                 if isinstance(result, Error):
@@ -114,25 +108,23 @@ class Bench:
         return default_seconds
 
     def _trusted(self, job: Job) -> tuple[Product, float]:
-        result, seconds = self._compile(job, _PATIENCE_SECONDS)
+        ((result, seconds),) = self._compile([job], _PATIENCE_SECONDS)
         if isinstance(result, Error):
             raise result
         return result, seconds
 
-    def _compile(self, job: Job, limit: float) -> _Compiled:
-        if found := self._compiled.get(job):
-            return found
-        worker = self._idle.get()
-        try:
-            found = worker.call(limit, _timed_job, job)
-        except WorkerFailure as failure:
-            return _Compiled(failure, 0)
-        finally:
-            self._idle.put(worker)
+    def _compile(self, jobs: Sequence[Job], limit: float) -> list[_Compiled]:
         if len(self._compiled) > _KEPT_PRODUCTS:
             self._compiled.clear()
-        self._compiled[job] = found
-        return found
+        new, failed = [job for job in jobs if job not in self._compiled], {}
+        for job, result in list(self._compilers.map(_timed_job, new, limit)):
+            if isinstance(result, WorkerFailure):
+                failed[job] = _Compiled(result, 0)
+            elif isinstance(result, Exception):
+                raise result
+            else:
+                self._compiled[job] = result
+        return [self._compiled.get(job) or failed[job] for job in jobs]
 
     def _trial(
         self, batch: Batch, default: Product, rival: Product, candidate: Product, choices: Choices

@@ -1,0 +1,172 @@
+"""Calling functions in other processes: to use every core, and to survive a crash or a hang."""
+
+import os
+import pickle
+import resource
+import signal
+import subprocess
+import sys
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from queue import SimpleQueue
+from threading import Lock, Thread
+from typing import Any, TypeVar
+
+from variform.compiler.collection import collecting_rarely
+from variform.errors import Error
+
+_T = TypeVar("_T")
+_Item = TypeVar("_Item")
+
+# A new interpreter, unlike multiprocessing's, doesn't import the caller's main script again.
+_MAIN = (
+    "import pickle, sys; sys.path[:] = pickle.load(sys.stdin.buffer);"
+    "from variform.compiler.workers import serve; serve()"
+)
+
+
+class WorkerFailure(Error):
+    """The worker died, or met an error that Variform didn't raise on purpose."""
+
+
+class WorkerTimeout(WorkerFailure):
+    pass
+
+
+class Worker:
+    """The process starts at the first call, and again after a failure."""
+
+    def __init__(self) -> None:
+        self._process: subprocess.Popen[bytes] | None = None
+        self._is_closed = False
+        self._calling = Lock()
+
+    def call(self, seconds: float, function: Callable[..., _T], *arguments: Any) -> _T:
+        """With 0 `seconds`, there is no time limit."""
+        with self._calling:
+            if self._is_closed:
+                raise InterruptedError
+            process = self._process or self._start()
+            assert process.stdout
+            try:
+                _send(process, (seconds, function, arguments))
+                reply = pickle.load(process.stdout)
+            except (OSError, EOFError, pickle.PickleError):
+                self.restart()
+                if self._is_closed:
+                    raise InterruptedError from None
+                if process.returncode == -signal.SIGALRM:
+                    raise WorkerTimeout(f"it took over {seconds:.1f} s") from None
+                raise WorkerFailure(f"the worker died: {_cause(process.returncode)}") from None
+        if isinstance(reply, BaseException):
+            raise reply
+        return reply  # type: ignore[no-any-return]
+
+    def restart(self) -> None:
+        process, self._process = self._process, None
+        if process is not None:
+            process.kill()
+            with suppress(OSError):
+                process.communicate()
+            process.wait()
+
+    def close(self) -> None:
+        """A call that is under way in another thread ends with `InterruptedError`."""
+        self._is_closed = True
+        if process := self._process:
+            process.kill()
+        with self._calling:
+            self.restart()
+
+    def _start(self) -> "subprocess.Popen[bytes]":
+        self._process = subprocess.Popen(
+            [sys.executable, "-P", "-c", _MAIN],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            # BLAS threads would go on spinning while kernels are timed.
+            env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},
+            # Otherwise Ctrl-C would reach the worker, and look like a crash.
+            start_new_session=True,
+        )
+        _send(self._process, sys.path)
+        return self._process
+
+
+class Pool:
+    def __init__(self, count: int) -> None:
+        self._workers = [Worker() for _ in range(count)]
+
+    def map(
+        self, function: Callable[[_Item], _T], items: Sequence[_Item], seconds: float = 0
+    ) -> Iterator[tuple[_Item, _T | Exception]]:
+        """Each item with its result or its error, as they finish. `seconds` limits each call.
+
+        Where there is no limit to enforce, this process takes items too.
+        """
+        pending = deque(items)
+        finished: SimpleQueue[tuple[_Item, _T | Exception]] = SimpleQueue()
+
+        def feed(worker: Worker) -> None:
+            if not seconds:
+                # Import the function first, so that no item waits for a worker that is starting.
+                try:
+                    worker.call(0, callable, function)
+                except (OSError, WorkerFailure):
+                    return
+            for item in _taking(pending):
+                try:
+                    finished.put((item, worker.call(seconds, function, item)))
+                except Exception as error:
+                    finished.put((item, error))
+
+        for worker in self._workers[: len(items)]:
+            Thread(target=feed, args=[worker], daemon=True).start()
+        own = _taking(deque() if seconds else pending)
+        for _ in items:
+            item = next(own, None) if finished.empty() else None
+            yield finished.get() if item is None else (item, function(item))
+
+    def close(self) -> None:
+        for worker in self._workers:
+            worker.close()
+
+
+def _taking(queue: deque[_Item]) -> Iterator[_Item]:
+    """Takes items from a queue that other threads take from too."""
+    with suppress(IndexError):
+        while True:
+            yield queue.popleft()
+
+
+def _send(process: "subprocess.Popen[bytes]", message: object) -> None:
+    assert process.stdin
+    pickle.dump(message, process.stdin)
+    process.stdin.flush()
+
+
+def _cause(status: int) -> str:
+    return signal.strsignal(-status) or f"signal {-status}" if status < 0 else f"status {status}"
+
+
+@collecting_rarely()
+def serve() -> None:
+    """A worker's loop. It ends when the other end of the pipe closes."""
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    signal.signal(signal.SIGALRM, signal.SIG_DFL)
+    replies = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # Stray output must not end up among the replies.
+    while True:
+        seconds, function, arguments = pickle.load(sys.stdin.buffer)
+        # The alarm kills even a process that spins in native code after its parent was killed.
+        signal.setitimer(signal.ITIMER_REAL, seconds)
+        try:
+            reply = function(*arguments)
+        except Error as error:
+            reply = error
+        except Exception as error:
+            reply = WorkerFailure(f"{type(error).__name__}: {error}")
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        pickle.dump(reply, replies)
+        replies.flush()
