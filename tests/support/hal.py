@@ -9,7 +9,7 @@ CONTEXT = Context(STANDARD_DIALECTS)
 # Two kernels on vectors of one length: a - b / 2, and a copy of `a`'s second half into `b`'s first.
 _KERNELS = """
 func.func private @mix(%n: index, %a: tensor<?xf32>, %b: tensor<?xf32>) -> tensor<?xf32>
-    attributes {flow.kernel} {
+    attributes {flow.kernel = #flow.kernel<elementwise>} {
   %x = "flow.tie_shape"(%a, %n) : (tensor<?xf32>, index) -> tensor<?xf32>
   %y = "flow.tie_shape"(%b, %n) : (tensor<?xf32>, index) -> tensor<?xf32>
   %empty = tensor.empty(%n) : tensor<?xf32>
@@ -24,7 +24,7 @@ func.func private @mix(%n: index, %a: tensor<?xf32>, %b: tensor<?xf32>) -> tenso
   return %r : tensor<?xf32>
 }
 func.func private @put(%n: index, %h: index, %a: tensor<?xf32>, %b: tensor<?xf32>) -> tensor<?xf32>
-    attributes {flow.kernel} {
+    attributes {flow.kernel = #flow.kernel<elementwise>} {
   %x = "flow.tie_shape"(%a, %n) : (tensor<?xf32>, index) -> tensor<?xf32>
   %y = "flow.tie_shape"(%b, %n) : (tensor<?xf32>, index) -> tensor<?xf32>
   %part = tensor.extract_slice %x[%h] [%h] [1] : tensor<?xf32> to tensor<?xf32>

@@ -17,6 +17,7 @@ from variform.ir.expressions import Expr
 from variform.ir.types import DYNAMIC, F32, INDEX, TensorType
 from variform.reference import run_function
 from variform.runtime.cpu.image import MappedImage, libc
+from variform.transforms.graph.classifying import classify
 
 _ENTRY = ctypes.CFUNCTYPE(
     ctypes.c_int32, *[ctypes.c_void_p] * 2, *[ctypes.c_int64] * 2, ctypes.c_void_p
@@ -59,9 +60,11 @@ class KernelBuilder:
         indexing = lambda *loops: [loops] * len(inputs)  # noqa: E731
         return self.generic(shape_of(inputs[0]), 0, inputs, indexing, body, element=element)
 
-    def finish(self, *results):
+    def finish(self, *results, packed=False):
         self.builder.insert(func.ReturnOp(results))
-        return func.FuncOp.from_block("kernel", self.builder.block)
+        kernel = func.FuncOp.from_block("kernel", self.builder.block)
+        kernel.attributes[flow.KERNEL] = classify(kernel, for_gpu=False, packed=packed)
+        return kernel
 
 
 def multiply_add(emit, a, b, accumulator):

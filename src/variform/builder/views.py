@@ -89,7 +89,8 @@ def is_known_at_load(value: Value) -> bool:
     pending, seen, steps = [value], {value}, 0
     while pending:
         producer = pending.pop().producer
-        steps += isinstance(producer, linalg.GenericOp)
+        ops = producer.body if isinstance(producer, flow.GroupOp) else [producer]
+        steps += sum(isinstance(op, linalg.GenericOp) for op in ops)
         if producer is None or isinstance(producer, tensor.DimOp) or steps > _MAX_LOAD_STEPS:
             return False
         needed = [*producer.operands, *(producer.captured_values() if producer.regions else ())]

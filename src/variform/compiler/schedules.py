@@ -2,15 +2,17 @@
 
 import hashlib
 import os
+import re
 import warnings
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Protocol
 
 from variform.codegen.backend import Variant
 from variform.compiler.jobs import Job
 from variform.compiler.targets import Target
+from variform.dialects import flow
 from variform.dialects.func import FuncOp
 from variform.dialects.registry import STANDARD_DIALECTS
 from variform.dialects.transform.base import ENTRY_POINT
@@ -30,6 +32,7 @@ from variform.transforms.schedule.choices import Choices, fill_choices
 KERNEL, FAMILY, TARGET = _SELECTORS = "variform.kernel", "variform.family", "variform.target"
 # The family of a script that is for the whole model.
 MODEL = "model"
+_KIND = re.compile(r"flow\.kernel = #flow\.kernel<[^>]*>")
 
 ScheduleFiles = PathLike | Iterable[PathLike] | None
 
@@ -57,7 +60,8 @@ class Blueprint:
 
     @property
     def kernel_digest(self) -> str:
-        return digest(self.text)
+        """Leaves out the family and roles, as the digests in users' files always have."""
+        return digest(_KIND.sub(flow.KERNEL, self.text, count=1))
 
     @property
     def script_digest(self) -> str:
@@ -115,14 +119,13 @@ class Schedules:
         text, plan = Job.of(narrowed, nameless).kernel, narrowed.plan_kernel(kernel, plain)
         targets = [variant.name, plainest.name, variant.family]
         self._targets.update(targets)
-        names = [digest(text)], [plan.family], targets
+        blueprint = Blueprint(narrowed, plainest.name, text, plan.family, plan.script, plan.choices)
+        names = [blueprint.kernel_digest], [plan.family], targets
         fitting = [script for script in self._scripts if _fits(script, names)]
         for script in fitting:
             self._unused.pop(script, None)
         script = max(reversed(fitting), key=_narrowness, default=plan.script)
-        return Blueprint(
-            narrowed, plainest.name, text, plan.family, script, plan.choices, bool(fitting)
-        )
+        return replace(blueprint, script=script, is_given=bool(fitting))
 
     def chosen(self, blueprint: Blueprint) -> ModuleOp | None:
         """The filled script, or None if neither the user nor the tuning speaks of this kernel."""

@@ -1,7 +1,7 @@
 """Whole tensors flowing between kernels."""
 
 from collections.abc import Sequence
-from typing import Self
+from typing import Literal, Self
 
 from variform.dialects.arith import FoldsToConstants
 from variform.dialects.interfaces import (
@@ -11,26 +11,31 @@ from variform.dialects.interfaces import (
     shaped_type,
     static_shape,
 )
+from variform.dialects.linalg import GenericOp
 from variform.dialects.mixed import Mixed, join_mixed
 from variform.ir.attributes import TRUE, ElementsAttr
 from variform.ir.context import Dialect
-from variform.ir.core import Value
+from variform.ir.core import Operation, Value
 from variform.ir.fields import (
     INT64,
     INT64S,
     STRING,
     SYMBOL,
     Attr,
+    Body,
+    Flag,
     Operand,
     Operands,
     OptionalAttr,
     Result,
     Results,
     array_of,
+    numbered_enum,
 )
 from variform.ir.inlining import INLINE_ANYWHERE
 from variform.ir.interning import Attribute, Type
-from variform.ir.traits import Pure, ReadOnly
+from variform.ir.symbols import SymbolCache, SymbolUser
+from variform.ir.traits import Pure, ReadOnly, Terminator
 from variform.ir.types import DYNAMIC, I32, INDEX, TensorType
 from variform.runtime import entropy
 
@@ -40,10 +45,39 @@ NAME, DTYPE, DIMS = "flow.name", "flow.dtype", "flow.dims"
 METADATA = "flow.metadata"
 # Also on the top module: the way that each structural decision should go, and the way that it went.
 REQUESTED, DECIDED = "flow.requested", "flow.decided"
-# Marks a function as a kernel, and names the device family of a nested module.
-KERNEL, FAMILY = "flow.kernel", "flow.family"
+# On a function that is a kernel: its `KernelAttr`.
+KERNEL = "flow.kernel"
+# On a nested module: the device family that it is for.
+FAMILY = "flow.family"
 # On `arith.truncf` or `arith.extf`: if the one is read by the other, both may be skipped.
 ELIDABLE = "flow.elidable"
+
+KernelFamily = Literal[
+    "elementwise", "contraction", "convolution", "reduction", "attention", "winograd", "plain"
+]
+# What a kernel's main product reads: a factor that was laid out for it, bytes that are
+# multiplied four at a time, or weights that are decoded from a few bits each.
+Role = Literal["packed", "bytes", "codes"]
+
+
+class KernelAttr(Attribute):
+    """What a kernel is. Its family gives it its name and its schedule."""
+
+    name = "flow.kernel"
+    family: KernelFamily
+    roles: tuple[Role, ...] = ()
+
+    def fits(self, kernel: Operation) -> bool:
+        """Whether a kernel has the ops that this family's schedule and cost model count on."""
+        ops = kernel.find_all(GenericOp)
+        reductions = sum(bool(op.reduction_loops) for op in ops)
+        return (reductions > 0 or not self.roles) and {
+            "elementwise": reductions == 0,
+            "contraction": reductions == 1,
+            "convolution": reductions == 1,
+            "attention": reductions >= 2,
+            "winograd": reductions == 0 and len(ops) == 2,
+        }.get(self.family, True)
 
 
 class ViewOp(Pure, SizedResult):
@@ -105,7 +139,40 @@ class EntropyOp(ReadOnly):
     result = Result(TensorType((entropy.WORDS,), I32))
 
 
-class DispatchOp(Pure, KnowsShape):
+class GroupOp(Pure, KnowsShape):
+    """Structured ops that will be one kernel. An op outside any group is a kernel by itself.
+
+    The pass that builds a group sets `family` and `packed`, which go into its `#flow.kernel`.
+    """
+
+    name = "flow.group"
+    family = OptionalAttr(numbered_enum("attention", "winograd"))
+    packed = Flag()
+    body = Body()
+    outputs = Results(TensorType)
+
+    syntax = "($family^)? (`packed` $packed^)? `->` type($outputs) $body attr-dict"
+
+    def result_shape(self, index: int) -> Value:
+        return self.body.terminator.operands[index]
+
+    def check(self) -> None:
+        end = self.body.terminator
+        yielded = [value.type for value in end.operands]
+        if not isinstance(end, YieldOp) or yielded != [result.type for result in self.results]:
+            self.fail("must yield one value of the type of each result")
+
+
+class YieldOp(Terminator, Pure):
+    """Gives a group its results."""
+
+    name = "flow.yield"
+    values = Operands(TensorType)
+
+    syntax = "attr-dict typed($values)"
+
+
+class DispatchOp(Pure, KnowsShape, SymbolUser):
     """Runs a kernel on `workload` and `tensors`.
 
     `result_sizes` lists the dynamic sizes of all results. `tied[i]` is the position in `tensors`
@@ -125,6 +192,14 @@ class DispatchOp(Pure, KnowsShape):
         start = sum(shaped_type(result).shape.count(DYNAMIC) for result in self.results[:index])
         shape = shaped_type(self.results[index]).shape
         return join_mixed(self.result_sizes[start:], shape, DYNAMIC)
+
+    def check_references(self, symbols: SymbolCache) -> None:
+        kernel = symbols.lookup(self, self.kernel)
+        kind = kernel.attributes.get(KERNEL) if kernel else None
+        if kernel is None or not isinstance(kind, KernelAttr):
+            self.fail(f"needs @{self.kernel} to be a function with a #{KERNEL} attribute")
+        if not kind.fits(kernel):
+            self.fail(f"runs @{self.kernel}, whose ops don't fit its {kind}")
 
 
 FLOW = Dialect.of_module("flow", globals(), INLINE_ANYWHERE)

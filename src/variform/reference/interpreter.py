@@ -90,6 +90,7 @@ _RULES: dict[type, Rule] = {
     arith.Elementwise: lambda op, frame: [op.evaluate(*frame.read(op.operands))],
     cf.AssertOp: _assert,
     flow.DispatchOp: _dispatch,
+    flow.GroupOp: lambda op, frame: frame.run_block(op.body, ()),
     flow.GuardOp: _guard,
     func.CallOp: _call,
     linalg.GenericOp: run_generic,

@@ -32,7 +32,9 @@ def packed_matmul(depth=19, columns=70):
         return emit(arith.MaximumFOp(emit(arith.AddFOp(x, offset)), emit(arith.constant(0, F32))))
 
     indexing = lambda m, n: [(m, n), (n,)]  # noqa: E731
-    return k.finish(k.generic((rows, columns), 0, [product, bias], indexing, bias_relu))
+    return k.finish(
+        k.generic((rows, columns), 0, [product, bias], indexing, bias_relu), packed=True
+    )
 
 
 @every_target

@@ -12,7 +12,7 @@ def test_a_dense_layer_is_one_matmul_with_one_row_loop():
     body = "p = MatMul(x, w)  q = Add(p, b)  r = Relu(q)  y = Add(r, x)"
     model = graph("float[n, s, 32] x", body, w=floats(32, 32), b=floats(32))
     result = dispatch_checked(model, floats(2, 5, 32))
-    assert result.kinds == ["matmul"]
+    assert result.kinds == ["contraction"]
     assert result.shapes(0) == [(-1, 32), (2, 32, 16), (32,), (-1, 32)]
 
 
@@ -20,14 +20,14 @@ def test_a_dense_layer_is_one_matmul_with_one_row_loop():
 def test_an_epilogue_fuses_across_a_reshape_and_a_transpose(rows):
     body = "p = MatMul(x, w)  h = Reshape(p, s)  t = Transpose<perm=[1,0,2]>(h)  y = Tanh(t)"
     model = graph(f"float[{rows}, 8] x", body, w=floats(8, 48), s=[-1, 3, 16])
-    assert dispatch_checked(model, floats(6, 8)).kinds == ["matmul"]
+    assert dispatch_checked(model, floats(6, 8)).kinds == ["contraction"]
 
 
 def test_a_reshape_does_not_cut_up_the_vectors_of_a_matmul():
     body = "p = MatMul(x, w)  h = Reshape(p, s)  y = Add(h, b)"
     model = graph("float[6, 8] x", body, w=floats(8, 48), s=[6, 16, 3], b=floats(3))
     result = dispatch_checked(model, floats(6, 8))
-    assert result.kinds == ["matmul", "elementwise"]
+    assert result.kinds == ["contraction", "elementwise"]
     assert result.shapes(0)[-1] == (6, 48)
 
 
@@ -35,7 +35,7 @@ def test_expensive_work_is_done_once():
     body = "e = Exp(x)  y = Add(e, wide)  t = Tanh(x)  u = Neg(t)  z = MatMul(u, w)"
     model = graph("float[8] x, float[9, 8] wide", body, "y z", w=floats(8, 16))
     result = dispatch_checked(model, floats(8), floats(9, 8))
-    assert sorted(result.kinds) == ["elementwise"] * 3 + ["matmul"]
+    assert sorted(result.kinds) == ["contraction"] + ["elementwise"] * 3
     for position in range(4):
         if {"math.exp", "math.tanh"} & set(result.op_names(position)):
             assert result.shapes(position) == [(8,), (8,)]
@@ -44,7 +44,7 @@ def test_expensive_work_is_done_once():
 def test_softmax_is_one_kernel_with_its_producer_and_one_exp():
     model = graph("float[n, 3, s] x, float[s] mask", "a = Add(x, mask)  y = Softmax(a)")
     result = dispatch_checked(model, floats(2, 3, 7) * 50, floats(7))
-    assert result.kinds == ["rows"]
+    assert result.kinds == ["reduction"]
     assert [result.op_names(0).count(name) for name in ("math.exp", "arith.divf")] == [1, 1]
 
 
@@ -54,7 +54,7 @@ def test_lookups_fuse_with_the_normalization_after_them_and_keep_their_checks():
     model = graph("int64[n, s] i, int64[n, s] j", body, **tables)
     good = np.array([[0, 1, -1]])
     result = dispatch_checked(model, good, good)
-    assert result.kinds == ["rows"]
+    assert result.kinds == ["reduction"]
     with pytest.raises(InputError, match="axis of size 2"):
         run_function(result.hosts[0], [good, good + 1])
 
@@ -63,7 +63,7 @@ def test_the_pieces_of_a_concat_are_computed_in_place():
     body = "a = Relu(x)  p = MatMul(x, w)  b = Tanh(p)  y = Concat<axis=1>(a, b, column)"
     model = graph("float[n, 8] x, float[n, 1] column", body, w=floats(8, 16))
     result = dispatch_checked(model, floats(5, 8), floats(5, 1))
-    assert result.kinds == ["elementwise", "matmul", "elementwise"]
+    assert result.kinds == ["elementwise", "contraction", "elementwise"]
     assert all(dispatch.tied != (-1,) for dispatch in result.dispatches)
 
 
@@ -92,7 +92,7 @@ def test_equal_layers_share_a_kernel_and_repeated_work_is_merged():
 def test_a_normalization_stays_one_kernel_with_an_op_beyond_a_reshape():
     body = "n = LayerNormalization(x, g)  r = Reshape(n, s)  y = Add(r, b)"
     model = graph("float[12, 8] x", body, g=floats(8), s=[3, 4, 8], b=floats(4, 1))
-    assert dispatch_checked(model, floats(12, 8)).kinds == ["rows"]
+    assert dispatch_checked(model, floats(12, 8)).kinds == ["reduction"]
 
 
 def test_patches_are_written_straight_after_the_class_token():
@@ -114,4 +114,4 @@ def test_a_body_that_reuses_every_value_is_not_walked_path_by_path():
 def test_a_little_arithmetic_on_a_vector_joins_the_epilogue_that_broadcasts_it():
     body = "p = MatMul(x, w)  n = Neg(number)  s = Mul(n, scales)  y = Mul(p, s)"
     model = graph("float[n, 8] x, float number", body, w=floats(8, 16), scales=floats(16))
-    assert dispatch_checked(model, floats(3, 8), floats()).kinds == ["matmul"]
+    assert dispatch_checked(model, floats(3, 8), floats()).kinds == ["contraction"]

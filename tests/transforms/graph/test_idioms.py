@@ -73,7 +73,7 @@ def _normalization(body):
 def test_a_spelled_out_layer_norm_becomes_the_same_kernel_as_the_op(square, centered):
     spelled = _normalization(_SPELLED_OUT.format(square=square, centered=centered))
     named = _normalization("y = LayerNormalization(x, g)")
-    assert spelled.kinds == named.kinds == ["rows"]
+    assert spelled.kinds == named.kinds == ["reduction"]
     assert spelled.op_names(0) == named.op_names(0)
     assert named.op_names(0).count("math.rsqrt") == 1
 

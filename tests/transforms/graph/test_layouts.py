@@ -17,9 +17,9 @@ def test_a_network_stays_channel_last_from_its_first_convolution_on():
         "pointwise": floats(24, 48, 1, 1),
     }
     result = dispatch_checked(graph("float[n, 3, 15, 11] x", body, **weights), floats(2, 3, 15, 11))
-    assert result.kinds[:3] == ["convolution", "pool", "convolution"]
+    assert result.kinds[:3] == ["convolution", "contraction", "convolution"]
     assert [result.shapes(i)[-1] for i in range(3)] == [(-1, 7, 5, 16)] * 3
-    assert result.kinds[-2:] == ["matmul", "reduction"]
+    assert result.kinds[-2:] == ["contraction", "contraction"]
     assert result.shapes(-2) == [(-1, 48), (2, 48, 16), (-1, 24)]
     assert len(result.dispatches) == 8
 
@@ -39,12 +39,14 @@ def test_a_channel_shuffle_stays_channel_last():
     shapes = {"split": [1, 2, 8, 5, 3], "merged": [1, 16, 5, 3]}
     model = graph("float[1, 16, 5, 3] x", body, w=floats(16, 16, 1, 1), **shapes)
     result = dispatch_checked(model, floats(1, 16, 5, 3))
-    assert result.kinds == ["matmul", "elementwise", "matmul", "reduction"]
+    assert result.kinds == ["contraction", "elementwise", "contraction", "contraction"]
     assert result.shapes(1) == [(15, 2, 8), (15, 8, 2)]
 
 
 @pytest.mark.parametrize(
-    ("rows", "kinds"), [(8, ["elementwise", "matmul"]), (1, ["matmul"])], ids=["many", "one"]
+    ("rows", "kinds"),
+    [(8, ["elementwise", "contraction"]), (1, ["reduction"])],
+    ids=["many", "one"],
 )
 def test_a_matrix_is_transposed_only_if_many_rows_use_it(rows, kinds):
     model = graph(f"float[{rows}, 6] q, float[20, 6] k", "t = Transpose(k)  y = MatMul(q, t)")
@@ -56,7 +58,7 @@ def test_a_decoder_s_cache_is_not_transposed_at_each_token():
     result = dispatch_checked(
         graph("float[n, 6] q, float[p, 6] past", body), floats(2, 6), floats(5, 6)
     )
-    assert result.kinds == ["elementwise", "elementwise", "matmul"]
+    assert result.kinds == ["elementwise", "elementwise", "reduction"]
 
 
 def test_a_group_norm_works_on_channel_last_data():
@@ -67,12 +69,6 @@ def test_a_group_norm_works_on_channel_last_data():
     constants = {"groups": [1, 2, -1], "image": [1, 16, 5, 3], "s": floats(2)}
     model = graph("float[1, 16, 5, 3] x", body, w=floats(16, 16, 1, 1), **constants)
     result = dispatch_checked(model, floats(1, 16, 5, 3))
-    assert result.kinds == [
-        "matmul",
-        "reduction",
-        "reduction",
-        "elementwise",
-        "matmul",
-        "reduction",
-    ]
+    norm = ["reduction", "reduction", "elementwise"]
+    assert result.kinds == ["contraction", *norm, "contraction", "contraction"]
     assert result.shapes(3)[0] == result.shapes(3)[-1] == (15, 2, 8)

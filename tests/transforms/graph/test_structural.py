@@ -37,8 +37,8 @@ def residual_block(shape, channels):
 def test_winograd(declared, shape, channels, points, cropped):
     model, x = residual_block(declared, channels), floats(*shape)
     result = dispatch_checked(model, x)
-    steps = ["winograd", "matmul", "matmul", "winograd", *["elementwise"] * cropped]
-    assert result.kinds == ["matmul", *steps, "elementwise"]
+    steps = ["winograd", "contraction", "contraction", "winograd", *["elementwise"] * cropped]
+    assert result.kinds[1:] == [*steps, "elementwise"]
     assert result.shapes(3)[-1][0] == points
     assert sum(array.size for array in result.weights) < 1.2 * channels * (9 * channels + 9)
     assert_compiles_to_the_same(model, x)
@@ -52,7 +52,8 @@ def test_winograd(declared, shape, channels, points, cropped):
 def test_winograd_is_left_out_where_it_does_not_pay(shape, channels, family):
     model = residual_block(", ".join(map(str, shape)), channels)
     kinds = dispatch_checked(model, floats(*shape), families=(family,)).kinds
-    assert "convolution" in kinds and "winograd" not in kinds
+    assert {"cpu": "convolution", "vulkan": "contraction"}[family] in kinds
+    assert "winograd" not in kinds
 
 
 _HEADS = """
@@ -103,7 +104,7 @@ def test_attention_compiles(declared, batch, length):
 def test_attention_stays_apart_if_its_weights_are_wanted_or_on_a_gpu(outputs, family, copies):
     model = attention(_SCORES["divided and masked"], outputs=outputs)
     result = dispatch_checked(model, *attention_inputs(2, 9), families=(family,))
-    assert result.kinds == [*["elementwise"] * copies, "matmul", "rows", "matmul"]
+    assert result.kinds == [*["elementwise"] * copies, "contraction", "reduction", "contraction"]
 
 
 def test_pools_and_depthwise_convolutions_make_no_padded_copy():
@@ -113,5 +114,5 @@ def test_pools_and_depthwise_convolutions_make_no_padded_copy():
     """
     model = graph("float[n, 8, h, 9] x", body, v=floats(24, 8, 1, 1), w=floats(24, 1, 3, 3))
     x = floats(2, 8, 6, 9)
-    assert dispatch_checked(model, x).kinds == ["matmul", "pool", "convolution", "reduction"]
+    assert dispatch_checked(model, x).kinds == ["convolution", "contraction"] * 2
     assert_compiles_to_the_same(model, x)

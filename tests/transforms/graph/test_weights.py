@@ -28,7 +28,7 @@ def test_arithmetic_on_weights_is_done_by_the_compiler():
     body = "s = Mul(w, scale)  t = Transpose(s)  y = MatMul(x, t)"
     model = graph("float[n, 64] x", body, w=floats(128, 64), scale=floats(128, 1))
     result = dispatch_checked(model, floats(3, 64))
-    assert (result.kinds, stored_bytes(result)) == (["matmul"], 128 * 64 * 4)
+    assert (result.kinds, stored_bytes(result)) == (["contraction"], 128 * 64 * 4)
 
 
 def test_folding_does_not_blow_up_a_broadcast():

@@ -11,7 +11,7 @@ from variform.codegen.schedules import default_schedule
 from variform.dialects.func import FuncOp
 from variform.ir.builtin import ModuleOp
 from variform.transforms.kernel.byte_products import group_byte_products
-from variform.transforms.kernel.families import classify
+from variform.transforms.kernel.families import Classification
 from variform.transforms.kernel.lowering import lower_kernel
 from variform.transforms.kernel.preparing import prepare_kernel
 from variform.transforms.kernel.summing import sum_in_blocks
@@ -74,7 +74,7 @@ def _prepared(kernel: FuncOp) -> FuncOp:
 
 
 def _plan(kernel: FuncOp, target: CpuTarget, plain: bool) -> Plan:
-    found = classify(kernel)
+    found = Classification.of(kernel)
     found = found._replace(family="plain" if plain else found.family)
     script = default_schedule("cpu", found.family)
     return Plan(found.family, script, cost_model.choose(found, target))

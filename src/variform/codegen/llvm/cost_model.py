@@ -5,18 +5,16 @@ from math import prod
 from typing import NamedTuple
 
 from variform.codegen.llvm.targets import CpuTarget
-from variform.dialects import nn
-from variform.dialects.linalg import GenericOp, IndexOp
+from variform.dialects.flow import KernelFamily, Role
+from variform.dialects.linalg import GenericOp
 from variform.dialects.sizes import loop_sizes
 from variform.ir.expressions import Size, estimate, product
 from variform.ir.types import byte_width
 from variform.transforms.kernel.families import (
     Classification,
-    Family,
     reads_transposed,
     reduces_along_memory,
 )
-from variform.transforms.kernel.prefetching import panel_axis
 from variform.transforms.kernel.preparing import sharing_loops
 from variform.transforms.kernel.structure import read_inputs
 from variform.transforms.kernel.tile_sizes import for_one_item
@@ -28,8 +26,8 @@ _TYPICAL_SIZE = 128
 _CHAINS = 8
 # Rows that share one reading of the weights. Fewer wait for memory; more leave threads idle.
 _BLOCK_ROWS, _STATIC_BLOCK_ROWS = 64, 112
-# The most of a strip that stays in the second-level cache beside its rows and the next strip, and
-# the slabs that a deeper one is cut into.
+# A strip is the weights that one register tile's columns need. Up to the first size, it stays in
+# the second-level cache. A larger one is cut along the reduction into slabs of the second size.
 _STRIP_BYTES, _SLAB_BYTES = 400 << 10, 192 << 10
 # Enough workgroups for the threads of a large machine to share, when there is the work.
 _WORKGROUPS = 16
@@ -45,6 +43,9 @@ def native_width(target: CpuTarget) -> int:
 def choose(kernel: Classification, target: CpuTarget) -> dict[str, int]:
     if kernel.root is None or kernel.anchor is None:
         return {"block_rows": 1}
+    if kernel.family in _PRODUCT_MODELS:
+        shape = _RegisterProduct.of(kernel.anchor, kernel.roles)
+        return _PRODUCT_MODELS[kernel.family](shape, target)
     return _MODELS[kernel.family](kernel.root, kernel.anchor, target)
 
 
@@ -57,7 +58,7 @@ def _ceildiv(dividend: int, divisor: int) -> int:
     return -(-dividend // divisor)
 
 
-class _Product(NamedTuple):
+class _RegisterProduct(NamedTuple):
     """A contraction as the register tile sees it. `rows` is 1 if no loop shares its loads."""
 
     lines: int
@@ -68,22 +69,22 @@ class _Product(NamedTuple):
     element_bytes: int
     # Whether the lanes of every input differ, so that nothing is broadcast.
     lanewise: bool
+    # The innermost reduction loop: for a convolution, a line of its window.
+    run: Size
     of_bytes: bool
     in_panels: bool
     # How many weights are decoded from one load, as from a word of 4-bit codes; else 0.
     codes: int
 
     @staticmethod
-    def of(op: GenericOp) -> "_Product":
+    def of(op: GenericOp, roles: tuple[Role, ...]) -> "_RegisterProduct":
         sizes, parallel, sharing = loop_sizes(op), op.parallel_loops, sharing_loops(op)
         lane = parallel[-1] if parallel else None
         lanewise = all(lane in map.used_dims for _, map in read_inputs(op))
         shared = [sizes[loop] for loop in (parallel[:-1] if lanewise else sharing)]
         lines, rows = [1, 1, *shared][-2:]
-        by_lane = sum(lane in map.used_dims for _, map in read_inputs(op))
-        is_coded = by_lane > 1 and not lanewise and op.find_all(IndexOp)
         outer = _estimate(*(sizes[loop] for loop in parallel[:-1]))
-        return _Product(
+        return _RegisterProduct(
             lines=_estimate(lines),
             rows=rows,
             columns=1 if lane is None else sizes[lane],
@@ -91,9 +92,10 @@ class _Product(NamedTuple):
             batch=max(1, outer // _estimate(lines, rows)),
             element_bytes=max(byte_width(a.type) for a in op.body.arguments),
             lanewise=lanewise,
-            of_bytes=bool(op.find_all(nn.DotBytesOp)),
-            in_panels=any(panel_axis(map) is not None for _, map in read_inputs(op)),
-            codes=_estimate(sizes[op.reduction_loops[-1]]) if is_coded else 0,
+            run=sizes[op.reduction_loops[-1]],
+            of_bytes="bytes" in roles,
+            in_panels="packed" in roles,
+            codes=_estimate(sizes[op.reduction_loops[-1]]) if "codes" in roles else 0,
         )
 
 
@@ -106,7 +108,7 @@ def _parts(size: Size, tile: int) -> list[tuple[float, int]]:
     return [(_TYPICAL_SIZE / tile - 0.5, tile), (1, _ceildiv(tile, 2))]
 
 
-def _register_tile(shape: _Product, target: CpuTarget) -> tuple[int, int]:
+def _register_tile(shape: _RegisterProduct, target: CpuTarget) -> tuple[int, int]:
     """The rows and columns that take the fewest issue slots over the whole product."""
     lanes = target.vector_bytes // max(shape.element_bytes, 4)
     # Without an instruction for it, a product of bytes holds each factor as two halves.
@@ -144,7 +146,7 @@ def _even_share(extent: int, most: int) -> int:
     return _ceildiv(extent, _ceildiv(extent, max(most, 1)))
 
 
-def _slab_choices(shape: _Product, rows: int, columns: int) -> dict[str, int]:
+def _slab_choices(shape: _RegisterProduct, rows: int, columns: int) -> dict[str, int]:
     """Slabs pay only where a strip is read again, by another tile of rows."""
     term_bytes = min(columns, _estimate(shape.columns)) * shape.element_bytes
     is_reread = not shape.lanewise and shape.lines * _estimate(shape.rows) > rows
@@ -157,7 +159,7 @@ def _slab_choices(shape: _Product, rows: int, columns: int) -> dict[str, int]:
     return {"in_slabs": int(is_deep and is_reread and not shape.codes), "slab_terms": terms}
 
 
-def _product_choices(shape: _Product, target: CpuTarget) -> dict[str, int]:
+def _product_choices(shape: _RegisterProduct, target: CpuTarget) -> dict[str, int]:
     """A workgroup is one strip of weights by a block of rows. Threads take neighbouring
     workgroups, so each stays on the rows that it wrote in the kernel before."""
     rows, columns = _register_tile(shape, target)
@@ -181,13 +183,11 @@ def _product_choices(shape: _Product, target: CpuTarget) -> dict[str, int]:
     }
 
 
-def _contraction(root: GenericOp, anchor: GenericOp, target: CpuTarget) -> dict[str, int]:
-    shape = _Product.of(anchor)
+def _contraction(shape: _RegisterProduct, target: CpuTarget) -> dict[str, int]:
     return _product_choices(shape._replace(lines=1, batch=shape.batch * shape.lines), target)
 
 
-def _convolution(root: GenericOp, anchor: GenericOp, target: CpuTarget) -> dict[str, int]:
-    shape, width = _Product.of(anchor), loop_sizes(anchor)[anchor.reduction_loops[-1]]
+def _convolution(shape: _RegisterProduct, target: CpuTarget) -> dict[str, int]:
     choices = _product_choices(shape, target)
     if not shape.lanewise:
         return choices
@@ -202,7 +202,7 @@ def _convolution(root: GenericOp, anchor: GenericOp, target: CpuTarget) -> dict[
         "row_tiles": 1,
         "column_tiles": 16,
         "row_step": 0,
-        "unroll": width if isinstance(width, int) and width <= 7 else 4,
+        "unroll": shape.run if isinstance(shape.run, int) and shape.run <= 7 else 4,
         "prefetch": 0,
     }
 
@@ -236,11 +236,10 @@ def _reduction(root: GenericOp, anchor: GenericOp, target: CpuTarget) -> dict[st
     }
 
 
-def _attention(root: GenericOp, anchor: GenericOp, target: CpuTarget) -> dict[str, int]:
+def _attention(shape: _RegisterProduct, target: CpuTarget) -> dict[str, int]:
     """One register tile serves both products, so it is no wider than a small head."""
     width = max(2 * native_width(target), 16)
-    shape = _Product.of(anchor)._replace(columns=width)
-    rows, columns = _register_tile(shape, target)
+    rows, columns = _register_tile(shape._replace(columns=width), target)
     return {
         "rows": rows,
         "columns": columns,
@@ -260,12 +259,14 @@ def _plain(root: GenericOp, anchor: GenericOp, target: CpuTarget) -> dict[str, i
     return {"block_rows": 16}
 
 
-_MODELS: Mapping[Family, Callable[[GenericOp, GenericOp, CpuTarget], dict[str, int]]] = {
+_PRODUCT_MODELS = {
     "contraction": _contraction,
     "convolution": _convolution,
+    "attention": _attention,
+}
+_MODELS: Mapping[KernelFamily, Callable[[GenericOp, GenericOp, CpuTarget], dict[str, int]]] = {
     "elementwise": _elementwise,
     "reduction": _reduction,
-    "attention": _attention,
     "winograd": _winograd,
     "plain": _plain,
 }

@@ -32,7 +32,7 @@ from variform.runtime.vulkan import abi
 from variform.transforms.dce import eliminate_dead_code
 from variform.transforms.gpu.emitter import SHARED
 from variform.transforms.gpu.mapping import workgroup_loop
-from variform.transforms.kernel.families import classify
+from variform.transforms.kernel.families import Classification
 from variform.transforms.kernel.preparing import prepare_kernel
 from variform.transforms.kernel.summing import sum_in_blocks
 from variform.transforms.math import expand_math
@@ -137,7 +137,7 @@ def _prepared(kernel: FuncOp) -> FuncOp:
 
 
 def _plan(kernel: FuncOp, target: VulkanTarget, plain: bool) -> Plan:
-    found = classify(kernel)
+    found = Classification.of(kernel)
     family, choices = cost_model.choose(found._replace(family="plain") if plain else found, target)
     return Plan(family, default_schedule("vulkan", family), choices)
 

@@ -36,7 +36,7 @@ def choose(kernel: Classification, target: VulkanTarget) -> tuple[str, dict[str,
         return "elementwise", {"columns": _columns(root, -1), "threads": 128}
     if kernel.family == "reduction":
         return "reduction", _reduction(root, anchor, target)
-    return "contraction", _contraction(_Product.of(anchor), target)
+    return "contraction", _contraction(_ThreadProduct.of(anchor), target)
 
 
 def _estimate(size: Size, unknown: int = _TYPICAL_SIZE) -> int:
@@ -101,7 +101,7 @@ def _reads_its_results(kernel: Block) -> bool:
     )
 
 
-class _Product(NamedTuple):
+class _ThreadProduct(NamedTuple):
     """A contraction as threads see it. `rows` is the loop that a register tile can share loads
     along, and `lines` are the other such loops. `run` is the innermost reduction loop."""
 
@@ -117,13 +117,13 @@ class _Product(NamedTuple):
     element_bytes: int
 
     @staticmethod
-    def of(op: GenericOp) -> "_Product":
+    def of(op: GenericOp) -> "_ThreadProduct":
         sizes, parallel = list(map(for_one_item, loop_sizes(op))), op.parallel_loops
         lane = parallel[-1] if parallel else None
         sharing = sharing_loops(op)
         shared = [sizes[loop] for loop in sharing] or [1]
         batch = product(sizes[loop] for loop in parallel[:-1] if loop not in sharing)
-        return _Product(
+        return _ThreadProduct(
             batch=_estimate(batch, _TYPICAL_BATCH),
             lines=_estimate(product(shared[:-1]), _TYPICAL_BATCH),
             rows=shared[-1],
@@ -158,7 +158,7 @@ class _Product(NamedTuple):
         return _power_of_two(_estimate(self.columns), most) if _estimate(self.columns) > 2 else 1
 
 
-def _contraction(shape: _Product, target: VulkanTarget) -> dict[str, int]:
+def _contraction(shape: _ThreadProduct, target: VulkanTarget) -> dict[str, int]:
     tall_enough = shape.lines * _estimate(shape.rows) >= 16 and _estimate(shape.columns) >= 16
     if target.matrix_unit and shape.is_outer_product and shape.unroll == LANES and tall_enough:
         return _on_matrix_units(shape, target.matrix_unit)
@@ -195,7 +195,7 @@ def _contraction(shape: _Product, target: VulkanTarget) -> dict[str, int]:
     }
 
 
-def _on_matrix_units(shape: _Product, unit: MatrixUnit) -> dict[str, int]:
+def _on_matrix_units(shape: _ThreadProduct, unit: MatrixUnit) -> dict[str, int]:
     """A workgroup's tile is four of the unit's each way, and two deep."""
     x, y = 8, 16
     return {

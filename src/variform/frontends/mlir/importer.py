@@ -81,7 +81,7 @@ def _refuse_unsupported(module: ModuleOp) -> None:
         problem = "is recursive, or holds ops that can't be inlined" if has_body else "has no body"
         call.fail(f"can't be compiled: @{call.callee} {problem}")
     for op in module.walk()[1:]:
-        if op.name.partition(".")[0] not in _DIALECTS or op.name == "flow.dispatch":
+        if op.name.partition(".")[0] not in _DIALECTS or op.name in ("flow.dispatch", "flow.group"):
             op.fail(f"can't be compiled: a model may use the dialects {', '.join(_DIALECTS)}")
         arguments = [a for region in op.regions for block in region.blocks for a in block.arguments]
         for value in (*op.results, *arguments):

@@ -85,7 +85,7 @@ def multiply_on_units(loops: Sequence[scf.ForOp], unit: MatrixUnit, steps: int) 
     grid = _subgroup_grid(rows // unit.rows, columns // unit.columns, subgroups)
     if spare_threads or grid is None:
         return False
-    _Product(loops[0], products, unit, steps, (rows, columns), grid).replace(loops)
+    _MatrixUnitProduct(loops[0], products, unit, steps, (rows, columns), grid).replace(loops)
     return True
 
 
@@ -96,7 +96,7 @@ def _subgroup_grid(rows: int, columns: int, subgroups: int) -> tuple[int, int] |
     return min(fitting, key=lambda grid: rows // grid[0] + columns // grid[1], default=None)
 
 
-class _Product:
+class _MatrixUnitProduct:
     """The operands and the result are row-major in shared memory. Positions there count quads."""
 
     def __init__(

@@ -62,5 +62,6 @@ def dispatch_passes(families: Sequence[str]) -> list[Pass]:
         ForFamily("cpu", (PackOperands(), WidenWeights(), UseWinograd(), FoldPadding())),
         AlignInsertions(),
         CSE(),
-        OutlineKernels(),
+        ForFamily("cpu", (OutlineKernels(),)),
+        ForFamily("vulkan", (OutlineKernels(for_gpu=True),)),
     ]

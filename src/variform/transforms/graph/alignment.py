@@ -21,6 +21,9 @@ from variform.ir.core import Operation, Value
 from variform.ir.expressions import Size, exact_quotient, product, unknowns
 from variform.ir.passes import Pass
 from variform.transforms.graph import roles
+from variform.transforms.graph.groups import (
+    members,
+)
 from variform.transforms.graph.nests import Nest
 from variform.transforms.graph.normalize import insert_slice
 from variform.transforms.graph.rewriting import emit, rewrite
@@ -145,8 +148,7 @@ class AlignInsertions(Pass):
     def run(self, root: Operation) -> None:
         for op in root.find_all(tensor.InsertSliceOp):
             source = unreshaped(op.source)
-            is_computed = isinstance(source.producer, linalg.GenericOp)
-            if source is not op.source and is_computed and consumers(source) == [op]:
+            if source is not op.source and members(source.producer) and consumers(source) == [op]:
                 _align_insertion(op)
 
 

@@ -2,16 +2,17 @@
 
 from dataclasses import dataclass
 
-from variform.dialects import arith, linalg
+from variform.dialects import arith, flow, linalg
+from variform.dialects.interfaces import shaped_type
 from variform.ir.attributes import FloatAttr
 from variform.ir.builder import Builder
-from variform.ir.core import Operation
+from variform.ir.core import Operation, Value
 from variform.ir.passes import Pass
 from variform.ir.traits import constant_of
 from variform.ir.types import F32
 from variform.transforms.graph import roles
 from variform.transforms.graph.decisions import decide
-from variform.transforms.graph.grouping import GroupNumbers, groups_in
+from variform.transforms.graph.groups import kernel_of, kernels_in, make_group, members, ungroup
 from variform.transforms.graph.nests import Nest
 
 Group = list[Nest]
@@ -27,31 +28,32 @@ class FuseAttention(Pass):
     name = "fuse-attention"
 
     def run(self, root: Operation) -> None:
-        numbers = GroupNumbers(root)
-        by_root = {group[-1]: group for group in groups_in(root)}
-
-        def nests(last: Operation | None) -> Group:
-            ops = by_root.get(last, []) if isinstance(last, linalg.GenericOp) else []
-            return [nest for op in ops if (nest := Nest.of(op))]
-
-        def sources(group: Group) -> list[Group]:
-            """The kernels that only this one reads, a row at a time."""
-            tensors = dict.fromkeys(read.tensor for n in group for read in n.reads.values())
-            before = (nests(tensor.producer) for tensor in tensors)
-            return [source for source in before if source and _feeds_by_rows(source[-1], group)]
-
-        for last, ops in by_root.items():
-            if not ops[0].reduction_loops or not _is_product(second := nests(last)):
+        for second in map(_nests, kernels_in(root)):
+            if not _is_product(second):
                 continue
-            for rows in filter(_is_row_work, sources(second[:1])):
-                if first := next(filter(_is_product, sources(rows)), None):
+            for rows in filter(_is_row_work, _sources(second[:1])):
+                if first := next(filter(_is_product, _sources(rows)), None):
                     if not decide(root, "attention", (*first[0].sizes, second[0].shape[-1]), 1):
                         break
                     for scaling in first[1:]:
                         _multiply_by_reciprocals(scaling.op)
-                    numbers.join(*(nest.result for nest in (*first, *rows, *second)))
-                    by_root[last] = by_root[first[-1].op] = []
+                    kernels = [kernel_of(group[0].op) for group in (first, rows, second)]
+                    make_group([op for kernel in kernels for op in ungroup(kernel)], "attention")
                     break
+
+
+def _nests(kernel: Operation | None) -> Group:
+    """A kernel's ops; none if it is attention already."""
+    if isinstance(kernel, flow.GroupOp) and kernel.family:
+        return []
+    return [nest for op in members(kernel) if (nest := Nest.of(op))]
+
+
+def _sources(group: Group) -> list[Group]:
+    """The kernels that only this one reads, a row at a time."""
+    tensors = dict.fromkeys(read.tensor for nest in group for read in nest.reads.values())
+    sources = (_nests(tensor.producer) for tensor in tensors if _feeds_by_rows(tensor, group))
+    return [source for source in sources if source]
 
 
 def _is_product(group: Group) -> bool:
@@ -71,23 +73,21 @@ def _is_row_work(group: Group) -> bool:
     return bool(reducing) and all(not nest.is_heavy and nest.rank == shared for nest in reducing)
 
 
-def _feeds_by_rows(producer: Nest, group: Group) -> bool:
-    ops = [nest.op for nest in group]
-    if producer.op.block is not ops[0].block or any(u not in ops for u in producer.result.users):
+def _feeds_by_rows(tensor: Value, group: Group) -> bool:
+    ops, rank = [nest.op for nest in group], shaped_type(tensor).rank
+    if tensor.block is not kernel_of(ops[0]).block or any(u not in ops for u in tensor.users):
         return False
-    shared = list(range(producer.rank - 1))
+    shared = list(range(rank - 1))
     for nest in group:
         for read in nest.reads.values():
             is_by_rows = read.positions[:-1] == shared and all(nest.whole_axes(read))
-            if read.tensor is producer.result and not (
-                is_by_rows and len(nest.sizes) > len(shared)
-            ):
+            if read.tensor is tensor and not (is_by_rows and len(nest.sizes) > len(shared)):
                 return False
-    return not group[0].is_heavy or group[0].rank == producer.rank
+    return not group[0].is_heavy or group[0].rank == rank
 
 
 def _multiply_by_reciprocals(op: linalg.GenericOp) -> None:
-    """Scales the scores by a product. That moves them less than the order of their sums does."""
+    """Multiplying is quicker, and changes a score less than reordering its sum already does."""
     for division in op.find_all(arith.DivFOp):
         divisor, builder = constant_of(division.rhs), Builder.before(division)
         if isinstance(divisor, FloatAttr) and divisor.type is F32 and 1 <= divisor.value <= 1e6:

@@ -6,14 +6,19 @@ from itertools import pairwise
 
 from variform.builder.generics import Access
 from variform.builder.views import replace_op, reshape, unreshaped
-from variform.dialects import linalg, tensor
+from variform.dialects import flow, linalg, tensor
 from variform.dialects.sizes import shape_of, size_of
 from variform.ir.affine import dim
 from variform.ir.builder import Builder
 from variform.ir.core import Operation, Value
 from variform.ir.expressions import Size, product
 from variform.ir.passes import Pass
-from variform.transforms.graph.grouping import groups_in
+from variform.transforms.graph.groups import (
+    kernels_in,
+    make_group,
+    members,
+    ungroup,
+)
 from variform.transforms.graph.nests import Nest
 from variform.transforms.graph.normalize import insert_slice
 from variform.transforms.graph.rewriting import rewrite
@@ -31,10 +36,14 @@ class CollapseLoops(Pass):
     def run(self, root: Operation) -> None:
         for insertion in root.find_all(tensor.InsertSliceOp):
             _absorb_unit_sizes(insertion)
-        for group in groups_in(root):
-            nests = [nest for op in group if (nest := Nest.of(op))]
-            if len(nests) == len(group):
-                _collapse_group(nests)
+        for kernel in kernels_in(root):
+            nests = [nest for op in members(kernel) if (nest := Nest.of(op))]
+            if len(nests) == len(members(kernel)):
+                # The reshapes that this adds belong outside the group.
+                ungroup(kernel)
+                ops = _collapse_group(nests)
+                if isinstance(kernel, flow.GroupOp):
+                    make_group(ops).attributes.update(kernel.attributes)
 
 
 def insertion_of(op: Operation) -> tensor.InsertSliceOp | None:
@@ -66,7 +75,8 @@ def _absorb_unit_sizes(op: tensor.InsertSliceOp) -> None:
         replace_op(op, [insert_slice(builder, op.source, destination, offsets, sizes, strides)])
 
 
-def _collapse_group(nests: Sequence[Nest]) -> None:
+def _collapse_group(nests: Sequence[Nest]) -> list[Operation]:
+    """Gives the ops that take the place of these."""
     joints = {nest.op: _possible_joints(nest) for nest in nests}
     root = nests[-1]
     if (insertion := insertion_of(root.op)) is not None:
@@ -82,18 +92,20 @@ def _collapse_group(nests: Sequence[Nest]) -> None:
                 joints[producer].discard(axis)
                 joints[consumer].discard(loop)
                 changed = True
+    ops: list[Operation] = []
     for old in nests:
         # Collapsing a producer has changed this op's operands.
-        if joints[old.op] and (nest := Nest.of(old.op)):
-            rewrite(_collapsed(nest, joints[old.op]))
+        nest = Nest.of(old.op) if joints[old.op] else None
+        ops.append(rewrite(_collapsed(nest, joints[old.op])) if nest else old.op)
     if insertion is not None and joints[root.op]:
         _collapse_insertion(insertion, joints[root.op])
+    return [op for op in ops if op.block is not None]
 
 
 def _links(
     nests: Sequence[Nest],
 ) -> Iterator[tuple[linalg.GenericOp, int, linalg.GenericOp, int]]:
-    """The joints of a producer and a consumer that must agree. -1 is a joint that can't be."""
+    """Pairs of a producer's axis and a consumer's loop that merge together; -1 never merges."""
     inside = {nest.result: nest.op for nest in nests}
     for nest in nests:
         for read in nest.reads.values():

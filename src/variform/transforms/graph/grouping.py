@@ -6,13 +6,15 @@ from dataclasses import dataclass
 from variform.builder.views import consumers, is_known_at_load
 from variform.dialects import linalg
 from variform.ir.affine import dims
-from variform.ir.attributes import IntegerAttr
-from variform.ir.core import Operation, Value
+from variform.ir.core import Operation
 from variform.ir.expressions import product
 from variform.ir.passes import Pass
 from variform.transforms.graph import roles
+from variform.transforms.graph.groups import (
+    kernel_of,
+    make_group,
+)
 from variform.transforms.graph.nests import Nest
-from variform.transforms.graph.rewriting import GROUP
 
 # A longer row than this is better spread over the threads, one op at a time.
 _MAX_ROW = 1 << 16
@@ -21,39 +23,16 @@ _MAX_ROW_OPS = 12
 
 @dataclass(frozen=True)
 class FormKernels(Pass):
-    """Numbers the groups of ops that become one kernel each. The last op is a group's root."""
+    """Puts ops that should share a kernel in a `flow.group`. The last op is its root."""
 
     name = "form-kernels"
 
     def run(self, root: Operation) -> None:
-        ops = root.find_all(linalg.GenericOp)
-        for number, op in reversed(list(enumerate(ops))):
-            if GROUP not in op.attributes and (nest := Nest.of(op)):
-                for member in _group_of(nest):
-                    member.op.attributes[GROUP] = IntegerAttr(number)
-
-
-class GroupNumbers:
-    """Hands out numbers that no group has yet."""
-
-    def __init__(self, root: Operation) -> None:
-        taken = (op.attributes.get(GROUP) for op in root.find_all(linalg.GenericOp))
-        self.last = max((n.value for n in taken if isinstance(n, IntegerAttr)), default=0)
-
-    def join(self, *results: Value) -> None:
-        """Makes a group of the ops with these results."""
-        self.last += 1
-        for result in results:
-            assert result.producer is not None
-            result.producer.attributes[GROUP] = IntegerAttr(self.last)
-
-
-def groups_in(root: Operation) -> list[list[linalg.GenericOp]]:
-    """Each generic is in one group, and the ops of a group are in order."""
-    groups: dict[object, list[linalg.GenericOp]] = {}
-    for op in root.find_all(linalg.GenericOp):
-        groups.setdefault((op.block, op.attributes.get(GROUP, op)), []).append(op)
-    return list(groups.values())
+        order = {op: position for position, op in enumerate(root.find_all(linalg.GenericOp))}
+        for op in reversed(order):
+            nest = Nest.of(op) if kernel_of(op) is op else None
+            if nest and len(group := _group_of(nest)) > 1:
+                make_group(sorted((member.op for member in group), key=order.__getitem__))
 
 
 def _group_of(root: Nest) -> list[Nest]:
@@ -80,7 +59,7 @@ def _group_of(root: Nest) -> list[Nest]:
 
 def _is_free(producer: Nest, consumer: Nest) -> bool:
     """Whether an op can join a kernel. What is done once, at load, stays apart from the rest."""
-    if GROUP in producer.op.attributes or producer.op.block is not consumer.op.block:
+    if producer.op.block is not consumer.op.block:
         return False
     return not is_known_at_load(producer.result) or is_known_at_load(consumer.result)
 

@@ -1,4 +1,4 @@
-"""Copying a computed factor into panels, where a product would wait for its far-apart rows."""
+"""Copying a large computed factor into panels, so that its product reads memory in order."""
 
 from dataclasses import dataclass
 
@@ -7,13 +7,12 @@ from variform.dialects import flow
 from variform.dialects.interfaces import shaped_type
 from variform.dialects.sizes import SizeEmitter
 from variform.ir.affine import dim
-from variform.ir.builder import Builder
 from variform.ir.core import Operation, Value
 from variform.ir.expressions import Size, ceildiv, minimum, product
 from variform.ir.passes import Pass
 from variform.transforms.graph import roles
 from variform.transforms.graph.decisions import decide
-from variform.transforms.graph.grouping import groups_in
+from variform.transforms.graph.groups import before_kernel, kernels_in, mark_packed, members
 from variform.transforms.graph.nests import Nest, at_loops
 from variform.transforms.graph.normalize import insert_slice
 from variform.transforms.graph.packing import panel_indices
@@ -31,11 +30,12 @@ class PackOperands(Pass):
     name = "pack-operands"
 
     def run(self, root: Operation) -> None:
-        for group in groups_in(root):
-            reducing = [op for op in group if op.reduction_loops]
+        for kernel in kernels_in(root):
+            reducing = [op for op in members(kernel) if op.reduction_loops]
             nest = Nest.of(reducing[0]) if len(reducing) == 1 else None
             if nest and (key := _factor_to_pack(root, nest)):
-                rewrite(nest.with_read(key, _packed(nest, _uncopied(nest, nest.reads[key]))))
+                panels = _packed(nest, _uncopied(nest, nest.reads[key]))
+                mark_packed(rewrite(nest.with_read(key, panels)))
 
 
 def _factor_to_pack(module: Operation, nest: Nest) -> Value | None:
@@ -76,7 +76,7 @@ def _uncopied(nest: Nest, read: Access) -> Access:
 
 def _packed(nest: Nest, read: Access) -> Access:
     """Whole panels are plain copies. A last, partial one repeats the last column."""
-    builder, lanes = Builder.before(nest.op), nest.rank - 1
+    builder, lanes = before_kernel(nest.op), nest.rank - 1
     loops = [*sorted(read.loops - {lanes}), lanes]
     *batch, depth, width = sizes = tuple(nest.sizes[loop] for loop in loops)
     whole, count = width // PANEL, ceildiv(width, PANEL)

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from variform.builder.generics import copy, filled
 from variform.builder.views import (
@@ -12,7 +13,7 @@ from variform.builder.views import (
 from variform.dialects import arith, flow, func, linalg, tensor
 from variform.dialects.interfaces import shaped_type
 from variform.dialects.sizes import INDEX_ARITHMETIC, SizeEmitter, shape_of, size_of
-from variform.ir.attributes import UNIT, IntegerAttr
+from variform.ir.attributes import IntegerAttr
 from variform.ir.builder import Builder
 from variform.ir.builtin import ModuleOp
 from variform.ir.core import Block, Operation, Value
@@ -23,10 +24,13 @@ from variform.ir.passes import Pass
 from variform.ir.traits import ConstantLike, constant_of
 from variform.ir.types import DYNAMIC, I1, I64, INDEX, IntegerType, TensorType
 from variform.transforms.cse import eliminate_common_subexpressions
+from variform.transforms.graph.classifying import classify
 from variform.transforms.graph.collapse import insertion_of
-from variform.transforms.graph.grouping import groups_in
+from variform.transforms.graph.groups import (
+    kernels_in,
+    ungroup,
+)
 from variform.transforms.graph.nests import Nest
-from variform.transforms.graph.rewriting import GROUP
 
 # A constant of one repeated number is stored if it has at most this many elements.
 _SMALL_SPLAT = 1024
@@ -37,13 +41,17 @@ _LARGE_FACTOR = 2**24
 
 @dataclass(frozen=True)
 class OutlineKernels(Pass):
-    """Replaces each group of ops by a dispatch. Groups that are alike share one kernel."""
+    """Replaces each group of ops by a dispatch. Groups that are alike share one kernel.
+
+    Each kernel gets its family and roles here. Those differ a little `for_gpu`.
+    """
 
     name = "outline-kernels"
+    for_gpu: bool = False
 
     def run(self, root: Operation) -> None:
         for module in root.find_all(ModuleOp):
-            kernels = _Kernels(module)
+            kernels = _Kernels(module, self.for_gpu)
             for function in [op for op in module.body if isinstance(op, func.FuncOp)]:
                 if flow.KERNEL not in function.attributes:
                     _outline_function(function, kernels)
@@ -51,9 +59,11 @@ class OutlineKernels(Pass):
 
 def _outline_function(function: func.FuncOp, kernels: "_Kernels") -> None:
     _compute_splats(function)
-    groups: dict[Operation, Sequence[Operation]] = {
-        group[-1]: group for group in groups_in(function)
-    }
+    groups: dict[Operation, Sequence[Operation]] = {}
+    origins: dict[Operation, Operation] = {}
+    for kernel in kernels_in(function):
+        if ops := ungroup(kernel):
+            groups[ops[-1]], origins[ops[-1]] = ops, kernel
     for insertion in function.find_all(tensor.InsertSliceOp):
         source = insertion.source.producer
         if not isinstance(source, linalg.GenericOp) or not _writes_in_place(groups.get(source)):
@@ -65,8 +75,8 @@ def _outline_function(function: func.FuncOp, kernels: "_Kernels") -> None:
             assert isinstance(source, linalg.GenericOp)
             groups[source] = [source]
         groups[source] = [*groups[source], insertion]
-    for group in groups.values():
-        _Outliner(group).outline(kernels)
+    for last, group in groups.items():
+        _Outliner(group).outline(kernels, origins.get(last))
     eliminate_common_subexpressions(function)
     # A tensor that two kernels both overwrite would have to be copied first.
     for empty in function.find_all(tensor.EmptyOp):
@@ -114,42 +124,38 @@ def _writes_in_place(group: Sequence[Operation] | None) -> bool:
 class _Kernels:
     """The kernels of one module, each once."""
 
-    def __init__(self, module: ModuleOp) -> None:
-        self.module = module
+    def __init__(self, module: ModuleOp, for_gpu: bool) -> None:
+        self.module, self.for_gpu = module, for_gpu
         self.taken = set(module.symbols())
         self.names: dict[Hashable, str] = {}
 
-    def add(self, body: Block, kind: str, location: Location) -> str:
-        kernel = func.FuncOp.from_block(kind, body, private=True)
-        key = structural_key(kernel)
+    def add(self, body: Block, origin: Operation | None, location: Location) -> str:
+        """`origin` is the group that the kernel was, if it was one."""
+        kernel = func.FuncOp.from_block("kernel", body, private=True)
+        group = origin if isinstance(origin, flow.GroupOp) else None
+        family: Any = group and group.family
+        packed = bool(group and group.packed)
+        key = structural_key(kernel), family, packed
         if key not in self.names:
-            name = f"{kind}_{len(self.names)}"
+            kind = classify(kernel, self.for_gpu, family, packed)
+            name = f"{kind.family}_{len(self.names)}"
             while name in self.taken:
                 name += "_"
             kernel.sym_name = self.names[key] = name
-            kernel.attributes[flow.KERNEL], kernel.location = UNIT, location
+            kernel.attributes[flow.KERNEL], kernel.location = kind, location
             self.module.body.insert(kernel)
         return self.names[key]
 
 
-def _kind(group: Sequence[Operation]) -> str:
-    nests = [nest for op in group if (nest := Nest.of(op))]
-    reducing = [nest for nest in nests if nest.reductions]
-    if not reducing and len(nests) > 1:
-        return "winograd"
-    if not reducing:
-        return "elementwise" if nests else "update"
-    if len(reducing) == 1 and reducing[0].has_window:
-        return "convolution" if reducing[0].contraction else "pool"
-    if any(nest.contraction for nest in reducing):
-        return "matmul" if len(reducing) == 1 else "attention"
-    return "reduction" if len(reducing) == 1 else "rows"
+def _is_matrix_product(group: Sequence[Operation]) -> bool:
+    reducing = [nest for op in group if (nest := Nest.of(op)) and nest.reductions]
+    return len(reducing) == 1 and reducing[0].contraction is not None and not reducing[0].has_window
 
 
 class _Outliner:
     def __init__(self, group: Sequence[Operation]) -> None:
         self.group, self.root = group, group[-1]
-        self.kind = _kind(group)
+        self.keeps_factors = _is_matrix_product(group)
         location = fuse_locations(op.location for op in group)
         assert self.root.block is not None
         self.host = SizeEmitter(Builder(self.root.block, location, self.root))
@@ -162,7 +168,7 @@ class _Outliner:
         self.scalars: dict[tuple[Value, Builder | None], Value] = {}
         self.wide: dict[tuple[Value, Builder | None], Value] = {}
 
-    def outline(self, kernels: _Kernels) -> None:
+    def outline(self, kernels: _Kernels, origin: Operation | None) -> None:
         for op in self.group:
             if isinstance(op, linalg.GenericOp):
                 results = self._copy_generic(op)
@@ -179,7 +185,7 @@ class _Outliner:
             for size, static in zip(shape_of(result), shaped_type(result).shape, strict=True)
             if static == DYNAMIC
         ]
-        name = kernels.add(self.builder.block, self.kind, self.builder.location)
+        name = kernels.add(self.builder.block, origin, self.builder.location)
         types = [result.type for result in self.root.results]
         dispatch = flow.DispatchOp(
             name, self.workload, self.tensors, sizes, self.tied, messages or None, type=types
@@ -210,7 +216,6 @@ class _Outliner:
         ]
         outputs = [self._output(value, position) for position, value in enumerate(op.outputs)]
         new = op.clone()
-        new.attributes.pop(GROUP, None)
         new.set_operands([*inputs, *outputs])
         body = Builder(new.body, op.location, new.body.first)
         for value in new.captured_values():
@@ -263,8 +268,8 @@ class _Outliner:
         if size not in self.sizes:
             if isinstance(size, int):
                 self.sizes[size] = self.builder.emit(arith.constant(size, INDEX))
-            elif self.kind == "matmul" and (factor := known_factor(size)) > 1:
-                # Its register tile can then do without code for remainders that never occur.
+            elif self.keeps_factors and (factor := known_factor(size)) > 1:
+                # Knowing a factor of the size, the schedule omits remainders that never occur.
                 parts = self._size(size // factor), self._size(factor)
                 self.sizes[size] = self.builder.emit(arith.MulIOp(*parts))
             else:

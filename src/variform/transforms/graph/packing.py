@@ -19,6 +19,10 @@ from variform.ir.traits import constant_of
 from variform.ir.types import I8
 from variform.transforms.graph import roles
 from variform.transforms.graph.constants import byte_size, fold_to_constants
+from variform.transforms.graph.groups import (
+    before_kernel,
+    mark_packed,
+)
 from variform.transforms.graph.nests import Nest, at_loops
 from variform.transforms.graph.rewriting import rewrite
 from variform.transforms.graph.roles import PANEL
@@ -41,12 +45,14 @@ class PackWeights(Pass):
         for op in root.find_all(linalg.GenericOp):
             nest = Nest.of(op) if op.reduction_loops else None
             if nest and (packed := packer.pack(nest)):
-                rewrite(packed)
+                mark_packed(rewrite(packed))
         for op in root.find_all(linalg.GenericOp) if packer.homes else ():
             if op.block is not None and (nest := Nest.of(op)):
                 shared = nest.with_reads(partial(packer.shared, op))
                 if shared.reads != nest.reads:
-                    rewrite(shared)
+                    reader = rewrite(shared)
+                    if nest.reductions:
+                        mark_packed(reader)
 
 
 class Panels(NamedTuple):
@@ -73,7 +79,7 @@ class Packer:
         home = self.homes.get(constant_of(read.tensor))
         if home is None:
             return read
-        packed = Builder.before(user).emit(arith.ConstantOp(home.packed))
+        packed = before_kernel(user).emit(arith.ConstantOp(home.packed))
         return Access(packed, tuple(at_loops(index, read.indices) for index in home.indices))
 
     def pack(self, nest: Nest) -> Nest | None:
@@ -84,7 +90,7 @@ class Packer:
         packed = self._pack_read(nest, factors[0], _bytes_in_a_word(nest, *factors))
         if packed is None:
             return None
-        # Such as the scales of blocks of weights.
+        # Other constants that vary along the lanes, such as the scales of blocks, are packed too.
         for key, read in nest.reads.items():
             if key not in factors and lanes in read.loops and is_known_at_load(read.tensor):
                 packed = self._pack_read(packed, key, 1) or packed
@@ -110,7 +116,7 @@ class Packer:
         return nest.with_read(key, access)
 
     def _panels(self, user: Operation, read: Access, sizes: Shape, panels: Panels) -> Access:
-        builder, constant = Builder.before(user), constant_of(read.tensor)
+        builder, constant = before_kernel(user), constant_of(read.tensor)
         indices = panel_indices(sizes, *panels)
         if constant is None:
             return Access(_emit_panels(builder, read, sizes, *panels), indices)

@@ -11,10 +11,8 @@ from variform.ir.core import Operation, Value
 from variform.ir.expressions import Expr, Size, substitute
 from variform.ir.locations import fuse_locations
 from variform.ir.traits import constant_of, is_pure
+from variform.transforms.graph.groups import before_kernel
 from variform.transforms.graph.nests import Nest
-
-# Ops with one number here become one kernel.
-GROUP = "flow.group"
 
 
 def emit(
@@ -24,19 +22,18 @@ def emit(
     sources = [*(producers or {}).values(), nest]
     location = fuse_locations(source.op.location for source in sources)
     body = BodyBuilder(Builder(builder.block, location, builder.anchor), nest.sizes, nest.rank)
-    results = body.finish(compute(body, nest, producers))
-    if GROUP in nest.op.attributes:
-        assert results[0].producer is not None
-        results[0].producer.attributes[GROUP] = nest.op.attributes[GROUP]
-    return results
+    return body.finish(compute(body, nest, producers))
 
 
 def rewrite(nest: Nest, producers: Mapping[Value, Nest] | None = None) -> Operation:
     """Replaces a nest's op by the nest, whose results may be a reshape of the op's."""
-    results = emit(Builder.before(nest.op), nest, producers)
+    results = emit(before_kernel(nest.op), nest, producers)
+    new = results[0].producer
+    assert new is not None
+    # Of the new ops, only this one joins the old one's group.
+    new.move_before(nest.op)
     replace_op(nest.op, results)
-    assert results[0].producer is not None
-    return results[0].producer
+    return new
 
 
 def compute(

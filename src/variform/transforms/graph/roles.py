@@ -9,6 +9,9 @@ from variform.ir.core import Operation, Value
 from variform.ir.expressions import Size, terms_of
 from variform.ir.traits import ConstantLike
 from variform.ir.types import I1, INDEX
+from variform.transforms.graph.groups import (
+    kernel_of,
+)
 from variform.transforms.graph.nests import Nest
 
 # The elements in a panel of packed weights, which is the widest vector of floats.
@@ -27,7 +30,7 @@ def producer_of(read: Access) -> Nest | None:
 
 def is_only_for(producer: Nest, consumer: Nest) -> bool:
     """Whether one op may be computed as part of another, and then be dropped."""
-    together = producer.op.block is consumer.op.block and len(producer.op.results) == 1
+    together = producer.op.block is kernel_of(consumer.op).block and len(producer.op.results) == 1
     return together and consumers(producer.result) == [consumer.op]
 
 

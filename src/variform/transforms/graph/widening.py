@@ -13,6 +13,9 @@ from variform.ir.passes import Pass
 from variform.ir.traits import constant_of
 from variform.ir.types import F16, F32
 from variform.transforms.graph import roles
+from variform.transforms.graph.groups import (
+    before_kernel,
+)
 from variform.transforms.graph.nests import Nest
 from variform.transforms.graph.rewriting import compute, rewrite
 from variform.transforms.graph.splitting import find_crossing, split_loops
@@ -113,7 +116,7 @@ def _only_widens(nest: Nest) -> bool:
 
 def _widen_ahead(nest: Nest, key: Value, cast: arith.ExtFOp) -> None:
     narrow, indices = nest.reads[key]
-    wide = widened(Builder.before(nest.op), narrow, cast.result.type)
+    wide = widened(before_kernel(nest.op), narrow, cast.result.type)
     # The old body is only a pattern for the new one, in which this read is already wide.
     cast.result.replace_uses(key)
     cast.erase()

@@ -14,12 +14,7 @@ import numpy as np
 from numpy.polynomial import polynomial
 
 from variform.builder.generics import Access, BodyBuilder, generate
-from variform.builder.views import (
-    Shape,
-    is_known_at_load,
-    replace_op,
-    reshape,
-)
+from variform.builder.views import Shape, erase_if_dead, is_known_at_load, replace_op, reshape
 from variform.dialects import arith, linalg, math
 from variform.dialects.arith import Array
 from variform.dialects.sizes import shape_of
@@ -32,7 +27,7 @@ from variform.ir.passes import Pass
 from variform.ir.types import F32, TensorType
 from variform.transforms.graph import roles
 from variform.transforms.graph.decisions import decide
-from variform.transforms.graph.grouping import GroupNumbers, groups_in
+from variform.transforms.graph.groups import kernels_in, make_group, mark_packed, members, ungroup
 from variform.transforms.graph.nests import Nest
 from variform.transforms.graph.rewriting import compute, emit
 from variform.transforms.graph.roles import PANEL
@@ -64,12 +59,12 @@ class UseWinograd(Pass):
     tile: int = 0
 
     def run(self, root: Operation) -> None:
-        numbers = GroupNumbers(root)
-        for group in groups_in(root):
-            nest = Nest.of(group[0]) if group[0].reduction_loops else None
+        for kernel in kernels_in(root):
+            first = members(kernel)[0]
+            nest = Nest.of(first) if first.reduction_loops else None
             convolution = _match(nest) if nest else None
             if convolution and (tile := self.tile or _decided_tile(root, convolution)):
-                _Rewriter(convolution, group[1:], tile, numbers).run()
+                _Rewriter(convolution, ungroup(kernel)[1:], tile).run()
 
 
 class _Convolution(NamedTuple):
@@ -175,15 +170,17 @@ def _apply(body: BodyBuilder, matrix: Array, values: Sequence[Value], row: Size)
     return chosen
 
 
+def _as_kernel(columns: Value, result: Value) -> Value:
+    """Groups the two ops of a transform: the one down the columns, and the one across."""
+    assert columns.producer and result.producer
+    return make_group([columns.producer, result.producer], "winograd").results[0]
+
+
 class _Rewriter:
     def __init__(
-        self,
-        convolution: _Convolution,
-        epilogue: Sequence[linalg.GenericOp],
-        tile: int,
-        numbers: GroupNumbers,
+        self, convolution: _Convolution, epilogue: Sequence[linalg.GenericOp], tile: int
     ) -> None:
-        self.convolution, self.tile, self.numbers = convolution, tile, numbers
+        self.convolution, self.tile = convolution, tile
         self.epilogue = Nest.of(epilogue[0]) if epilogue else None
         self.builder = Builder.before((self.epilogue or convolution.nest).op)
         self.builder.location = convolution.nest.op.location
@@ -236,9 +233,7 @@ class _Rewriter:
             return _apply(body, matrix, values, column)
 
         columns = generate(self.builder, shape, down)
-        transformed = generate(self.builder, shape, across)
-        self.numbers.join(columns, transformed)
-        return transformed
+        return _as_kernel(columns, generate(self.builder, shape, across))
 
     def _pixel(
         self, body: BodyBuilder, batch: Sequence[Size], y: Size, x: Size, channel: Size
@@ -258,7 +253,7 @@ class _Rewriter:
         points, tiles, channels = self.span**2, product(self.grid), self.convolution.channels
         panels = shape_of(weights)[1]
         point, tile, lane, channel = dims(4)
-        return self._contract(
+        products = self._contract(
             (points, tiles, self.convolution.filters, channels),
             Access(
                 reshape(self.builder, inputs, (tiles, points, channels)), (tile, point, channel)
@@ -268,6 +263,8 @@ class _Rewriter:
                 (point, lane // PANEL, channel, lane % PANEL),
             ),
         )
+        assert products.producer is not None
+        return mark_packed(products.producer).results[0]
 
     def _transform_outputs(self, products: Value) -> tuple[Value, Value]:
         """The second result has the axes (batch..., tile y, y, tile x, x, filter)."""
@@ -294,8 +291,7 @@ class _Rewriter:
         if any(side % self.tile != 0 for side in self.convolution.sides):
             return False
         if epilogue is None:
-            self.numbers.join(columns, tiles)
-            replace_op(old.op, [tiles])
+            replace_op(old.op, [_as_kernel(columns, tiles)])
             return True
         key = next(key for key, read in epilogue.reads.items() if read.tensor is old.result)
         splits = {old.rank - 3 + i: (count, self.tile) for i, count in enumerate(self.grid[-2:])}
@@ -308,16 +304,17 @@ class _Rewriter:
         )
         assert last is not None
         (result,) = emit(self.builder, finer, {key: last})
-        self.numbers.join(columns, result)
-        replace_op(epilogue.op, [result])
+        # The op that made `tiles` is now part of the epilogue.
+        for unused in (*tiles.users, last.op):
+            erase_if_dead(unused)
+        replace_op(epilogue.op, [_as_kernel(columns, result)])
         return True
 
     def _finish_apart(self, columns: Value, tiles: Value) -> None:
         """Crops the tiles to the image in a kernel of its own, with the epilogue."""
         old = self.convolution.nest
-        self.numbers.join(columns, tiles)
         covered = (*self.convolution.batch, *(n * self.tile for n in self.grid[-2:]), old.shape[-1])
-        image = reshape(self.builder, tiles, covered)
+        image = reshape(self.builder, _as_kernel(columns, tiles), covered)
         if self.epilogue is None:
             replace_op(old.op, [generate(self.builder, old.shape, lambda b, at: b.read(image, at))])
             return

@@ -1,52 +1,30 @@
-"""Sorting kernels into the families that schedules are written for."""
+"""What cost models ask about a kernel: its family, and how its ops walk memory."""
 
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
+from variform.dialects import flow
 from variform.dialects.func import FuncOp
 from variform.dialects.linalg import GenericOp
 from variform.dialects.sizes import loop_sizes
-from variform.ir.affine import AffineMap, dims_in
-from variform.ir.expressions import terms_of
-from variform.transforms.kernel.preparing import is_product, sharing_loops
-from variform.transforms.kernel.structure import mixing_loop, read_inputs, root_of
-from variform.transforms.kernel.tiling import fusable_loops
-from variform.transforms.kernel.vectorizing import can_reduce_in_lanes, is_vectorizable
-
-Family = Literal[
-    "elementwise", "contraction", "convolution", "reduction", "attention", "winograd", "plain"
-]
+from variform.ir.affine import AffineMap
+from variform.transforms.kernel.structure import kind_of, read_inputs, root_of
+from variform.transforms.kernel.vectorizing import can_reduce_in_lanes
 
 
 class Classification(NamedTuple):
-    """`anchor` is the op that does most of the work."""
+    """A kernel's `#flow.kernel`, and its ops. `anchor` is the one that does most of the work."""
 
-    family: Family
+    family: flow.KernelFamily
+    roles: tuple[flow.Role, ...]
     root: GenericOp | None
     anchor: GenericOp | None
 
-
-def classify(kernel: FuncOp) -> Classification:
-    """The family of a prepared kernel."""
-    root = root_of(kernel)
-    generics = [op for op in kernel.entry if isinstance(op, GenericOp)]
-    if root is None or not all(map(_has_regular_tiles, generics)):
-        return Classification("plain", root, root)
-    reducing = [op for op in generics if op.reduction_loops]
-    one_tile = fusable_loops(root) == root.parallel_loops
-    if not reducing and len(generics) == 2 and mixing_loop(generics[0]) is not None:
-        return Classification("winograd", root, root)
-    if not reducing:
-        return Classification("elementwise" if one_tile else "reduction", root, root)
-    anchor = reducing[0]
-    if len(reducing) > 2 and is_product(reducing[-1]):
-        return Classification("attention", root, reducing[-1])
-    if len(reducing) > 1 or not one_tile or len(generics) > 2 or reduces_along_memory(anchor):
-        return Classification("reduction", root, anchor)
-    if len(anchor.parallel_loops) != len(root.parallel_loops):
-        return Classification("reduction", root, anchor)
-    windowed = any(_is_window(map, anchor) for _, map in read_inputs(anchor))
-    over_pixels = windowed or len(sharing_loops(anchor)) > 1
-    return Classification("convolution" if over_pixels else "contraction", root, anchor)
+    @staticmethod
+    def of(kernel: FuncOp) -> "Classification":
+        kind, root = kind_of(kernel), root_of(kernel)
+        reducing = [op for op in kernel.entry if isinstance(op, GenericOp) and op.reduction_loops]
+        anchor = reducing[-1 if kind.family == "attention" else 0] if reducing else root
+        return Classification(kind.family, kind.roles, root, anchor)
 
 
 def reduces_along_memory(op: GenericOp) -> bool:
@@ -80,17 +58,3 @@ def _is_contiguous(map: AffineMap, loop: int) -> bool:
     at = [[int(i == loop) * step for i in range(map.dim_count)] for step in (0, 1)]
     moves = [after - before for before, after in zip(map(*at[0]), map(*at[1]), strict=True)]
     return moves == [0] * (len(moves) - 1) + [1]
-
-
-def _is_window(map: AffineMap, op: GenericOp) -> bool:
-    parallel, reductions = set(op.parallel_loops), set(op.reduction_loops)
-    sums = [dims_in(result) for result in map.results if len(terms_of(result)) > 1]
-    return any(used & parallel and used & reductions for used in sums)
-
-
-def _has_regular_tiles(op: GenericOp) -> bool:
-    outputs_by_parallel_loops = all(
-        map.is_projected_permutation and map.used_dims == set(op.parallel_loops)
-        for map in op.output_maps
-    )
-    return outputs_by_parallel_loops and is_vectorizable(op)

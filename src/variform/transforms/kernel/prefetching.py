@@ -26,6 +26,7 @@ from variform.ir.expressions import (
     unknowns,
 )
 from variform.ir.types import byte_width
+from variform.transforms.kernel.structure import kind_of
 from variform.transforms.kernel.tile_sizes import upper_bound
 
 _LINE_BYTES = 64
@@ -42,16 +43,18 @@ class _NextBlock(NamedTuple):
 
 def prefetch_panels(root: Operation, lines: int) -> None:
     """Adds at most `lines` prefetches to each vectorized loop that reads packed panels."""
+    if not lines or "packed" not in kind_of(root).roles:
+        return
     served: set[Operation] = set()
     for read in root.find_all(tile.ReadOp):
         loops = _loops_rereading(read)
-        if lines and loops and loops[-1] not in served and panel_axis(read.map) is not None:
+        if loops and loops[-1] not in served and _panel_axis(read.map) is not None:
             served.add(loops[-1])
             _prefetch_following(read, loops, lines)
 
 
-def panel_axis(map: AffineMap) -> int | None:
-    """The axis that counts panels, if this is how packed weights are read."""
+def _panel_axis(map: AffineMap) -> int | None:
+    """The axis whose index is `column floordiv width`; None for an operand that isn't packed."""
     for axis, index in enumerate(map.results):
         atoms = (atom for monomial in terms_of(index) for atom in monomial)
         if any(isinstance(atom, Call) and atom.function == "floordiv" for atom in atoms):
@@ -68,8 +71,8 @@ def _loops_rereading(read: tile.ReadOp) -> list[scf.ForOp]:
 
 
 def _next_block(read: tile.ReadOp) -> _NextBlock:
-    """The next strip of panels, or for a slab of one the next slab, which is a run in each."""
-    shape, axis = shape_of(read.source), panel_axis(read.map)
+    """The next strip of panels; or the next slab, which is one run in each of a strip's panels."""
+    shape, axis = shape_of(read.source), _panel_axis(read.map)
     assert axis is not None
     whole, offsets = _origin(read.source)
     stride, length = product(whole[axis + 1 :]), product(shape[axis + 1 :])
@@ -104,7 +107,7 @@ def _progress(loops: list[scf.ForOp], outermost: scf.ForOp) -> tuple[Size, Size]
 
 
 def _prefetch_following(read: tile.ReadOp, loops: list[scf.ForOp], lines: int) -> None:
-    """Each prefetch of each reading walks through its own part of one run."""
+    """Splits the next block among the prefetches of all the readings of this one."""
     moving = {atom for index in read.indices(size_of) for atom in unknowns(index)}
     across = [loop for loop in loops if loop.induction_variable in moving]
     reading, readings = _progress([loop for loop in loops if loop not in across], loops[0])
@@ -116,7 +119,7 @@ def _prefetch_following(read: tile.ReadOp, loops: list[scf.ForOp], lines: int) -
     needed = ceildiv(block.runs * block.length, fewest_readings * trips * line)
     lines = min(lines, needed) if isinstance(needed, int) else min(lines, 2)
     parts = maximum(readings * lines // block.runs, 1)
-    # Where a single reading shows only at run time, the prefetches stay on this block's start.
+    # If the block turns out at run time to be read just once, every offset is 0.
     is_reread = minimum(readings - 1, 1)
     step = is_reread * minimum(ceildiv(block.length, parts * trips), line)
     emitter = SizeEmitter(Builder.before(read))

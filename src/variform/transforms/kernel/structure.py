@@ -3,25 +3,31 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from variform.dialects import arith, linalg
+from variform.dialects import arith, flow, linalg
 from variform.dialects.func import FuncOp
 from variform.dialects.interfaces import shaped_type
 from variform.dialects.linalg import FillOp, GenericOp
-from variform.dialects.sizes import SizeEmitter, loop_sizes
+from variform.dialects.sizes import SizeEmitter
 from variform.errors import CompileError
 from variform.ir.affine import AffineMap, dim
 from variform.ir.builder import Builder
 from variform.ir.core import Operation, Value
 from variform.ir.expressions import Expr, Size, substitute
-from variform.ir.traits import constant_of
 
 
 class Inapplicable(CompileError):
     """A transformation doesn't fit the op that it was given. The message says why."""
 
 
+def kind_of(op: Operation) -> flow.KernelAttr:
+    """What the kernel that is or holds an op says of itself. Any other function is plain."""
+    kernel = op.enclosing(FuncOp)
+    kind = kernel.attributes.get(flow.KERNEL) if kernel else None
+    return kind if isinstance(kind, flow.KernelAttr) else flow.KernelAttr("plain")
+
+
 def root_of(kernel: FuncOp) -> GenericOp | None:
-    """The last structured op of a kernel, which the others produce for."""
+    """The last structured op of a kernel, whose inputs the others compute."""
     return next((op for op in reversed(kernel.entry) if isinstance(op, GenericOp)), None)
 
 
@@ -29,21 +35,6 @@ def read_inputs(op: GenericOp) -> list[tuple[Value, AffineMap]]:
     """The inputs whose elements the body uses. Others only give the size of a loop."""
     inputs = zip(op.inputs, op.input_maps, op.body.arguments, strict=False)
     return [(operand, map) for operand, map, argument in inputs if argument.users]
-
-
-def mixing_loop(op: GenericOp) -> int | None:
-    """The loop along which an op only picks among sums of the same reads, as Winograd's ops do.
-
-    It is the last but one. Unrolled, it costs one sum at each position; tiled, all of them.
-    """
-    loop = op.loop_count - 2
-    if op.reduction_loops or any(loop in map.used_dims for map in op.input_maps):
-        return None
-    asked = [index.result for index in op.find_all(linalg.IndexOp) if index.dim == loop]
-    users = [user for position in asked for user in position.users]
-    tests = [user for user in users if isinstance(user, arith.CmpIOp) and user.predicate == "eq"]
-    is_picked = len(tests) == len(users) and all(constant_of(test.rhs) for test in tests)
-    return loop if tests and is_picked and loop_sizes(op)[loop] == len(tests) + 1 else None
 
 
 def destination_root(value: Value) -> tuple[Operation, int] | None:

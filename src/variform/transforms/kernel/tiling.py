@@ -18,12 +18,12 @@ from variform.transforms.kernel.structure import (
     Inapplicable,
     emit_in_body,
     generalize_fill,
-    mixing_loop,
+    kind_of,
     reindex,
 )
 from variform.transforms.kernel.tile_sizes import possible_sizes, tile_size
 
-# Up to this size, a tile is searched position by position for a map that doesn't shift plainly.
+# Up to this size, a tile is searched position by position for a map whose shift can't be derived.
 _SEARCHED_TILE = 64
 
 
@@ -42,6 +42,8 @@ class Tiling:
 
 def fusable_loops(root: GenericOp) -> list[int]:
     """The parallel loops that can be tiled without any producer computing a value twice."""
+    # Winograd's ops compute several sums of the same reads, along their last loop but one.
+    is_winograd = kind_of(root).family == "winograd"
 
     def divides_producers(op: GenericOp, loop: int) -> bool:
         if any(_producer(value, root) for value in op.captured_values()):
@@ -55,7 +57,7 @@ def fusable_loops(root: GenericOp) -> list[int]:
             if loop not in map.positions or not _can_produce_tiles(producer):
                 return False
             theirs = producer.output_maps[operand.index].positions[map.positions.index(loop)]
-            if theirs is None or theirs == mixing_loop(producer):
+            if theirs is None or (is_winograd and theirs == producer.loop_count - 2):
                 return False
             if not divides_producers(producer, theirs):
                 return False
@@ -345,7 +347,7 @@ def _shift(access: AffineMap, loops: Box) -> "Size | None":
     shift = shift_at(dims(access.dim_count))
     if not dims_in(shift):
         return shift
-    # A tile inside one panel of a packed operand shifts evenly, though no algebra shows it.
+    # A tile inside one panel shifts evenly, but `floordiv` and `mod` hide that: try each position.
     sizes = possible_sizes(loops.sizes[min(access.used_dims)])
     if len(access.used_dims) > 1 or sizes is None or max(sizes) > _SEARCHED_TILE:
         return None
