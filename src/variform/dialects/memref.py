@@ -14,7 +14,7 @@ from variform.ir.traits import ReadOnly
 from variform.ir.types import DYNAMIC, INDEX, MemRefType, element_type
 
 
-class Access(Operation):
+class IndexedOp(Operation):
     """Reaches a place in a buffer. Subclasses declare the fields."""
 
     buffer: Operand
@@ -45,7 +45,7 @@ class AllocaOp(ReadOnly):
             self.fail("dimension operand count does not equal memref dynamic dimension count")
 
 
-class LoadOp(Access, ReadOnly):
+class LoadOp(IndexedOp, ReadOnly):
     name = "memref.load"
     buffer = Operand(MemRefType)
     indices = Operands(INDEX)
@@ -60,7 +60,7 @@ class LoadOp(Access, ReadOnly):
         return (shaped_type(self.buffer).element,)
 
 
-class StoreOp(Access):
+class StoreOp(IndexedOp):
     name = "memref.store"
     value = Operand()
     buffer = Operand(MemRefType)
@@ -72,7 +72,7 @@ class StoreOp(Access):
         self.check_element(self.value)
 
 
-class PrefetchOp(Access):
+class PrefetchOp(IndexedOp):
     """A hint, which may point past the buffer's end. `locality` runs from 0 to 3, the nearest."""
 
     name = "memref.prefetch"

@@ -7,7 +7,7 @@ from typing import Literal
 from variform.dialects import arith
 from variform.dialects.arith_flags import FASTMATH, fastmath_flags
 from variform.dialects.interfaces import shaped_type
-from variform.dialects.memref import Access
+from variform.dialects.memref import IndexedOp
 from variform.dialects.mixed import DYNAMIC_ENTRY, Mixed, join_mixed, split_mixed
 from variform.ir.context import Dialect
 from variform.ir.core import Operation, Value
@@ -92,7 +92,7 @@ def _check_inferred(op: Operation) -> None:
         op.fail(f"needs a result of type '{expected}'")
 
 
-def _check_masked(op: Access, mask: Value, value: Value) -> None:
+def _check_masked(op: IndexedOp, mask: Value, value: Value) -> None:
     op.check_element(value)
     if mask.type is not shaped_type(value).with_element(I1):
         op.fail("needs a mask with one i1 for each lane")
@@ -232,7 +232,7 @@ class ReductionOp(Pure):
         _check_lanes(self, self.source, self.result)
 
 
-class LoadOp(Access, ReadOnly):
+class LoadOp(IndexedOp, ReadOnly):
     name = "vector.load"
     buffer = Operand(MemRefType)
     indices = Operands(INDEX)
@@ -244,7 +244,7 @@ class LoadOp(Access, ReadOnly):
         self.check_element(self.result)
 
 
-class StoreOp(Access):
+class StoreOp(IndexedOp):
     name = "vector.store"
     value = Operand(VectorType)
     buffer = Operand(MemRefType)
@@ -256,7 +256,7 @@ class StoreOp(Access):
         self.check_element(self.value)
 
 
-class MaskedLoadOp(Access, ReadOnly):
+class MaskedLoadOp(IndexedOp, ReadOnly):
     """Touches no memory for the lanes that the mask leaves out."""
 
     name = "vector.maskedload"
@@ -279,7 +279,7 @@ class MaskedLoadOp(Access, ReadOnly):
         _check_inferred(self)
 
 
-class MaskedStoreOp(Access):
+class MaskedStoreOp(IndexedOp):
     name = "vector.maskedstore"
     buffer = Operand(MemRefType)
     indices = Operands(INDEX)
@@ -294,7 +294,7 @@ class MaskedStoreOp(Access):
         _check_masked(self, self.mask, self.value)
 
 
-class GatherOp(Access, ReadOnly):
+class GatherOp(IndexedOp, ReadOnly):
     """Lane i reads `buffer[index + offsets[i]]`."""
 
     name = "vector.gather"
@@ -318,7 +318,7 @@ class GatherOp(Access, ReadOnly):
         _check_inferred(self)
 
 
-class ScatterOp(Access):
+class ScatterOp(IndexedOp):
     name = "vector.scatter"
     buffer = Operand(MemRefType)
     indices = Operands(INDEX)

@@ -40,7 +40,7 @@ _BUFFER_OR_SLOT = (BufferType, INDEX)
 _SUBJECT = subject("command_buffer")
 
 
-class Access(NamedTuple):
+class BufferUse(NamedTuple):
     buffer: Value
     offset: Value
     length: Value
@@ -100,7 +100,7 @@ class CommandOp(SymbolUser, HasNoFlags):
 
     category: ClassVar[Category] = Category(0)
 
-    def accesses(self, symbols: SymbolCache | None = None) -> list[Access]:
+    def accesses(self, symbols: SymbolCache | None = None) -> list[BufferUse]:
         return []
 
     def rebind(self, places: Sequence[tuple[Value, Value]]) -> None:
@@ -117,7 +117,7 @@ class CommandOp(SymbolUser, HasNoFlags):
         for access in self.accesses(symbols):
             self.check_access(access, access.buffer)
 
-    def check_access(self, access: Access, buffer: Value) -> None:
+    def check_access(self, access: BufferUse, buffer: Value) -> None:
         """`buffer` is the access's own, or the one in its slot."""
         if access.writes:
             check_writable(self, buffer)
@@ -150,8 +150,8 @@ class FillOp(CommandOp):
         f" {group('pattern', 'typed($pattern)')} {NO_FLAGS} {ATTRIBUTES}"
     )
 
-    def accesses(self, symbols: SymbolCache | None = None) -> list[Access]:
-        return [Access(self.target, self.offset, self.length, writes=True)]
+    def accesses(self, symbols: SymbolCache | None = None) -> list[BufferUse]:
+        return [BufferUse(self.target, self.offset, self.length, writes=True)]
 
     def rebind(self, places: Sequence[tuple[Value, Value]]) -> None:
         ((self.target, self.offset),) = places
@@ -170,10 +170,10 @@ class CopyOp(CommandOp):
         f" {group('length', '$length')} {NO_FLAGS} {ATTRIBUTES}"
     )
 
-    def accesses(self, symbols: SymbolCache | None = None) -> list[Access]:
+    def accesses(self, symbols: SymbolCache | None = None) -> list[BufferUse]:
         return [
-            Access(self.source, self.source_offset, self.length, writes=False),
-            Access(self.target, self.target_offset, self.length, writes=True),
+            BufferUse(self.source, self.source_offset, self.length, writes=False),
+            BufferUse(self.target, self.target_offset, self.length, writes=True),
         ]
 
     def rebind(self, places: Sequence[tuple[Value, Value]]) -> None:
@@ -226,13 +226,13 @@ class DispatchOp(CommandOp):
             return None
         return find_export(lookup, lookup.function, symbols)
 
-    def accesses(self, symbols: SymbolCache | None = None) -> list[Access]:
+    def accesses(self, symbols: SymbolCache | None = None) -> list[BufferUse]:
         """With no export in sight, every buffer that may be written is taken to be."""
         if export := self.export(symbols):
             writes = [not binding.read_only for binding in export.layout.bindings]
         else:
             writes = [not getattr(buffer.type, "is_read_only", False) for buffer in self.buffers]
-        return list(map(Access, self.buffers, self.offsets, self.lengths, writes))
+        return list(map(BufferUse, self.buffers, self.offsets, self.lengths, writes))
 
     def rebind(self, places: Sequence[tuple[Value, Value]]) -> None:
         self.buffers = [buffer for buffer, _ in places]

@@ -58,7 +58,7 @@ def plan_arena(create: commands.CreateOp) -> None:
     arena.location = builder.location
     sums: dict[tuple[Value, Value], Value] = {}
 
-    def rebase(access: commands.Access) -> tuple[Value, Value]:
+    def rebase(access: commands.BufferUse) -> tuple[Value, Value]:
         lifetime = lifetimes.get(access.buffer)
         if lifetime is None:
             return access.buffer, access.offset

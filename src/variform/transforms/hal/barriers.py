@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from variform.dialects.hal import buffers, commands
-from variform.dialects.hal.commands import Access
+from variform.dialects.hal.commands import BufferUse
 from variform.dialects.hal.flags import Stage
 from variform.dialects.sizes import size_of
 from variform.ir.builder import Builder
@@ -26,7 +26,7 @@ class PlaceBarriers(Pass):
 
 
 def place_barriers(create: commands.CreateOp) -> None:
-    pending: dict[Value, list[Access]] = {}
+    pending: dict[Value, list[BufferUse]] = {}
     stages = Stage(0)
     for command in create.commands():
         accesses = command.accesses()
@@ -50,7 +50,7 @@ def _origin(buffer: Value) -> Value:
     return buffer
 
 
-def _conflict(first: Access, second: Access) -> bool:
+def _conflict(first: BufferUse, second: BufferUse) -> bool:
     if not (first.writes or second.writes):
         return False
     if first.buffer is not second.buffer:
@@ -58,7 +58,7 @@ def _conflict(first: Access, second: Access) -> bool:
     return not (_ends_before(first, second) or _ends_before(second, first))
 
 
-def _ends_before(first: Access, second: Access) -> bool:
+def _ends_before(first: BufferUse, second: BufferUse) -> bool:
     length = size_of(first.length)
     gap = size_of(second.offset) - size_of(first.offset) - length
     return length != buffers.WHOLE_BUFFER and isinstance(gap, int) and gap >= 0
