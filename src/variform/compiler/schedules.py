@@ -120,7 +120,7 @@ class Schedules:
         targets = [variant.name, plainest.name, variant.family]
         self._targets.update(targets)
         blueprint = Blueprint(narrowed, plainest.name, text, plan.family, plan.script, plan.choices)
-        names = [blueprint.kernel_digest], [plan.family], targets
+        names = [blueprint.kernel_digest], [plan.family, _selection(plan.script, FAMILY)], targets
         fitting = [script for script in self._scripts if _fits(script, names)]
         for script in fitting:
             self._unused.pop(script, None)
@@ -155,7 +155,7 @@ def _selection(script: ModuleOp, selector: str) -> str | None:
     return value.value if isinstance(value, StringAttr) else None
 
 
-def _fits(script: ModuleOp, names: Sequence[Sequence[str]]) -> bool:
+def _fits(script: ModuleOp, names: Sequence[Sequence[str | None]]) -> bool:
     pairs = zip(_SELECTORS, names, strict=True)
     return all(_selection(script, selector) in (None, *allowed) for selector, allowed in pairs)
 

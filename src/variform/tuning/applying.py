@@ -18,6 +18,9 @@ from variform.tuning.database import Database, Key, Verdict
 # What a structural decision has in place of a kernel and a target. Its label is its schedule.
 _STRUCTURE = "structure", "model"
 
+# The digests of the two CPU scripts that became one. Their choices mean the same in it.
+_FORMER_SCRIPTS = {"contraction": "8197d3785c58888c", "convolution": "5792b4272a871e63"}
+
 
 def code_digest(product: Product) -> str:
     return hashlib.sha256(product.code + encode_json(product[1:])).hexdigest()[:16]
@@ -77,8 +80,9 @@ class StoredTuning:
         if not verdicts:
             return {}
         self._found += 1
-        script = blueprint.script_digest
-        verdict = next((each for each in verdicts if each.key.schedule == script), None)
+        former = None if blueprint.is_given else _FORMER_SCRIPTS.get(blueprint.family)
+        scripts = blueprint.script_digest, former
+        verdict = next((each for each in verdicts if each.key.schedule in scripts), None)
         if verdict is None:
             self._stale.append("their schedule has changed")
         elif verdict.choices and not _makes_same_code(verdict, blueprint):

@@ -1,4 +1,8 @@
-"""The Transform scripts that turn kernels into loops: one for each device kind and family."""
+"""The Transform scripts that turn kernels into loops.
+
+Each device family has a folder. A script is named after the kernel families that it serves, joined
+by "+".
+"""
 
 from functools import cache
 from importlib import resources
@@ -16,6 +20,7 @@ def default_schedule(device: str, family: str) -> ModuleOp:
 
 @cache
 def _parsed(device: str, family: str) -> ModuleOp:
-    name = f"{device}/{family}.mlir"
-    text = resources.files(__name__).joinpath(name).read_text(encoding="utf-8")
-    return parse_module(text, Context(STANDARD_DIALECTS), f"schedules/{name}")
+    files = resources.files(__name__).joinpath(device).iterdir()
+    (file,) = (each for each in files if family in each.name.removesuffix(".mlir").split("+"))
+    text = file.read_text(encoding="utf-8")
+    return parse_module(text, Context(STANDARD_DIALECTS), f"schedules/{device}/{file.name}")

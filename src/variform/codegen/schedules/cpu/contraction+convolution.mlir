@@ -1,10 +1,13 @@
-// Matrix products, and other reductions whose lanes run along the result's last dimension.
+// Reductions whose lanes run along the result's last dimension. A register tile is some rows by
+// some columns of a matrix product, or part of a line of pixels by some channels of a convolution
+// or pool. No window is copied.
 
 !op = !transform.any_op
 !int = !transform.param<i64>
 
-module attributes {transform.with_named_sequence, variform.family = "contraction", variform.target = "cpu"} {
+module attributes {transform.with_named_sequence, variform.family = "contraction+convolution", variform.target = "cpu"} {
   transform.named_sequence @__transform_main(%kernel: !op {transform.readonly}) {
+    %block_lines = transform.tune.knob<"block_lines"> options = [1, 2, 3, 4, 5, 6, 7, 8, 14, 16, 28] -> !int
     %row_tiles = transform.tune.knob<"row_tiles"> options = [1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 16, 18, 20, 24, 32] -> !int
     %column_tiles = transform.tune.knob<"column_tiles"> options = [1, 2, 3, 4, 6, 8, 16] -> !int
     %rows = transform.tune.knob<"rows"> options = [1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 14] -> !int
@@ -12,13 +15,13 @@ module attributes {transform.with_named_sequence, variform.family = "contraction
     %row_step = transform.tune.knob<"row_step"> options = [0, 1, 2, 3, 4] -> !int
     %column_step = transform.tune.knob<"column_step"> options = [0, 8, 16, 32] -> !int
     %prefetch = transform.tune.knob<"prefetch"> options = [0, 1, 2, 4, 8] -> !int
-    %unroll = transform.tune.knob<"unroll"> options = [1, 2, 3, 4, 8] -> !int
+    %unroll = transform.tune.knob<"unroll"> options = [1, 2, 3, 4, 5, 7, 8] -> !int
 
     // Neighbouring workgroups share their rows, which stay in the cache.
     %block_rows = transform.variform.product %row_tiles, %rows : !int
     %block_columns = transform.variform.product %column_tiles, %columns : !int
     %root = transform.variform.match_root %kernel : (!op) -> !op
-    %block, %workgroups = transform.variform.distribute %root tile_sizes [1, %block_rows, %block_columns] : (!op, !int, !int) -> (!op, !op)
+    %block, %workgroups = transform.variform.distribute %root tile_sizes [1, %block_lines, %block_rows, %block_columns] : (!op, !int, !int, !int) -> (!op, !op)
 
     %strip, %column_loop = transform.variform.tile_and_fuse %block tile_sizes [0, %columns] : (!op, !int) -> (!op, !op)
 
