@@ -32,8 +32,8 @@ from variform.ir.core import Operation
 from variform.ir.fields import Attr, Flag, Operand, OptionalAttr, Result, numbered_enum
 from variform.ir.inlining import INLINE_ANYWHERE
 from variform.ir.interning import Attribute, Type
-from variform.ir.parser import Parser
-from variform.ir.printer import Printer
+from variform.ir.op_parser import Parser
+from variform.ir.op_printer import Printer
 from variform.ir.rewriter import Rewriter
 from variform.ir.traits import Commutative, constant_of
 from variform.ir.types import I1, I32, INDEX, bit_width, dtype_of, element_type, with_element

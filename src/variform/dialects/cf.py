@@ -19,8 +19,8 @@ from variform.ir.fields import (
     integers,
 )
 from variform.ir.inlining import INLINE_ANYWHERE
-from variform.ir.parser import Parser
-from variform.ir.printer import Printer
+from variform.ir.op_parser import Parser
+from variform.ir.op_printer import Printer
 from variform.ir.rewriter import Rewriter
 from variform.ir.traits import constant_of
 from variform.ir.types import I1, I32, IntegerType, VectorType, has_dtype

@@ -8,8 +8,8 @@ from variform.ir.core import Operation, Value
 from variform.ir.fields import BOOL, INT32, INT64, Attr, Operand, Operands, OptionalAttr, Result
 from variform.ir.inlining import INLINE_ANYWHERE
 from variform.ir.interning import Type
-from variform.ir.parser import Parser
-from variform.ir.printer import Printer
+from variform.ir.op_parser import Parser
+from variform.ir.op_printer import Printer
 from variform.ir.traits import ReadOnly
 from variform.ir.types import DYNAMIC, INDEX, MemRefType, element_type
 

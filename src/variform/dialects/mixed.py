@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from variform.ir.core import Value
-from variform.ir.printer import Printer
+from variform.ir.op_printer import Printer
 from variform.ir.syntax_elements import DYNAMIC_ENTRY as DYNAMIC_ENTRY
 
 Mixed = int | Value

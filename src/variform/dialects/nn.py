@@ -12,7 +12,8 @@ from variform.dialects.mixed import Mixed
 from variform.ir.attributes import FloatAttr
 from variform.ir.context import Dialect
 from variform.ir.core import Value
-from variform.ir.fields import INT64, Attr, Codec, Flag, Operand, Result, instance_of
+from variform.ir.declaration import Codec
+from variform.ir.fields import INT64, Attr, Flag, Operand, Result, instance_of
 from variform.ir.inlining import INLINE_ANYWHERE
 from variform.ir.interning import Type
 from variform.ir.traits import Pure, SameOperandsAndResultType

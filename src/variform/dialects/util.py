@@ -17,8 +17,8 @@ from variform.ir.fields import (
 from variform.ir.functions import FunctionLike
 from variform.ir.inlining import INLINE_ANYWHERE
 from variform.ir.interning import Attribute, Type
-from variform.ir.parser import Parser
-from variform.ir.printer import Printer
+from variform.ir.op_parser import Parser
+from variform.ir.op_printer import Printer
 from variform.ir.symbols import Symbol, SymbolCache, SymbolUser
 from variform.ir.traits import (
     IsolatedFromAbove,

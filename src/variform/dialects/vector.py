@@ -11,7 +11,8 @@ from variform.dialects.memref import IndexedOp
 from variform.dialects.mixed import DYNAMIC_ENTRY, Mixed, join_mixed, split_mixed
 from variform.ir.context import Dialect
 from variform.ir.core import Operation, Value
-from variform.ir.fields import INT64S, Attr, Codec, Operand, Operands, Result
+from variform.ir.declaration import Codec
+from variform.ir.fields import INT64S, Attr, Operand, Operands, Result
 from variform.ir.inlining import INLINE_ANYWHERE
 from variform.ir.interning import Attribute, Type
 from variform.ir.traits import Pure, ReadOnly

@@ -1,8 +1,11 @@
 """Reading attributes and locations."""
 
+import builtins
+import dataclasses
 import math
 from collections.abc import Callable, Mapping
-from typing import Any
+from types import NoneType
+from typing import Any, Literal, cast, get_args, get_origin
 
 import numpy as np
 from numpy.typing import NDArray
@@ -31,6 +34,7 @@ from variform.ir.locations import (
     Location,
     NameLocation,
 )
+from variform.ir.parameters import parameter_fields, without_none
 from variform.ir.type_parser import TypeParser
 from variform.ir.types import (
     F64,
@@ -130,14 +134,51 @@ class AttributeParser(TypeParser):
         if "." not in name and not has_body:
             return self.use_alias(name, position)
         if kind := self.context.attribute(name[1:]):
-            return kind.parse_parameters(self)
+            return self.parameters(kind)
         if has_body and (kind := self.context.attribute(f"{name[1:]}.{self.peek()}")):
             self.advance()
             self.advance()
-            attribute = kind.parse_parameters(self)
+            attribute = self.parameters(kind)
             self.expect(">")
             return attribute
         return self.opaque(name, position)
+
+    def parameters(self, kind: builtins.type[Attribute]) -> Attribute:
+        """What follows a dialect attribute's name. By default, its fields in `<>`."""
+        if hasattr(kind, "parse_parameters"):
+            return cast(Attribute, kind.parse_parameters(self))
+        values: list[Any] = []
+        for hint, default in parameter_fields(kind):
+            separator = "," if values else "<"
+            if default is not dataclasses.MISSING and self.token != separator:
+                break
+            self.expect(separator)
+            values.append(self._parameter(hint))
+        if values:
+            self.expect(">")
+        return kind(*values)
+
+    def _parameter(self, hint: Any) -> Any:
+        if NoneType in get_args(hint) and self.accept("?"):
+            return None
+        hint, position = without_none(hint), self.start
+        if hint is bool:
+            return self.keyword("true", "false") == "true"
+        if hint is int:
+            return self.int64()
+        if hint is str:
+            return self.word()
+        if get_origin(hint) is tuple:
+            return tuple(self.listed("[", lambda: self._parameter(get_args(hint)[0]), "]"))
+        if get_origin(hint) is Literal:
+            value = self.int64() if self.at_number else self.word()
+            if value not in get_args(hint):
+                self.fail(f"expected one of {', '.join(map(str, get_args(hint)))}", position)
+            return value
+        attribute = self.attribute()
+        if not isinstance(attribute, hint):
+            self.fail("invalid kind of attribute specified", position)
+        return attribute
 
     def _number(self) -> Attribute:
         number = literals.parse_number(self)

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, Literal, get_args, get_origin
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +12,7 @@ from variform.ir.affine import AffineMap, IntegerSet
 from variform.ir.interning import Attribute, Type
 from variform.ir.lexer import IDENTIFIER
 from variform.ir.literals import float_from_bits, format_elements, format_number
+from variform.ir.parameters import parameter_fields, without_none
 
 # A constant with more elements than this is a resource, unless they are all equal.
 LARGEST_LITERAL = 256
@@ -73,6 +74,28 @@ class AttributePrinter:
             return str(attribute.value)
         return self.attribute(attribute)
 
+    def parameters(self, attribute: Attribute) -> str:
+        """What follows a dialect attribute's name. By default, its fields in `<>`."""
+        if hasattr(attribute, "print_parameters"):
+            return str(attribute.print_parameters(self))
+        given = list(zip(attribute.parameters, parameter_fields(attribute.__class__), strict=True))
+        while given and given[-1][0] == given[-1][1][1]:
+            given.pop()
+        texts = [self._parameter(value, hint) for value, (hint, _) in given]
+        return f"<{', '.join(texts)}>" if texts else ""
+
+    def _parameter(self, value: Any, hint: Any) -> str:
+        hint = without_none(hint)
+        if value is None:
+            return "?"
+        if isinstance(value, Attribute):
+            return self.attribute(value)
+        if isinstance(value, tuple):
+            return f"[{', '.join(self._parameter(each, get_args(hint)[0]) for each in value)}]"
+        if isinstance(value, str):
+            return self.word(value) if get_origin(hint) is Literal else self.string(value)
+        return str(value).lower()
+
     def alias_section(self) -> str:
         """The definitions of the aliases that the text so far has used."""
         return "".join(line for lines in (self._aliases or {}).values() for line in lines)
@@ -95,7 +118,7 @@ class AttributePrinter:
     def _type(self, type: Attribute) -> str:
         match type:
             case _ if type.name:
-                return f"!{type.name}{type.print_parameters(self)}"
+                return f"!{type.name}{self.parameters(type)}"
             case types.FunctionType(inputs, results):
                 return self.function_type(inputs, results)
             case types.MemRefType(_, _, layout, space):
@@ -128,7 +151,7 @@ class AttributePrinter:
     def _attribute(self, attribute: Attribute) -> str:
         match attribute:
             case _ if attribute.name:
-                return f"#{attribute.name}{attribute.print_parameters(self)}"
+                return f"#{attribute.name}{self.parameters(attribute)}"
             case attributes.IntegerAttr() | attributes.FloatAttr():
                 number = format_number(attribute.value, attribute.type)
                 is_bool = attribute.type is types.I1
@@ -186,3 +209,7 @@ class AttributePrinter:
             case locations.FusedLocation(parts):
                 return f"fused[{', '.join(map(self._location, parts))}]"
         return "unknown"
+
+
+# Set here, because `Attribute` can't import its own printer.
+Attribute.__str__ = lambda self: AttributePrinter().attribute(self)  # type: ignore[method-assign, arg-type]

@@ -7,8 +7,11 @@ from types import ModuleType
 
 from variform.ir.builtin import ModuleOp, UnrealizedConversionCastOp, UnregisteredOp
 from variform.ir.core import Operation
-from variform.ir.inlining import INLINE_ANYWHERE, InlinerInterface
 from variform.ir.interning import Attribute
+
+
+class DialectInterface:
+    """A dialect's part in a transformation, such as `inlining.InlinerInterface`."""
 
 
 @dataclass(frozen=True)
@@ -19,25 +22,25 @@ class Dialect:
     ops: tuple[type[Operation], ...]
     attributes: tuple[type[Attribute], ...] = ()
     # Without one, a function that holds this dialect's ops is never inlined.
-    inliner: InlinerInterface | None = None
+    inliner: DialectInterface | None = None
 
     @staticmethod
     def of_module(
-        name: str, namespace: Mapping[str, object], inliner: InlinerInterface | None = None
+        name: str, namespace: Mapping[str, object], inliner: DialectInterface | None = None
     ) -> "Dialect":
         """Gathers the classes in a module's `globals()` whose names start with the dialect's."""
         return _gather(name, namespace.values(), inliner)
 
     @staticmethod
     def of_modules(
-        name: str, modules: Iterable[ModuleType], inliner: InlinerInterface | None = None
+        name: str, modules: Iterable[ModuleType], inliner: DialectInterface | None = None
     ) -> "Dialect":
         """As `of_module`, for a dialect that is declared in several."""
         members = [member for module in modules for member in vars(module).values()]
         return _gather(name, members, inliner)
 
 
-def _gather(name: str, members: Iterable[object], inliner: InlinerInterface | None) -> Dialect:
+def _gather(name: str, members: Iterable[object], inliner: DialectInterface | None) -> Dialect:
     classes = dict.fromkeys(
         member
         for member in members
@@ -51,7 +54,7 @@ def _gather(name: str, members: Iterable[object], inliner: InlinerInterface | No
     )
 
 
-BUILTIN = Dialect("builtin", (ModuleOp, UnrealizedConversionCastOp), inliner=INLINE_ANYWHERE)
+BUILTIN = Dialect("builtin", (ModuleOp, UnrealizedConversionCastOp))
 
 
 @dataclass(frozen=True)

@@ -4,17 +4,12 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Self, TypeVar
+from typing import Any, ClassVar, NoReturn, Self, TypeVar
 
 from variform.ir.declaration import Declaration, DeclaringType
 from variform.ir.diagnostics import IRError
 from variform.ir.interning import Attribute, Type
 from variform.ir.locations import UNKNOWN, Location
-
-if TYPE_CHECKING:
-    from variform.ir.parser import Parser
-    from variform.ir.printer import Printer
-    from variform.ir.rewriter import Rewriter
 
 _Op = TypeVar("_Op", bound="Operation")
 _serials = itertools.count()
@@ -179,7 +174,8 @@ class Operation(metaclass=DeclaringType):
     def define_results(self, types: Iterable[Type]) -> None:
         self.results = tuple([OpResult(type, self, index) for index, type in enumerate(types)])
 
-    # What a subclass may define.
+    # What a subclass may define. `rewriter` also looks for a method `canonicalize`, and `syntax`
+    # for `print_syntax` and `parse_syntax`.
 
     def infer_types(self) -> Sequence[Type]:
         """The result types that follow from the operands and attributes."""
@@ -196,29 +192,12 @@ class Operation(metaclass=DeclaringType):
         """A constant op for an attribute that `fold` gave."""
         raise NotImplementedError(self.name)
 
-    def canonicalize(self, rewriter: Rewriter) -> bool:
-        """Rewrites this op into a simpler form, and says whether it did."""
-        return False
-
-    def print_syntax(self, printer: Printer) -> str | None:
-        """With `parse_syntax`, replaces `syntax`: the text after the name. None means generic."""
-        return None
-
-    @classmethod
-    def parse_syntax(cls, parser: Parser) -> Self:
-        raise NotImplementedError(cls.name)
-
     def implied_parts(self) -> tuple[dict[str, Attribute], list[Region]]:
         """Attributes and regions that aren't stored, and that MLIR's generic form has."""
         return {}, []
 
     def drop_implied_parts(self) -> None:
         """Called on an op that has just been read, and is not yet verified."""
-
-    def __str__(self) -> str:
-        from variform.ir.printer import print_op
-
-        return print_op(self).rstrip()
 
     def fail(self, message: str) -> NoReturn:
         raise IRError(self.location, f"'{self.name}' op {message}")

@@ -5,15 +5,13 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Generic, Literal, TypeVar
 
 from variform.ir.attributes import DenseArrayAttr
 from variform.ir.interning import Attribute, Type
 from variform.ir.types import I32
 
-if TYPE_CHECKING:
-    from variform.ir.core import Block, Operation, Region, Value
-    from variform.ir.fields import Codec
+_T = TypeVar("_T")
 
 SEGMENT_SIZES = "operandSegmentSizes"
 
@@ -47,6 +45,21 @@ def describe(constraint: Constraint) -> str:
     return constraint.__name__ if isinstance(constraint, type) else str(constraint)
 
 
+@dataclass(frozen=True)
+class Codec(Generic[_T]):
+    """How a Python value is stored as an attribute."""
+
+    description: str
+    accepts: Callable[[Any], bool]
+    wrap: Callable[[Any], Attribute]
+    unwrap: Callable[[Any], _T]
+    # An enum's words, which custom syntax writes bare.
+    keywords: tuple[str, ...] = ()
+    # How custom syntax writes anything else: whole, or as the Python value.
+    form: Literal["attribute", "integer", "integers", "symbol"] = "attribute"
+    kind: type[Attribute] = Attribute
+
+
 class Field:
     """One declared part of an op. Subclasses in `fields` are also its accessor."""
 
@@ -75,7 +88,10 @@ def _count_range(fields: list[Field]) -> tuple[int, float]:
 
 
 class Declaration:
-    """The fields of an op class, inherited ones first."""
+    """The fields of an op class, inherited ones first.
+
+    `core` builds on this, so ops and their parts have no more precise type here than `Any`.
+    """
 
     def __init__(self, op_class: type) -> None:
         self.op_class = op_class
@@ -118,7 +134,7 @@ class Declaration:
             for position, field in enumerate(fields[: self._variable[kind]])
         }
 
-    def span(self, op: Operation, field: Field, count: int) -> tuple[int, int]:
+    def span(self, op: Any, field: Field, count: int) -> tuple[int, int]:
         """Where a field starts and stops among the `count` parts of its kind."""
         position = self._positions[field.name]
         if self.has_segments and field.kind == "operand":
@@ -132,7 +148,7 @@ class Declaration:
         stop = position + 1 + count - len(self.by_kind[field.kind])
         return (position if position == variable else stop - 1), stop
 
-    def parts(self, op: Operation, field: Field) -> Sequence[Any]:
+    def parts(self, op: Any, field: Field) -> Sequence[Any]:
         """The operands, results, regions or successors that belong to a field."""
         parts: Sequence[Any] = getattr(op, _HOLDERS[field.kind])
         start, stop = self.span(op, field, len(parts))
@@ -140,7 +156,7 @@ class Declaration:
 
     def bind(
         self, args: Sequence[Any], kwargs: dict[str, Any]
-    ) -> tuple[list[Value], dict[str, Attribute], list[Region | None], list[Block]]:
+    ) -> tuple[list[Any], dict[str, Attribute], list[Any], list[Any]]:
         """Sorts a builder's arguments into operands, attributes, regions and successors."""
         parts: dict[str, list[Any]] = {"operand": [], "region": [], "successor": []}
         attributes: dict[str, Attribute] = {}

@@ -11,9 +11,8 @@ ScaleOp(tensor, 2, type=tensor.type).factor == 2
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
-from typing import Any, Generic, Literal, TypeVar
+from collections.abc import Iterable, Sequence
+from typing import Any, Generic, TypeVar
 
 from variform.ir.attributes import (
     UNIT,
@@ -25,7 +24,7 @@ from variform.ir.attributes import (
     UnitAttr,
 )
 from variform.ir.core import Block, Operation, OpResult, Region, Value
-from variform.ir.declaration import SEGMENT_SIZES, Constraint, Field
+from variform.ir.declaration import SEGMENT_SIZES, Codec, Constraint, Field
 from variform.ir.interning import Attribute, Type
 from variform.ir.types import I1, I32, I64, INDEX
 
@@ -167,21 +166,6 @@ class Successors(_Parts):
 
     def __get__(self, op: Operation, owner: type) -> tuple[Block, ...]:
         return self.select(op, op.successors)
-
-
-@dataclass(frozen=True)
-class Codec(Generic[_T]):
-    """How a Python value is stored as an attribute."""
-
-    description: str
-    accepts: Callable[[Any], bool]
-    wrap: Callable[[Any], Attribute]
-    unwrap: Callable[[Any], _T]
-    # An enum's words, which custom syntax writes bare.
-    keywords: tuple[str, ...] = ()
-    # How custom syntax writes anything else: whole, or as the Python value.
-    form: Literal["attribute", "integer", "integers", "symbol"] = "attribute"
-    kind: type[Attribute] = Attribute
 
 
 def instance_of(kind: type[_A]) -> Codec[_A]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from variform.ir.attributes import ArrayAttr, DictionaryAttr
 from variform.ir.core import Block, BlockArgument
@@ -18,13 +18,11 @@ from variform.ir.fields import (
     instance_of,
 )
 from variform.ir.interning import Type
+from variform.ir.op_parser import Parser
+from variform.ir.op_printer import Printer
 from variform.ir.symbols import Symbol, SymbolCache, SymbolUser
 from variform.ir.traits import IsolatedFromAbove
 from variform.ir.types import FunctionType
-
-if TYPE_CHECKING:
-    from variform.ir.parser import Parser
-    from variform.ir.printer import Printer
 
 SIGNATURE = (
     "$sym_visibility $sym_name"

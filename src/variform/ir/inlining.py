@@ -1,23 +1,18 @@
 """Copying a region or a callee's body to where it is used, as far as the dialects allow."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from variform.ir.attributes import DictionaryAttr
 from variform.ir.builder import Builder
+from variform.ir.context import BUILTIN, Context, DialectInterface
 from variform.ir.core import Block, Operation, Region, Value
 from variform.ir.fields import AnyRegion
 from variform.ir.functions import CallLike, FunctionLike
 from variform.ir.interning import Type
 from variform.ir.locations import UNKNOWN, Location, called_from
 
-if TYPE_CHECKING:
-    from variform.ir.context import Context
 
-
-class InlinerInterface:
+class InlinerInterface(DialectInterface):
     """A dialect's part in inlining. By default it allows nothing.
 
     `cloned` is False when the source is moved, because nothing else needs it.
@@ -82,7 +77,8 @@ _REFUSING = InlinerInterface()
 
 def _interface(context: Context, op: Operation | None) -> InlinerInterface:
     dialect = context.dialect(op.name) if op else None
-    return (dialect and dialect.inliner) or _REFUSING
+    inliner = INLINE_ANYWHERE if dialect is BUILTIN else dialect and dialect.inliner
+    return inliner if isinstance(inliner, InlinerInterface) else _REFUSING
 
 
 def can_inline(context: Context, source: Region, anchor: Operation, cloned: bool = True) -> bool:

@@ -3,12 +3,8 @@
 import dataclasses
 import os
 import threading
-from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar, dataclass_transform
+from typing import Any, ClassVar, TypeVar, dataclass_transform
 from weakref import WeakValueDictionary
-
-if TYPE_CHECKING:
-    from variform.ir.attribute_parser import AttributeParser
-    from variform.ir.attribute_printer import AttributePrinter
 
 _T = TypeVar("_T")
 
@@ -60,23 +56,6 @@ class Attribute(Interned):
 
     # A dialect's own attribute or type names itself here: "hal.buffer".
     name: ClassVar[str] = ""
-
-    def print_parameters(self, printer: "AttributePrinter") -> str:
-        """What follows a dialect attribute's name. By default, its fields in `<>`."""
-        from variform.ir.parameters import print_parameters
-
-        return print_parameters(self, printer)
-
-    @classmethod
-    def parse_parameters(cls, parser: "AttributeParser") -> Self:
-        from variform.ir.parameters import parse_parameters
-
-        return cls(*parse_parameters(cls, parser))
-
-    def __str__(self) -> str:
-        from variform.ir.attribute_printer import AttributePrinter
-
-        return AttributePrinter().attribute(self)
 
 
 class Type(Attribute):

@@ -83,7 +83,12 @@ class Pattern(Generic[_Op]):
     rewrite: Callable[[_Op, Rewriter], bool]
 
 
-CANONICALIZATION = Pattern(Operation, lambda op, rewriter: op.canonicalize(rewriter))
+def _canonicalize(op: Operation, rewriter: Rewriter) -> bool:
+    """An op's own `canonicalize` rewrites it into a simpler form, and says whether it did."""
+    return hasattr(op, "canonicalize") and op.canonicalize(rewriter)
+
+
+CANONICALIZATION = Pattern(Operation, _canonicalize)
 
 
 def try_fold(op: Operation, rewriter: Rewriter) -> bool:

@@ -17,56 +17,57 @@ A `syntax` string is in the style of MLIR's `assemblyFormat`, over the op's fiel
 Result types that aren't written come from `infer_types`.
 """
 
-from __future__ import annotations
-
 import re
 from functools import cache
-from typing import TYPE_CHECKING, NoReturn
+from typing import NoReturn, Protocol, cast
 
 from variform.ir import syntax_elements as elements
 from variform.ir.attributes import DenseArrayAttr
 from variform.ir.core import Block, Operation, Region, Value
 from variform.ir.declaration import SEGMENT_SIZES, Field
 from variform.ir.interning import Type
+from variform.ir.op_parser import Parser
+from variform.ir.op_printer import Printer
 from variform.ir.syntax_elements import Element, Parsed
 from variform.ir.traits import SameOperandsAndResultType
 from variform.ir.types import I32
 from variform.ir.verifier import check_inputs
 
-if TYPE_CHECKING:
-    from variform.ir.parser import Parser
-    from variform.ir.printer import Printer
-
 _TOKEN = re.compile(r"`[^`]*`|\$?[\w-]+|\S")
 
 
-class Syntax:
-    """Prints and parses what follows an op's name. This base class calls the op's hooks."""
+def print_custom(op: Operation, printer: Printer) -> str | None:
+    """What follows an op's name, or None if only the generic form can say all that it holds."""
+    syntax = _syntax_of(op.__class__)
+    return None if syntax is None else syntax.print_syntax(op, printer)
 
-    def __init__(self, op_class: type[Operation]) -> None:
-        self.op_class = op_class
 
-    def print(self, op: Operation, printer: Printer) -> str | None:
-        """None if only the generic form can say all that the op holds."""
-        return op.print_syntax(printer)
+def parse_custom(op_class: type[Operation], parser: Parser) -> Operation | None:
+    syntax = _syntax_of(op_class)
+    return None if syntax is None else syntax.parse_syntax(parser)
 
-    def parse(self, parser: Parser) -> Operation:
-        return self.op_class.parse_syntax(parser)
+
+class _Syntax(Protocol):
+    """A `syntax` string that has been read, or an op class that defines these two itself."""
+
+    def print_syntax(self, op: Operation, printer: Printer) -> str | None: ...
+
+    def parse_syntax(self, parser: Parser) -> Operation: ...
 
 
 @cache
-def syntax_of(op_class: type[Operation]) -> Syntax | None:
+def _syntax_of(op_class: type[Operation]) -> _Syntax | None:
     for base in op_class.__mro__:
         if "syntax" in vars(base):
             return None if op_class.syntax is None else _Format(op_class, op_class.syntax)
         if "parse_syntax" in vars(base):
-            return Syntax(op_class)
+            return cast(_Syntax, op_class)
     return None
 
 
-class _Format(Syntax):
+class _Format:
     def __init__(self, op_class: type[Operation], text: str) -> None:
-        super().__init__(op_class)
+        self.op_class = op_class
         reader = _FormatReader(op_class, text)
         self._elements = reader.read()
         self._shown = None if reader.has_attr_dict else reader.shown_keys
@@ -75,12 +76,12 @@ class _Format(Syntax):
         self._infers = not {"results", *self._result_names} & reader.typed
         self._has_one_type = issubclass(op_class, SameOperandsAndResultType)
 
-    def print(self, op: Operation, printer: Printer) -> str | None:
+    def print_syntax(self, op: Operation, printer: Printer) -> str | None:
         if self._shown is not None and not self._shown.issuperset(op.attributes):
             return None
         return elements.print_all(self._elements, op, printer, "")
 
-    def parse(self, parser: Parser) -> Operation:
+    def parse_syntax(self, parser: Parser) -> Operation:
         parsed = Parsed()
         for element in self._elements:
             element.parse(parser, parsed)

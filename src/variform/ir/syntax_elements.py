@@ -3,18 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from variform.ir.attributes import UNIT
 from variform.ir.core import Block, Operation, Region, Value
 from variform.ir.declaration import Field
 from variform.ir.fields import Bodies, Body, Flag
 from variform.ir.interning import Attribute, Type
+from variform.ir.op_parser import Argument, Parser
+from variform.ir.op_printer import Printer
 from variform.ir.symbols import VISIBILITIES
-
-if TYPE_CHECKING:
-    from variform.ir.parser import Argument, Parser
-    from variform.ir.printer import Printer
 
 # MLIR's mark, in a list of integers, for an entry that is an operand.
 DYNAMIC_ENTRY = -(2**63)
@@ -252,12 +250,12 @@ class AttributeValue(_FieldElement):
 class Stripped(AttributeValue):
     def text(self, op: Operation, printer: Printer) -> str:
         attribute = op.attributes.get(self.key)
-        return "" if attribute is None else attribute.print_parameters(printer)
+        return "" if attribute is None else printer.parameters(attribute)
 
     def read(self, parser: Parser) -> Attribute:
         if parser.token.startswith("#"):
             return parser.attribute()
-        return self.codec.kind.parse_parameters(parser)
+        return parser.parameters(self.codec.kind)
 
     def comes_next(self, parser: Parser) -> bool:
         return parser.token[:1] in ("<", "#")

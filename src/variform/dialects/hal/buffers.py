@@ -16,8 +16,8 @@ from variform.ir.fields import (
     instance_of,
 )
 from variform.ir.interning import Attribute, Type
-from variform.ir.parser import Parser
-from variform.ir.printer import Printer
+from variform.ir.op_parser import Parser
+from variform.ir.op_printer import Printer
 from variform.ir.traits import Pure, ReadOnly, constant_of
 from variform.ir.types import I32, I64, INDEX
 

@@ -30,8 +30,8 @@ from variform.ir.fields import (
     array_of,
 )
 from variform.ir.interning import Attribute, Type
-from variform.ir.parser import Parser
-from variform.ir.printer import Printer
+from variform.ir.op_parser import Parser
+from variform.ir.op_printer import Printer
 from variform.ir.symbols import SymbolCache, SymbolUser
 from variform.ir.types import I8, I16, I32, I64, INDEX
 

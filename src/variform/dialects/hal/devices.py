@@ -40,8 +40,8 @@ from variform.ir.fields import (
     instance_of,
 )
 from variform.ir.interning import Attribute, Type
-from variform.ir.parser import Parser
-from variform.ir.printer import Printer
+from variform.ir.op_parser import Parser
+from variform.ir.op_printer import Printer
 from variform.ir.symbols import SymbolCache, SymbolUser, lookup_symbol
 from variform.ir.traits import Pure, constant_of
 from variform.ir.types import I1, I32, I64, INDEX, IndexType, IntegerType

@@ -11,6 +11,7 @@ from variform.dialects.hal.types import (
 from variform.ir.attributes import ElementsAttr, SymbolRefAttr
 from variform.ir.builtin import ModuleOp
 from variform.ir.core import Block, Operation, Region
+from variform.ir.declaration import Codec
 from variform.ir.fields import (
     ANY,
     INDEX_INT,
@@ -18,7 +19,6 @@ from variform.ir.fields import (
     SYMBOL,
     Attr,
     Body,
-    Codec,
     Operand,
     Operands,
     OptionalAttr,
@@ -27,8 +27,8 @@ from variform.ir.fields import (
     instance_of,
 )
 from variform.ir.interning import Attribute, Type
-from variform.ir.parser import Parser
-from variform.ir.printer import Printer
+from variform.ir.op_parser import Parser
+from variform.ir.op_printer import Printer
 from variform.ir.symbols import Symbol, SymbolCache, SymbolTable, SymbolUser, lookup_symbol
 from variform.ir.traits import IsolatedFromAbove, NoTerminator, Pure, Terminator
 from variform.ir.types import I1, I64, INDEX, FunctionType

@@ -8,7 +8,8 @@ from typing import Any, TypeVar
 
 from variform.ir.attribute_printer import AttributePrinter
 from variform.ir.attributes import IntegerAttr
-from variform.ir.fields import INT32, Codec
+from variform.ir.declaration import Codec
+from variform.ir.fields import INT32
 from variform.ir.lexer import Lexer
 from variform.ir.types import I32
 

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from variform.ir.attributes import IntegerAttr
 from variform.ir.core import Operation, Region, Value
 from variform.ir.interning import Attribute
-from variform.ir.parser import Parser
-from variform.ir.printer import Printer
+from variform.ir.op_parser import Parser
+from variform.ir.op_printer import Printer
 from variform.ir.types import I64
 
 NO_FLAGS = '`flags` `(` `"None"` `)`'

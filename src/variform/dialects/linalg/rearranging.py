@@ -11,8 +11,8 @@ from variform.ir.builder import Builder
 from variform.ir.core import Block, Region, Value
 from variform.ir.fields import INT64S, Attr, Body, Operand, Operands, Result, Results
 from variform.ir.interning import Attribute, Type
-from variform.ir.parser import Parser
-from variform.ir.printer import Printer
+from variform.ir.op_parser import Parser
+from variform.ir.op_printer import Printer
 from variform.ir.types import TensorType, element_type
 
 

@@ -8,12 +8,12 @@ from variform.ir.affine import AffineMap
 from variform.ir.attributes import ArrayAttr, DictionaryAttr, StringAttr
 from variform.ir.builder import Builder
 from variform.ir.core import Block, Value
+from variform.ir.declaration import Codec
 from variform.ir.fields import (
     INT64,
     STRING,
     Attr,
     Body,
-    Codec,
     Operand,
     Operands,
     OptionalAttr,
@@ -23,8 +23,8 @@ from variform.ir.fields import (
     instance_of,
 )
 from variform.ir.interning import Attribute, Type
-from variform.ir.parser import Parser
-from variform.ir.printer import Printer
+from variform.ir.op_parser import Parser
+from variform.ir.op_printer import Printer
 from variform.ir.traits import Pure, Terminator
 from variform.ir.types import DYNAMIC, INDEX, MemRefType, TensorType, element_type
 

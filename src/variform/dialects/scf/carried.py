@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from variform.ir.core import Value
-from variform.ir.parser import Argument, Parser
-from variform.ir.printer import Printer
+from variform.ir.op_parser import Argument, Parser
+from variform.ir.op_printer import Printer
 from variform.ir.types import INDEX
 
 

@@ -29,8 +29,8 @@ from variform.ir.fields import (
     Results,
 )
 from variform.ir.interning import Type
-from variform.ir.parser import Parser
-from variform.ir.printer import Printer
+from variform.ir.op_parser import Parser
+from variform.ir.op_printer import Printer
 from variform.ir.rewriter import Rewriter
 from variform.ir.traits import Pure, Terminator, constant_of
 from variform.ir.types import I1, INDEX, IntegerType

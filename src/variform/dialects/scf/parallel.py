@@ -24,8 +24,8 @@ from variform.ir.fields import (
     array_of,
 )
 from variform.ir.interning import Type
-from variform.ir.parser import Parser
-from variform.ir.printer import Printer
+from variform.ir.op_parser import Parser
+from variform.ir.op_printer import Printer
 from variform.ir.traits import NoTerminator, RecursivelyPure, Terminator
 from variform.ir.types import INDEX
 

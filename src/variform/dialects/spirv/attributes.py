@@ -10,7 +10,8 @@ from variform.dialects.spirv.availability import Entry, Version, version_text
 from variform.dialects.spirv.grammar import CAPABILITIES, ENUMS
 from variform.ir.attribute_parser import AttributeParser
 from variform.ir.attribute_printer import AttributePrinter
-from variform.ir.fields import Codec, instance_of
+from variform.ir.declaration import Codec
+from variform.ir.fields import instance_of
 from variform.ir.interning import Attribute
 
 # The attribute of a module that describes its target.

@@ -31,8 +31,8 @@ from variform.ir.fields import (
 )
 from variform.ir.functions import SIGNATURE, FunctionLike
 from variform.ir.interning import Type
-from variform.ir.parser import Parser
-from variform.ir.printer import Printer
+from variform.ir.op_parser import Parser
+from variform.ir.op_printer import Printer
 from variform.ir.symbols import Symbol, SymbolTable
 from variform.ir.traits import (
     ConstantLike,

@@ -18,8 +18,8 @@ from variform.ir.fields import (
     Results,
 )
 from variform.ir.interning import Attribute
-from variform.ir.parser import Parser
-from variform.ir.printer import Printer
+from variform.ir.op_parser import Parser
+from variform.ir.op_printer import Printer
 
 
 class KnobOp(TransformOp):

@@ -14,6 +14,7 @@ from variform.dialects.transform.base import (
 )
 from variform.ir.attributes import TRUE, DenseArrayAttr, DictionaryAttr, IntegerAttr
 from variform.ir.core import Region, Value
+from variform.ir.declaration import Codec
 from variform.ir.fields import (
     ANY,
     BOOL,
@@ -22,7 +23,6 @@ from variform.ir.fields import (
     SYMBOL,
     Attr,
     Body,
-    Codec,
     Flag,
     Operand,
     Operands,

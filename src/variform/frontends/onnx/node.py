@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import builtins
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import onnx
 from onnx import AttributeProto
@@ -13,14 +13,30 @@ from variform.builder import Tensor, TensorBuilder
 from variform.builder.dtypes import DType
 from variform.builder.host import HostSizes
 from variform.errors import CompileError
-from variform.frontends.onnx.files import dtype_of_code
-
-if TYPE_CHECKING:
-    from variform.frontends.onnx.graphs import Scope
+from variform.frontends.onnx.files import TensorReader, dtype_of_code
 
 
 class TensorSequence(tuple[Tensor, ...]):
     """An ONNX sequence. Its length is known while importing."""
+
+
+class NodeScope(Protocol):
+    """What a node needs of the graph around it."""
+
+    @property
+    def builder(self) -> TensorBuilder: ...
+
+    @property
+    def reader(self) -> TensorReader: ...
+
+    @property
+    def declared_ranks(self) -> Mapping[str, int]: ...
+
+    def nested(self) -> NodeScope: ...
+
+    def run_graph(self, graph: onnx.GraphProto, inputs: Sequence[Any]) -> list[Any]: ...
+
+    def expand(self, node: Node, inputs: Sequence[Tensor | None]) -> list[Any]: ...
 
 
 class Node:
@@ -31,7 +47,7 @@ class Node:
         proto: onnx.NodeProto,
         opset: builtins.int,
         attributes: Mapping[str, AttributeProto],
-        scope: Scope,
+        scope: NodeScope,
     ) -> None:
         self.proto = proto
         self.opset = opset
