@@ -68,7 +68,7 @@ def test_the_listed_schedules_can_be_passed_back(target, device, tmp_path):
 
 
 def test_a_schedule_that_the_user_gave_has_no_fallback(target, device, tmp_path):
-    family = "cpu" if device == "cpu" else "vulkan"
-    shipped = f"{variform.__path__[0]}/codegen/schedules/{family}/contraction.mlir"
+    name = "cpu/contraction+convolution" if device == "cpu" else "vulkan/contraction"
+    shipped = f"{variform.__path__[0]}/codegen/schedules/{name}.mlir"
     with pytest.raises(variform.CompileError, match="can't apply: too large"):
         variform.compile(MODEL, targets=target, schedule=shipped)
