@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, replace
 
+from variform.codegen.llvm.dot_instructions import dot_instructions
+
 
 @dataclass(frozen=True)
 class CpuTarget:
@@ -22,7 +24,7 @@ class CpuTarget:
 
     @property
     def multiplies_bytes(self) -> bool:
-        return self.byte_dot_feature in self.features
+        return any(each.factors != "s16*s16" for each in dot_instructions(self.features))
 
     def with_byte_dot(self) -> "CpuTarget":
         assert self.byte_dot_feature is not None
