@@ -8,6 +8,22 @@ func.func @f(%x: f32) {
 
 // -----
 
+func.func @f(%code: i8, %scale: f32, %zero: i32) {
+  // expected-error@below {{needs a code and a zero point of one type: i8, i16, i32}}
+  %0 = nn.dequantize %code, %scale, %zero : (i8, f32, i32) -> f32
+  return
+}
+
+// -----
+
+func.func @f(%x: f16) {
+  // expected-error@below {{needs a number and a scale of one type: f32, f64}}
+  %0 = nn.quantize %x, %x : (f16, f16) -> i8
+  return
+}
+
+// -----
+
 func.func @f(%x: i32) {
   // expected-error@below {{must be floating-point-like}}
   %0 = math.exp %x : i32

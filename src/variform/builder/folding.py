@@ -12,7 +12,7 @@ import numpy as np
 
 from variform.builder.dtypes import Array
 from variform.builder.host import HostSizes, is_modest
-from variform.dialects import arith, flow, linalg, sizes, tensor
+from variform.dialects import arith, flow, linalg, nn, sizes, tensor
 from variform.dialects.interfaces import shaped_type
 from variform.dialects.math import AbsIOp
 from variform.ir.attributes import FloatAttr, IntegerAttr
@@ -30,6 +30,9 @@ class _UnknownError(Exception):
 def evaluate(op: linalg.GenericOp, known: Mapping[Value, Array], host: HostSizes) -> Array | None:
     """The result as an array of objects, if the op is small and all that it reads is known."""
     if not all(value in known for value in op.inputs):
+        return None
+    if op.loop_count > 1 and op.find_all(nn.DequantizeOp):
+        # However few weights are, a pass may multiply their codes.
         return None
     loops = [size for size in sizes.loop_sizes(op) if isinstance(size, int)]
     if len(loops) < op.loop_count or math.prod(loops) > _MOST_STEPS:

@@ -48,26 +48,14 @@ def mean(x: Tensor, axes: Sequence[int], keep: bool = True) -> Tensor:
     return reduce(SUM, x, axes, keep) / count
 
 
-def contract(
-    shape: Sequence[Size],
-    extent: Sequence[Size],
-    lhs: Operand,
-    rhs: Operand,
-    wide: DType | None = None,
-) -> Tensor:
-    """The sum of `lhs * rhs` over the loops of `extent`, which follow those of `shape`.
-
-    With `wide`, the factors are converted to that type as they are read.
-    """
+def contract(shape: Sequence[Size], extent: Sequence[Size], lhs: Operand, rhs: Operand) -> Tensor:
+    """The sum of `lhs * rhs` over the loops of `extent`, which follow those of `shape`."""
     first, second = lhs.tensor, rhs.tensor
-    if wide is None and first.dtype != second.dtype:
+    if first.dtype != second.dtype:
         raise CompileError(f"types {first.dtype.name} and {second.dtype.name} differ")
-    dtype = first.dtype if wide is None else wide
-
-    def add_product(total: Scalar, a: Scalar, b: Scalar) -> Scalar:
-        return total + a.astype(dtype) * b.astype(dtype)
-
-    return first.builder.reduce(shape, extent, [lhs, rhs], 0, dtype, add_product)
+    return first.builder.reduce(
+        shape, extent, [lhs, rhs], 0, first.dtype, lambda total, a, b: total + a * b
+    )
 
 
 def einsum(
@@ -76,7 +64,6 @@ def einsum(
     rhs: Tensor,
     rhs_labels: Sequence[Hashable],
     labels: Sequence[Hashable],
-    wide: DType | None = None,
 ) -> Tensor:
     """Multiplies axes with equal labels, and sums those that aren't in `labels`.
 
@@ -96,19 +83,17 @@ def einsum(
         )
         for x, own in ((lhs, lhs_labels), (rhs, rhs_labels))
     )
-    return contract(
-        [sizes[label] for label in labels], [sizes[s] for s in summed], first, second, wide
-    )
+    return contract([sizes[label] for label in labels], [sizes[s] for s in summed], first, second)
 
 
-def matmul(lhs: Tensor, rhs: Tensor, wide: DType | None = None) -> Tensor:
+def matmul(lhs: Tensor, rhs: Tensor) -> Tensor:
     """NumPy's `matmul`."""
     if not lhs.rank or not rhs.rank:
         raise CompileError("can't multiply a scalar as a matrix")
     rows, columns = "m"[: lhs.rank - 1], "n"[: rhs.rank - 1]
     lhs_batch, rhs_batch = (range(2 - x.rank, 0) for x in (lhs, rhs))
     labels = [*max(lhs_batch, rhs_batch, key=len), *rows, *columns]
-    return einsum(lhs, [*lhs_batch, *rows, "k"], rhs, [*rhs_batch, "k", *columns], labels, wide)
+    return einsum(lhs, [*lhs_batch, *rows, "k"], rhs, [*rhs_batch, "k", *columns], labels)
 
 
 def softmax(x: Tensor, axis: int) -> Tensor:

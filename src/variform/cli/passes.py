@@ -40,6 +40,7 @@ _HOMES = {
     "keep-intermediates-wide": "transforms.graph.roundings:KeepIntermediatesWide",
     "keep-operands-narrow": "transforms.graph.widening:KeepOperandsNarrow",
     "keep-weights-narrow": "transforms.graph.widening:KeepWeightsNarrow",
+    "lower-quantization": "transforms.graph.quantization:LowerQuantization",
     "lower-to-upstream": "transforms.upstream:LowerToUpstream",
     "outline-kernels": "transforms.graph.outlining:OutlineKernels",
     "pack-operands": "transforms.graph.operands:PackOperands",

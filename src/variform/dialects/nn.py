@@ -13,11 +13,11 @@ from variform.ir.attributes import FloatAttr
 from variform.ir.context import Dialect
 from variform.ir.core import Value
 from variform.ir.declaration import Codec
-from variform.ir.fields import INT64, Attr, Flag, Operand, Result, instance_of
+from variform.ir.fields import INT64, Attr, Flag, Operand, OptionalOperand, Result, instance_of
 from variform.ir.inlining import INLINE_ANYWHERE
 from variform.ir.interning import Type
 from variform.ir.traits import Pure, SameOperandsAndResultType
-from variform.ir.types import F64, FloatType, TensorType
+from variform.ir.types import F32, F64, I8, I16, I32, FloatType, TensorType, bit_width, dtype_of
 
 GELU_TANH_SCALE = math.sqrt(2 / math.pi)
 GELU_TANH_CUBIC = 0.044715
@@ -57,6 +57,64 @@ class DotBytesOp(Elementwise, SameOperandsAndResultType):
         for shift in range(0, 32, 8):
             total = total + (unsigned >> shift & 0xFF) * (signed << (24 - shift) >> 24)
         return total
+
+
+class QuantizationOp(Elementwise):
+    """A code is an integer that stands for `(code - zero) * scale`. `zero` has the code's type.
+
+    These are ops on scalars. Indexing maps say whether a scale serves a tensor, an axis or a block.
+    """
+
+    input = Operand()
+    scale = Operand()
+    zero = OptionalOperand()
+    unsigned = Flag()
+
+    syntax = "$input `,` $scale (`,` $zero^)? attr-dict `:` functional-type(operands, results)"
+
+    def _check_types(
+        self, code: Type, real: Type, codes: Sequence[Type], reals: Sequence[Type]
+    ) -> None:
+        if code not in codes or (self.zero is not None and self.zero.type is not code):
+            self.fail(f"needs a code and a zero point of one type: {', '.join(map(str, codes))}")
+        if real not in reals or self.scale.type is not real:
+            self.fail(f"needs a number and a scale of one type: {', '.join(map(str, reals))}")
+
+    def _number(self, code: Array) -> Array:
+        return (code.view(f"u{code.itemsize}") if self.unsigned else code).astype(np.int32)
+
+
+class QuantizeOp(QuantizationOp):
+    """`round(input / scale) + zero`, clamped to what a code can hold. Halves round to even."""
+
+    name = "nn.quantize"
+
+    def check(self) -> None:
+        self._check_types(self.result.type, self.input.type, (I8, I16), (F32, F64))
+
+    @property
+    def extremes(self) -> tuple[int, int]:
+        count = 1 << bit_width(self.result.type)
+        return (0, count - 1) if self.unsigned else (-count // 2, count // 2 - 1)
+
+    def evaluate(self, *operands: Array) -> Any:
+        real, scale, *zero = operands
+        steps = np.rint(real / scale) + sum(map(self._number, zero))
+        return np.clip(steps, *self.extremes).astype(np.int32).astype(dtype_of(self.result.type))
+
+
+class DequantizeOp(QuantizationOp):
+    """`(input - zero) * scale`, in the type of `scale`: a float, or `i32` for exact arithmetic."""
+
+    name = "nn.dequantize"
+
+    def check(self) -> None:
+        self._check_types(self.input.type, self.result.type, (I8, I16, I32), (F32, F64, I32))
+
+    def evaluate(self, *operands: Array) -> Any:
+        code, scale, *zero = operands
+        steps = self._number(code) - sum(map(self._number, zero))
+        return steps.astype(scale.dtype) * scale
 
 
 class LayerNormOp(Pure, KnowsShape):

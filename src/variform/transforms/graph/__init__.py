@@ -20,6 +20,7 @@ from variform.transforms.graph.operands import PackOperands
 from variform.transforms.graph.outlining import OutlineKernels
 from variform.transforms.graph.packing import PackWeights
 from variform.transforms.graph.padding import FoldPadding
+from variform.transforms.graph.quantization import LowerQuantization
 from variform.transforms.graph.roundings import DropRoundings, KeepIntermediatesWide
 from variform.transforms.graph.widening import KeepOperandsNarrow, KeepWeightsNarrow, WidenWeights
 from variform.transforms.graph.winograd import UseWinograd
@@ -31,6 +32,7 @@ def optimize_passes() -> list[Pass]:
     """What is good for every device."""
     return [
         Canonicalize(),
+        LowerQuantization(),
         ResolveSizes(),
         KeepIntermediatesWide(),
         Decompose(),

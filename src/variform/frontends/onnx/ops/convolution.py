@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from variform.builder import Scalar, Tensor, arrays
 from variform.errors import CompileError
 from variform.frontends.onnx.node import Node
-from variform.frontends.onnx.ops import integers, windows
+from variform.frontends.onnx.ops import windows
 from variform.frontends.onnx.ops.windows import Window
 from variform.frontends.onnx.table import OperatorTable
 from variform.ir.affine import dims
@@ -24,8 +24,7 @@ def add_bias(x: Tensor, bias: Tensor | None) -> Tensor:
 
 @OPERATORS.define("Conv", widen=True)
 def conv(node: Node, x: Tensor, weights: Tensor, bias: Tensor | None = None) -> Tensor:
-    sums = integers.dequantized_convolution(node, x, weights)
-    return add_bias(windows.convolve(node, x, weights) if sums is None else sums, bias)
+    return add_bias(windows.convolve(node, x, weights), bias)
 
 
 def _transposed_windows(node: Node, sizes: Sequence[Size], kernel: Sequence[Size]) -> list[Window]:

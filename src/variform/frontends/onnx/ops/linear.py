@@ -8,7 +8,6 @@ from variform.builder import Scalar, Tensor, arrays, control, reducing
 from variform.builder.dtypes import FLOAT64, is_float
 from variform.errors import CompileError
 from variform.frontends.onnx.node import Node
-from variform.frontends.onnx.ops import integers
 from variform.frontends.onnx.ops.reductions import position_of_extreme
 from variform.frontends.onnx.table import OperatorTable
 from variform.ir.affine import dim
@@ -21,8 +20,7 @@ Labels = Sequence[Hashable]
 
 @OPERATORS.define("MatMul", widen=True)
 def matmul(node: Node, a: Tensor, b: Tensor) -> Tensor:
-    result = integers.dequantized_matmul(a, b)
-    return reducing.matmul(a, b) if result is None else result
+    return reducing.matmul(a, b)
 
 
 def _scaled(x: Tensor, factor: float) -> Tensor:
@@ -41,9 +39,7 @@ def gemm(node: Node, a: Tensor, b: Tensor, c: Tensor | None = None) -> Tensor:
     is_transposed = node.flag("transA") and rows
     a_labels = [*rows[:-1], "k", rows[-1]] if is_transposed else [*rows, "k"]
     b_labels = "nk" if node.flag("transB") else "kn"
-    result = None if is_transposed else integers.dequantized_matmul(a, b, node.flag("transB"))
-    if result is None:
-        result = reducing.einsum(a, a_labels, b, b_labels, [*rows, "n"])
+    result = reducing.einsum(a, a_labels, b, b_labels, [*rows, "n"])
     result = _scaled(result, node.float("alpha", 1))
     if c is None or not node.float("beta", 1):
         return result

@@ -1,14 +1,14 @@
 """Quantized operators."""
 
-from variform.builder import Tensor, arrays, dtypes, reducing
-from variform.builder.dtypes import FLOAT32, UINT8, DType
+from variform.builder import Scalar, Tensor, arrays, dtypes, reducing
+from variform.builder.dtypes import FLOAT32, INT8, INT32, UINT8, DType
 from variform.builder.reducing import MAXIMUM, MINIMUM
+from variform.dialects import nn
 from variform.errors import CompileError
 from variform.frontends.onnx.node import Node
-from variform.frontends.onnx.ops import integers
+from variform.frontends.onnx.ops import windows
 from variform.frontends.onnx.ops.casts import convert, decoded
 from variform.frontends.onnx.ops.convolution import add_bias
-from variform.frontends.onnx.ops.integers import centered
 from variform.frontends.onnx.table import MICROSOFT, OperatorTable
 from variform.ir.expressions import ceildiv, product
 
@@ -29,24 +29,60 @@ def spread(parameter: Tensor, x: Tensor, axis: int, block: int = 0) -> Tensor:
     )
 
 
+def _apply(
+    kind: type[nn.QuantizationOp], x: Tensor, scale: Tensor, zero: Tensor | None, code: DType
+) -> Tensor:
+    """Quantizes to codes of a type, or dequantizes from them."""
+    is_quantizing = kind is nn.QuantizeOp
+    if code.kind not in "iu" or code.itemsize > (2 if is_quantizing else 4):
+        raise CompileError(f"{code.name} is not a quantized type")
+    zeros = [] if zero is None else [decoded(zero)]
+    if any(each.dtype != code for each in zeros):
+        raise CompileError(f"the zero point must be {code.name}, not {zeros[0].dtype.name}")
+    dtype = code if is_quantizing else scale.dtype
+
+    def element(*elements: Scalar) -> Scalar:
+        values = (each.value for each in elements)
+        op = kind(*values, unsigned=code.kind == "u", type=dtypes.ir_type(dtype))
+        return x.builder.body.emit(op, dtype)
+
+    return x.map(element, scale, *zeros)
+
+
+def centered(x: Tensor, zero: Tensor | None) -> Tensor:
+    """The distance from the zero point, as int32 or, for a narrow float, float32."""
+    codes = decoded(x)
+    if x.dtype in dtypes.NARROW_FLOATS:
+        return codes if zero is None else codes - decoded(zero)
+    return _apply(nn.DequantizeOp, codes, x.builder.full([], 1, INT32), zero, codes.dtype)
+
+
 def dequantize(x: Tensor, scale: Tensor, zero: Tensor | None) -> Tensor:
-    return centered(x, zero).astype(FLOAT32) * decoded(scale).astype(FLOAT32)
+    scale = decoded(scale).astype(FLOAT32)
+    if x.dtype in dtypes.NARROW_FLOATS:
+        return centered(x, zero) * scale
+    codes = decoded(x)
+    return _apply(nn.DequantizeOp, codes, scale, zero, codes.dtype)
+
+
+def quantize(
+    x: Tensor, scale: Tensor, zero: Tensor | None, dtype: DType, saturate: bool = True
+) -> Tensor:
+    if x.dtype in dtypes.HALVES:
+        return to_grid((x / scale).widened(), zero, dtype, saturate)
+    scale = scale.astype(x.dtype)
+    if dtype in dtypes.NARROW_FLOATS:
+        steps = x / scale if zero is None else x / scale + decoded(zero).astype(x.dtype)
+        return convert(steps, dtype, saturate)
+    if dtype in dtypes.NARROW_INTEGERS:
+        low, high = dtypes.extremes(dtype)
+        return convert(quantize(x, scale, zero, INT8 if low else UINT8).clamp(low, high), dtype)
+    return _apply(nn.QuantizeOp, x, scale, zero, dtype)
 
 
 def to_grid(steps: Tensor, zero: Tensor | None, dtype: DType, saturate: bool = True) -> Tensor:
     """Real multiples of the scale as quantized values."""
-    steps = steps.widened() if dtypes.is_float(steps.dtype) else steps.astype(FLOAT32)
-    if dtype not in dtypes.NARROW_FLOATS:
-        steps = steps.round()
-    if zero is not None:
-        steps = steps + decoded(zero).astype(steps.dtype)
-    if dtype not in dtypes.NARROW_FLOATS:
-        steps = steps.clamp(*dtypes.extremes(dtype))
-    return convert(steps, dtype, saturate)
-
-
-def quantize(x: Tensor, scale: Tensor, zero: Tensor | None, dtype: DType) -> Tensor:
-    return to_grid(x / scale.widened(), zero, dtype)
+    return quantize(steps, steps.builder.full([], 1, steps.dtype), zero, dtype, saturate)
 
 
 def _parameters(
@@ -65,19 +101,17 @@ def quantize_linear(node: Node, x: Tensor, scale: Tensor, zero: Tensor | None = 
     dtype = node.dtype("output_dtype", UINT8 if zero is None else zero.dtype)
     scale, zero = _parameters(node, x, scale, zero)
     precision = node.dtype("precision", scale.dtype if dtypes.is_float(scale.dtype) else FLOAT32)
-    steps = x.astype(precision) / scale.astype(precision)
-    return to_grid(steps, zero, dtype, node.flag("saturate", True))
+    if not dtypes.is_float(precision):
+        raise CompileError(f"precision must be a floating-point type, not {precision.name}")
+    x, scale = x.astype(precision), scale.astype(precision)
+    return quantize(x, scale, zero, dtype, node.flag("saturate", True))
 
 
 @OPERATORS.define("DequantizeLinear")
 @OPERATORS.define("DequantizeLinear", domain=MICROSOFT)
 def dequantize_linear(node: Node, x: Tensor, scale: Tensor, zero: Tensor | None = None) -> Tensor:
     scale, zero = _parameters(node, x, scale, zero)
-    real = dequantize(x, scale, zero).astype(node.dtype("output_dtype", scale.dtype))
-    is_plain = x.dtype in integers.BYTES and real.dtype == scale.dtype == FLOAT32
-    if is_plain and not node.int("block_size", 0):
-        return integers.Dequantized(real, x, scale, zero)
-    return real
+    return dequantize(x, scale, zero).astype(node.dtype("output_dtype", scale.dtype))
 
 
 @OPERATORS.define("DynamicQuantizeLinear")
@@ -104,7 +138,7 @@ def matmul_integer(
 ) -> Tensor:
     a_zero = None if a_zero is None else _per_row(a_zero)
     b_zero = None if b_zero is None else _per_column(b_zero)
-    return integers.matmul(a, a_zero, b, b_zero)
+    return reducing.matmul(centered(a, a_zero), centered(b, b_zero))
 
 
 @OPERATORS.define("ConvInteger")
@@ -113,7 +147,7 @@ def conv_integer(
 ) -> Tensor:
     x_zero = None if x_zero is None else arrays.reshape(x_zero, [])
     w_zero = None if w_zero is None else spread(w_zero, w, 0)
-    return integers.convolve(node, x, x_zero, w, w_zero)
+    return windows.convolve(node, centered(x, x_zero), centered(w, w_zero))
 
 
 @OPERATORS.define("QLinearMatMul", widen=True)

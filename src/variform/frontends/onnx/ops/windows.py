@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from variform.builder import Tensor, arrays, reducing
-from variform.builder.dtypes import DType
 from variform.builder.host import shape_text
 from variform.builder.scalars import Number
 from variform.errors import CompileError
@@ -90,9 +89,7 @@ def padded(x: Tensor, windows: Sequence[Window], fill: Tensor | Number) -> Tenso
     return arrays.pad(x, [*leading, *before], [*leading, *after], fill)
 
 
-def slide(
-    x: Tensor, weights: Tensor, slides: Sequence[Window], groups: int, wide: DType | None = None
-) -> Tensor:
+def slide(x: Tensor, weights: Tensor, slides: Sequence[Window], groups: int) -> Tensor:
     """Convolves an input that is already padded."""
     batch, channels, *padded_sizes = x.shape
     features, depth, *kernel = weights.shape
@@ -113,7 +110,6 @@ def slide(
         [depth, *kernel],
         x.at(image, *feature[:-1], channel, *positions),
         weights.at(*feature, channel, *taps),
-        wide,
     )
     return arrays.reshape(result, [batch, features, *counts])
 
@@ -125,9 +121,6 @@ def group_count(node: Node) -> int:
     return groups
 
 
-def convolve(
-    node: Node, x: Tensor, weights: Tensor, fill: Tensor | int = 0, wide: DType | None = None
-) -> Tensor:
-    """`fill` is the padding's value, and `wide` the type to multiply and sum in."""
+def convolve(node: Node, x: Tensor, weights: Tensor) -> Tensor:
     slides = sliding_windows(node, x.shape[2:], weights.shape[2:])
-    return slide(padded(x, slides, fill), weights, slides, group_count(node), wide)
+    return slide(padded(x, slides, 0), weights, slides, group_count(node))

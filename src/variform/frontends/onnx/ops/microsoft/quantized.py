@@ -8,10 +8,10 @@ from variform.builder.dtypes import FLOAT32
 from variform.errors import CompileError
 from variform.frontends.onnx.node import Node
 from variform.frontends.onnx.ops import activations, pooling, recurrent, windows
-from variform.frontends.onnx.ops.integers import centered
 from variform.frontends.onnx.ops.microsoft.attention import attend_projected
 from variform.frontends.onnx.ops.microsoft.fused import embed_layer_norm
 from variform.frontends.onnx.ops.quantized import (
+    centered,
     dequantize,
     dynamic_quantize,
     matmul_integer,
