@@ -77,6 +77,7 @@ def input_ports(inputs: Sequence[onnx.ValueInfoProto], shapes: Shapes) -> list[P
             known = ", ".join(map(repr, names))
             raise CompileError(f"a shape is given for {name!r}, but the inputs are {known}")
         for old, new in pairs:
+            new = old if new == _UNNAMED else new  # Two of these are not one size.
             current = old if isinstance(old, int) else fixed.setdefault(old, new)
             if current != new or (isinstance(new, int) and new < 0):
                 was = f"{old!r}, which is {current}" if old != current != new else repr(old)
