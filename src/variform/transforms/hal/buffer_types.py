@@ -23,7 +23,7 @@ class InferBufferTypes(Pass):
                 op.result.type = BufferType(memory, usage, access)
                 if isinstance(op, buffers.AllocateOp):
                     builder = Builder.before(op)
-                    memory &= ~MemoryType.Transient  # Only the type has this flag.
+                    memory ^= memory & MemoryType.Transient  # The allocation takes no such flag.
                     op.memory_type = builder.emit(buffers.MemoryTypeOp(memory))
                     op.usage = builder.emit(buffers.UsageOp(usage))
 
