@@ -15,7 +15,7 @@ from variform.errors import LoadError
 from variform.files import PathLike, atomic_file, check_path
 
 # What the compiler writes. The runtime reads these versions, and every earlier one.
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 KERNEL_ABI_VERSION = 1
 MANIFEST = "manifest.json"
 WEIGHTS = "weights.bin"

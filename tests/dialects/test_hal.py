@@ -229,6 +229,9 @@ def test_what_only_iree_has_is_refused_in_generic_form(old, new, message):
     [
         (f"%part = hal.buffer.subspan<{ANY}>[%n, %n] : !hal.buffer", "give the offset"),
         (f"hal.buffer.store<{ANY}>[%n] value(%n : index)", "record a fill or a copy"),
+        ("%x = arith.index_cast %n : index to i4\n %y = arith.addi %x, %x : i4", "of type i4"),
+        ("%x = arith.constant 1.0 : f32\n %y = math.exp %x : f32", "can't run in a"),
+        ("scf.for unsigned %i = %n to %n step %n {}", "needs a signed count"),
     ],
 )
 def test_an_op_that_no_module_holds_says_what_to_use(text, reason):

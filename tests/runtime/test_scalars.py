@@ -7,6 +7,7 @@ import pytest
 
 from variform.dialects import arith
 from variform.dialects.registry import STANDARD_DIALECTS
+from variform.host_ops import ARITHMETIC, PREDICATES
 from variform.ir.attributes import scalar_attr
 from variform.ir.context import Context
 from variform.ir.core import Block
@@ -30,11 +31,14 @@ CASTS = {
     "arith.uitofp": [(I8, F32), (I1, F32)],
     "arith.fptosi": [(F32, I64)],
     "arith.extf": [(F32, F64)],
+    "arith.index_castui": [(I8, INDEX), (INDEX, I8)],
+    "arith.bitcast": [(F32, I32)],
 }
 
 
 def cases():
-    for name in sorted(scalars.OPERATIONS):
+    compared = [f"{name} {each}" for name, predicates in PREDICATES.items() for each in predicates]
+    for name in sorted({*ARITHMETIC, *compared} - {*PREDICATES}):
         op_name, _, predicate = name.partition(" ")
         kind = CONTEXT.op(op_name)
         if kind is None or kind is arith.SelectOp:
@@ -61,7 +65,7 @@ def test_agrees_with_folding(name, source, target):
     kind = CONTEXT.op(op_name)
     arity = len(kind.declaration.by_kind["operand"])
     op = kind(*predicate, *Block([source] * arity).arguments, type=target)
-    function = scalars.function(name, str(source), str(target))
+    function = scalars.function(op_name, str(source), str(target), *predicate)
     hold = dtype_of(source).type if source is F32 else int
     for values in itertools.product(VALUES[source], repeat=arity):
         if is_defined(name, values):

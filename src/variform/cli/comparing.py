@@ -14,7 +14,7 @@ from variform.ir.passes import PassManager
 from variform.reference import run_function
 from variform.runtime.devices import NamedDevice, family_devices
 from variform.runtime.driver import Array
-from variform.runtime.signature import TensorSpec, check_shapes, convert, describe
+from variform.runtime.signature import TensorSpec, convert, describe
 from variform.runtime.variants import needs, variants_of
 from variform.transforms.graph.roundings import DropRoundings, KeepIntermediatesWide
 
@@ -26,7 +26,6 @@ def reference_outputs(
     path: Path, name: str, specs: Sequence[TensorSpec], inputs: Mapping[str, Array]
 ) -> list[Array]:
     arrays = [convert(inputs[spec.name], spec) for spec in specs]
-    check_shapes([array.shape for array in arrays], specs)
     shapes = {spec.name: array.shape for spec, array in zip(specs, arrays, strict=True)}
     function = import_model(path, shapes).symbols().get(name)
     if not isinstance(function, FuncOp) or len(function.entry.arguments) != len(specs):

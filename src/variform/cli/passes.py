@@ -26,6 +26,7 @@ _HOMES = {
     "fuse-attention": "transforms.graph.attention:FuseAttention",
     "fuse-elementwise": "transforms.graph.fusion:FuseElementwise",
     "fuse-transposes": "transforms.graph.fusion:FuseTransposes",
+    "hal-check-inputs": "transforms.hal.inputs:CheckInputs",
     "hal-guard-assumptions": "transforms.hal.selection:GuardAssumptions",
     "hal-hoist-constant-dispatches": "transforms.hal.hoisting:HoistConstantDispatches",
     "hal-unroll-loops": "transforms.hal.unrolling:UnrollHostLoops",

@@ -39,13 +39,11 @@ def verify(
     specs = list(map(TensorSpec.from_json, rows[name]["inputs"]))
     given = read_inputs(input, specs)
     inputs = complete_inputs(given, specs, options.parse_shapes(shape), seed, _ODD_SIZES)
-    with entropy.frozen():
-        expected = reference_outputs(against, name, specs, inputs)
-
-    runs = []
+    runs, expected = [], None
     for device, variant in runnable_variants(archive, (lambda line: None) if as_json else print):
         with Model(archive, device, variant) as model, entropy.frozen():
-            outputs = model[name].run(inputs)
+            outputs = model[name].run(inputs)  # First, since the module checks the inputs.
+            expected = expected or reference_outputs(against, name, specs, inputs)
         listed = [(port["name"], outputs[port["name"]]) for port in rows[name]["outputs"]]
         passed, text = judge(listed, expected, tolerance)
         runs.append({"variant": variant, "device": device.name, "ok": passed, "details": text})

@@ -1,27 +1,46 @@
-"""Host IR as the data that the runtime interprets. docs/internals/format.md has the layout."""
+"""Writes host IR as the data that a module holds, following the table in `host_ops`."""
 
-from collections.abc import Callable
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
-from variform.dialects import arith, cf, scf, util
-from variform.dialects.hal import buffers, commands, devices, executables
-from variform.dialects.hal.flags import to_words
-from variform.dialects.sizes import size_of
+from variform.dialects import arith, scf, util
+from variform.dialects.func import FuncOp
+from variform.dialects.hal import buffers, commands, devices, executables, types
+from variform.dialects.hal.flags import MemoryType
 from variform.format import Piece
+from variform.host_ops import ARITHMETIC, HOST_OPS, TYPE_SETS, Field
 from variform.ir.attributes import Blob, ElementsAttr, FloatAttr, IntegerAttr
-from variform.ir.core import Block, Operation, Value
+from variform.ir.core import Block, BlockArgument, Operation, Value
 from variform.ir.locations import UNKNOWN
-from variform.ir.types import INDEX, byte_width, dtype_of
-from variform.runtime.hal import RULES
+from variform.ir.traits import constant_of
+from variform.ir.types import byte_width, dtype_of
+from variform.transforms.hal.inputs import port_row
 
 Json = Any
 
 _WEIGHT_ALIGNMENT = 256
-_REFUSED: dict[type[Operation], str] = {
-    buffers.StoreOp: "only commands write buffers; record a fill or a copy",
-    buffers.SubspanOp: "a buffer is passed whole; give the offset to the command or the load",
+_TYPE_NAMES = {
+    types.BufferType: "buffer",
+    types.BufferViewType: "view",
+    types.CommandBufferType: "commands",
+}
+# A program has one device and one executable, and waits for each submission. So values of these
+# types say nothing, and are left out, as are the ops that only serve them or set flags.
+_IMPLIED_TYPES = types.DeviceType, types.AllocatorType, types.ExecutableType, types.FenceType
+_IMPLIED_OPS = (
+    *(devices.GetOp, devices.AllocatorOp, devices.FenceCreateOp, devices.FenceJoinOp),
+    *(buffers.MemoryTypeOp, buffers.UsageOp, buffers.ElementTypeOp, buffers.EncodingOp),
+    *(executables.LookupFunctionOp, util.NullOp),
+)
+_RENAMED: dict[type[Operation], str] = {
+    devices.ExecuteIndirectOp: devices.ExecuteOp.name,
+    devices.FenceAwaitOp: arith.ConstantOp.name,
+}
+_ADVICE: dict[type[Operation], str] = {
+    buffers.StoreOp: ": only commands write buffers; record a fill or a copy",
+    buffers.SubspanOp: ": a buffer is passed whole; give the offset to the command or the load",
 }
 
 
@@ -31,14 +50,13 @@ class Weights:
     def __init__(self) -> None:
         self.pieces: list[Piece] = []
         self._size = 0
-        self._ranges: dict[tuple[Blob, int], tuple[int, int]] = {}
+        self._ranges: dict[tuple[Blob, int], dict[str, int]] = {}
 
-    def add(self, value: ElementsAttr) -> tuple[int, int]:
-        """The offset and the length."""
+    def add(self, value: ElementsAttr) -> dict[str, int]:
         key = value.blob, value.type.element_count
         if key not in self._ranges:
             data = np.ascontiguousarray(value.array).reshape(-1).view(np.uint8).data
-            self._ranges[key] = self._size, len(data)
+            self._ranges[key] = {"offset": self._size, "length": len(data)}
             padding = bytes(-len(data) % _WEIGHT_ALIGNMENT)
             self.pieces += [data, padding]
             self._size += len(data) + len(padding)
@@ -54,113 +72,119 @@ class _Encoder:
         self._weights = weights
         self._numbers: dict[Value, int] = {}
 
-    def _number(self, values: Any) -> list[int]:
-        return [self._numbers.setdefault(value, len(self._numbers)) for value in values]
-
     def block(self, block: Block) -> Json:
-        arguments = self._number(block.arguments)
-        ops = [self._op(op) for op in block.without_terminator()]
-        return [arguments, [*ops, ["yield", [], self._number(block.terminator.operands), {}, []]]]
+        arguments = self._define(block.arguments)
+        ops = [self._op(op) for op in block.without_terminator() if not _is_implied(op)]
+        end = block.terminator
+        return [arguments, ops, self._use(end, Field("values", "any", True), end.operands)]
+
+    def _define(self, values: Iterable[Value]) -> list[int]:
+        return [self._numbers.setdefault(value, len(self._numbers)) for value in _written(values)]
+
+    def _use(self, op: Operation, field: Field, given: Any) -> Json:
+        """The number of an operand, or the numbers of a list of them."""
+        values = _written(given) if field.is_many else [given]
+        for value in values:
+            allowed = TYPE_SETS.get(field.type, [field.type])
+            if value not in self._numbers or _type_name(value) not in allowed:
+                op.fail(f"can't use this value of type {value.type} in a host program")
+        return [self._numbers[v] for v in values] if field.is_many else self._numbers[given]
 
     def _op(self, op: Operation) -> Json:
-        name = "constant" if type(op) in _CONSTANTS else op.name
-        if isinstance(op, arith.CmpIOp | arith.CmpFOp):
-            name += f" {op.predicate}"
-        if reason := _REFUSED.get(type(op)):
-            op.fail(f"can't run in a host program: {reason}")
-        if name not in RULES:
-            op.fail("can't run in a host program")
+        name = _RENAMED.get(type(op), op.name)
+        if name not in HOST_OPS:
+            op.fail(f"can't run in a host program{_ADVICE.get(type(op), '')}")
         if any(len(region.blocks) > 1 for region in op.regions):
             op.fail("needs structured control flow to run in a host program")
-        if any(size_of(offset) != 0 for offset in _ignored_offsets(op)):
-            op.fail("needs an offset of 0 to run in a host program")
+        row, special = HOST_OPS[name], self._special_fields(op)
+
+        def value_of(field: Field) -> Any:
+            return special[field.name] if field.name in special else getattr(op, field.name)
+
+        attributes = {field.name: value_of(field) for field in row.attributes}
+        if name in ARITHMETIC:
+            special = {f.name: value for f, value in zip(row.operands, op.operands, strict=True)}
+            attributes["types"] = [_type_name(op.operands[-1]), _type_name(op.results[0])]
+        operands = [self._use(op, field, value_of(field)) for field in row.operands]
         blocks = [self.block(block) for region in op.regions for block in region.blocks]
-        operands = self._number(_operands(op))
-        return [name, self._number(op.results), operands, self._attributes(op), blocks]
+        return [name, self._define(op.results), operands, attributes, blocks]
 
-    def _attributes(self, op: Operation) -> Json:
+    def _special_fields(self, op: Any) -> dict[str, Any]:
+        """The table's fields that aren't simply the op's own of the same name."""
         match op:
-            case buffers.ConstantOp():
-                return {"range": self._weights.add(op.value)}
+            case arith.ConstantOp(value=IntegerAttr() as number):
+                return {"type": str(number.type), "value": number.value}
+            case arith.ConstantOp(value=FloatAttr() as number):
+                data = np.array(number.value, dtype_of(number.type)).tobytes()
+                return {"type": str(number.type), "value": data.hex()}
+            case arith.ConstantOp():
+                op.fail("must be a scalar in a host program")
+            case scf.ForOp(is_unsigned=True):
+                op.fail("needs a signed count to run in a host program")
+            case util.GlobalStoreOp() if not op.enclosing(util.InitializerOp):
+                op.fail("must be in an initializer to run in a host program")
+            case devices.FenceAwaitOp():
+                return {"type": "i32", "value": 0}
+            case devices.QueryOp():
+                return {"default": op.default.value if op.default else 0}
             case devices.MemoizeOp():
-                return {"captures": self._number(op.captured_values())}
-            case arith.Elementwise():
-                types = op.operands[-1].type, op.result.type
-                return {} if types == (INDEX, INDEX) else {"types": list(map(str, types))}
-        encode = _CONSTANTS.get(type(op)) or _ATTRIBUTES.get(type(op))
-        return encode(op) if encode else {}
+                return {"captures": [v for v in op.captured_values() if v in self._numbers]}
+            case devices.ExecuteOp():
+                return {"buffers": ()}
+            case devices.ExecuteIndirectOp() | buffers.ViewCreateOp():
+                offsets = [op.offset] if isinstance(op, buffers.ViewCreateOp) else op.offsets
+                if any(_constant(op, offset) for offset in offsets):
+                    op.fail("needs an offset of 0 to run in a host program")
+            case buffers.AllocateOp(memory_type=Value(producer=buffers.MemoryTypeOp() as memory)):
+                return {"mappable": MemoryType.HostVisible in memory.flags}
+            case buffers.AllocateOp():
+                op.fail("needs a hal.memory_type to run in a host program")
+            case buffers.ConstantOp():
+                return self._weights.add(op.value)
+            case buffers.LoadOp():
+                return {"type": str(op.result.type)}
+            case buffers.ViewAssertOp(view=view):
+                if not isinstance(view, BlockArgument) or not isinstance(view.block.parent, FuncOp):
+                    op.fail("can check only an entry point's argument in a host program")
+                row = port_row(view.block.parent.argument_attributes(view.index))
+                return {"sizes": op.shape, **row}
+            case executables.CreateOp():
+                return {"variant": op.target[-1]}
+            case executables.CalculateWorkgroupsOp():
+                return {"export": op.target[-1]}
+            case commands.CreateOp(binding_capacity=slots):
+                return {"slots": 0 if slots is None else _constant(op, slots)}
+            case commands.DispatchOp():
+                export = op.export() or op.fail("needs a known export to run in a host program")
+                messages = op.messages or ()
+                return {"export": export.sym_name, "origin": _origin(op), "messages": messages}
+            case commands.CopyOp():
+                return {"origin": _origin(op)}
+            case commands.FillOp():
+                pattern, width = _constant(op, op.pattern), byte_width(op.pattern.type)
+                return {"pattern": pattern, "pattern_bytes": width, "origin": _origin(op)}
+        return {}
 
 
-def _operands(op: Operation) -> list[Value]:
-    if isinstance(op, commands.DispatchOp):
-        ranges = [
-            value for row in zip(op.buffers, op.offsets, op.lengths, strict=True) for value in row
-        ]
-        return [
-            op.command_buffer,
-            op.executable,
-            op.function,
-            *op.workgroups,
-            *op.constants,
-            *ranges,
-        ]
-    return list(op.operands)
+def _written(values: Iterable[Value]) -> list[Value]:
+    return [value for value in values if not isinstance(value.type, _IMPLIED_TYPES)]
 
 
-def _ignored_offsets(op: Operation) -> tuple[Value, ...]:
-    if isinstance(op, buffers.ViewCreateOp):
-        return (op.offset,)
-    return op.offsets if isinstance(op, devices.ExecuteIndirectOp) else ()
+def _is_implied(op: Operation) -> bool:
+    if isinstance(op, util.GlobalAccessOp):
+        return not _written([*op.operands, *op.results])
+    return isinstance(op, _IMPLIED_OPS)
 
 
-def _scalar(op: arith.ConstantOp) -> Json:
-    if isinstance(op.value, IntegerAttr):
-        return {"value": op.value.value}
-    if not isinstance(op.value, FloatAttr):
-        op.fail("must be a scalar in a host program")
-    data = np.array(op.value.value, dtype_of(op.value.type)).tobytes()
-    return {"value": data.hex(), "type": str(op.value.type)}
+def _type_name(value: Value) -> str:
+    return _TYPE_NAMES.get(type(value.type)) or str(value.type)
 
 
-def _source(op: Operation) -> str:
+def _constant(op: Operation, value: Value) -> int:
+    if not isinstance(constant := constant_of(value), IntegerAttr):
+        op.fail("needs its offsets, slots and patterns to be constant in a host program")
+    return constant.value
+
+
+def _origin(op: Operation) -> str:
     return "" if op.location is UNKNOWN else str(op.location)
-
-
-def _dispatch(op: commands.DispatchOp) -> Json:
-    export = op.export()
-    assert export is not None
-    note = [export.sym_name, _source(op), op.messages or ()]
-    return {"constant_count": len(op.constants), "note": note}
-
-
-def _query(op: devices.QueryOp) -> Json:
-    return {"key": [op.category, op.key], "default": op.default.value if op.default else 0}
-
-
-_CONSTANTS: dict[type[Operation], Callable[[Any], Json]] = {
-    arith.ConstantOp: _scalar,
-    buffers.MemoryTypeOp: lambda op: {"value": to_words(op.flags)},
-    buffers.UsageOp: lambda op: {"value": to_words(op.flags)},
-    buffers.ElementTypeOp: lambda op: {"value": str(op.element)},
-    buffers.EncodingOp: lambda op: {"value": "dense_row_major"},
-    util.NullOp: lambda op: {"value": None},
-}
-_ATTRIBUTES: dict[type[Operation], Callable[[Any], Json]] = {
-    cf.AssertOp: lambda op: {"message": op.message},
-    scf.IndexSwitchOp: lambda op: {"cases": op.cases},
-    util.GlobalLoadOp: lambda op: {"global": op.symbol},
-    util.GlobalStoreOp: lambda op: {"global": op.symbol},
-    util.CheckOkOp: lambda op: {"message": op.message},
-    devices.QueryOp: _query,
-    buffers.LoadOp: lambda op: {"type": str(op.result.type)},
-    buffers.ViewDimOp: lambda op: {"axis": op.axis},
-    executables.CreateOp: lambda op: {"variant": op.target[-1]},
-    executables.LookupFunctionOp: lambda op: {"export": op.function[-1]},
-    executables.CalculateWorkgroupsOp: lambda op: {"export": op.target[-1]},
-    commands.DispatchOp: _dispatch,
-    commands.CopyOp: lambda op: {"source": _source(op)},
-    commands.FillOp: lambda op: {
-        "source": _source(op),
-        "pattern_bytes": byte_width(op.pattern.type),
-    },
-}

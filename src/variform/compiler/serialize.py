@@ -8,7 +8,7 @@ from variform.compiler.targets import default_targets
 from variform.dialects import flow, util
 from variform.dialects.func import FuncOp
 from variform.dialects.hal import executables
-from variform.dialects.hal.types import FORMAT_CATEGORY, DeviceTargetAttr
+from variform.dialects.hal.types import FORMAT_CATEGORY
 from variform.format import (
     FORMAT_VERSION,
     KERNEL_ABI_VERSION,
@@ -18,13 +18,11 @@ from variform.format import (
     Piece,
     encode_json,
 )
-from variform.ir.attributes import ArrayAttr, DictionaryAttr, IntegerAttr, StringAttr
+from variform.ir.attributes import StringAttr
 from variform.ir.builtin import ModuleOp
 from variform.transforms.hal.conversion import family_modules
+from variform.transforms.hal.inputs import check_inputs, port_row
 from variform.version import VERSION
-
-# A scratch block for the exports that need none.
-_NO_SCRATCH = [["constant", [-1], [], {"value": 0}, []], ["yield", [], [-1], {}, []]]
 
 
 def serialize(root: ModuleOp) -> Module:
@@ -60,12 +58,10 @@ def _functions(module: ModuleOp) -> list[FuncOp]:
 
 
 def _program(module: ModuleOp, weights: Weights) -> Json:
-    declared = [op for op in module.body if isinstance(op, util.GlobalOp)]
+    for function in _functions(module):
+        check_inputs(function)  # IR from a file may lack the checks.
     initializers = [op for op in module.body if isinstance(op, util.InitializerOp)]
     return {
-        "devices": [
-            op.sym_name for op in declared if isinstance(op.initial_value, DeviceTargetAttr)
-        ],
         "initializers": [encode_block(op.body, weights) for op in initializers],
         "costs": {
             op.export: encode_block(op.body, weights) for op in module.find_all(executables.CostOp)
@@ -92,12 +88,12 @@ def _exports(variant: executables.VariantOp, weights: Weights) -> Json:
     rows = []
     for export, extra in zip(variant.exports, details["exports"], strict=True):
         assert export.count is not None
-        name, no_scratch = export.sym_name, [list(range(export.layout.constants)), _NO_SCRATCH]
+        name = export.sym_name
         rows.append(
             {
                 "name": name,
                 "workgroups": encode_block(export.count, weights),
-                "scratch": encode_block(scratch[name], weights) if name in scratch else no_scratch,
+                "scratch": encode_block(scratch[name], weights) if name in scratch else None,
                 "details": extra,
             }
         )
@@ -107,17 +103,9 @@ def _exports(variant: executables.VariantOp, weights: Weights) -> Json:
 def _entry_point(function: FuncOp) -> Json:
     return {
         "name": function.sym_name,
-        "inputs": list(map(_tensor_row, function.arg_attrs or ())),
-        "outputs": list(map(_tensor_row, function.res_attrs or ())),
+        "inputs": list(map(port_row, function.arg_attrs or ())),
+        "outputs": list(map(port_row, function.res_attrs or ())),
     }
-
-
-def _tensor_row(attributes: DictionaryAttr) -> Json:
-    name, dtype, dims = map(attributes.get, (flow.NAME, flow.DTYPE, flow.DIMS))
-    assert isinstance(name, StringAttr) and isinstance(dtype, StringAttr)
-    assert isinstance(dims, ArrayAttr)
-    shape = [dim.value for dim in dims.elements if isinstance(dim, IntegerAttr | StringAttr)]
-    return {"name": name.value, "dtype": dtype.value, "shape": shape}
 
 
 def _target_rows() -> Json:

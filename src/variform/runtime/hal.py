@@ -1,34 +1,33 @@
-"""What the hal and util ops of a host program do.
+"""The interpreter's rules for the host ops that use a device or globals.
 
-A buffer view is a pair of a buffer and a shape. Drivers finish a submission before they return,
-so a fence has always been reached by the time that anything waits for it, and needs no steps.
+A view is a tuple of a buffer and a shape. An entry point's arguments also have a dtype.
 """
 
 from collections.abc import Mapping, Sequence
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from operator import itemgetter, methodcaller
 from typing import Any, NamedTuple, Protocol
 
 from variform.errors import DeviceError
+from variform.host_ops import Function
 from variform.runtime import entropy, scalars
 from variform.runtime.driver import Barrier, Buffer, Copy, Device, Dispatch, Executable, Fill
 from variform.runtime.interpreter import (
     CORE_RULES,
     PROFILE,
     Block,
-    Linker,
-    Op,
     Register,
     Registers,
+    Results,
     Rule,
+    Translator,
     getter,
 )
 from variform.runtime.recording import Note, Recorder
+from variform.runtime.signature import TensorSpec, mismatch
 
 # How many sets of sizes each segment keeps a recording for.
 _KEPT_RECORDINGS = 128
-
-Results = Sequence[Register]
 
 
 class StatusError(DeviceError):
@@ -36,121 +35,106 @@ class StatusError(DeviceError):
 
 
 class LoadedExecutable(NamedTuple):
-    """Each export has a block for its workgroup counts, and one for its scratch bytes."""
+    """Each export has a block for its workgroup counts, and may have one for its scratch bytes."""
 
     variant: str
     code: Executable
     ordinals: Mapping[str, int]
-    exports: Sequence[Mapping[str, Block]]
+    exports: Sequence[Mapping[str, Block | None]]
 
 
 class Environment(Protocol):
     """What a program runs in."""
 
-    @property
-    def device(self) -> Device: ...
+    device: Device
+    globals: dict[str, Any]
+    costs: dict[str, Block]
+    executable: LoadedExecutable
 
-    @property
-    def globals(self) -> dict[str, Any]: ...
-
-    @property
-    def costs(self) -> Mapping[str, Block]: ...
-
-    @property
-    def executable(self) -> LoadedExecutable: ...
-
-    def load_variant(self, name: str) -> LoadedExecutable: ...
+    def load_variant(self, name: str) -> None: ...
 
     def load_constant(self, offset: int, length: int) -> Buffer: ...
 
 
-class HalLinker(Linker):
+class HalTranslator(Translator):
     def __init__(self, environment: Environment) -> None:
-        super().__init__(RULES)
+        super().__init__(RULES, environment.device.properties)
         self.environment = environment
         self.recorders: dict[Register, Recorder] = {}
         self.arenas: set[Register] = set()
+        self.owners: dict[str, str] = {}  # The first input that has each symbol.
 
-    def launch(self, ordinal: int, part: str, arguments: Sequence[Register]) -> Results:
+    def launch(self, export: str, part: str, arguments: Results) -> Results:
         """What an export's "workgroups" or "scratch" block gives."""
-        key = (ordinal, part, *arguments)
+        key, executable = (export, part, *arguments), self.environment.executable
         if key not in self.computed:
-            block = self.environment.executable.exports[ordinal][part]
-            self.computed[key] = self.inline_isolated(block, arguments)
+            block = executable.exports[executable.ordinals[export]][part]
+            self.computed[key] = (
+                self.inline_isolated(block, arguments) if block else [self.constant(0)]
+            )
         results: Results = self.computed[key]
         return results
 
 
-def _global_load(linker: HalLinker, op: Op) -> Results:
-    return [linker.constant(linker.environment.globals[op.attributes["global"]])]
+def _global_load(at: HalTranslator, *, symbol: str) -> Results:
+    return [at.constant(at.environment.globals[symbol])]
 
 
-def _global_store(linker: HalLinker, op: Op, value: Register) -> Results:
-    name = linker.constant(op.attributes["global"])
-    linker.call(linker.environment.globals.__setitem__, name, value)
-    return ()
+def _global_store(at: HalTranslator, value: Register, *, symbol: str) -> None:
+    at.call(partial(at.environment.globals.__setitem__, symbol), value)
 
 
-def _check_ok(linker: HalLinker, op: Op, status: Register) -> Results:
+def _check_ok(at: HalTranslator, status: Register, *, message: str) -> None:
     def check(code: int) -> None:
         if code:
-            raise StatusError(op.attributes["message"])
+            raise StatusError(message)
 
-    if status not in linker.known or linker.value(status):
-        linker.call(check, status)
-    return ()
-
-
-def _device(linker: HalLinker, op: Op, *operands: Register) -> Results:
-    """A device is also its own allocator."""
-    return [linker.constant(linker.environment.device)]
+    if status not in at.known or at.registers[status]:
+        at.call(check, status)
 
 
-def query(linker: Linker, op: Op, device: Register) -> Results:
-    def ask(registers: Registers) -> Sequence[Any]:
-        answer = registers[device].properties.get(tuple(op.attributes["key"]))
-        return (0, op.attributes["default"]) if answer is None else (1, int(answer))
-
-    return linker.call_for_many(2, ask)
-
-
-def _memoize(linker: HalLinker, op: Op, device: Register, affinity: Register) -> Results:
-    captured = [linker.names[name] for name in op.attributes["captures"]]
-    inputs = [register for register in dict.fromkeys(captured) if register not in linker.known]
-    body = linker.link(op.blocks[0])._replace(arguments=inputs)
-    initial, key_of = linker.registers, getter(inputs)
+def _memoize(at: HalTranslator, captures: Results, body: Block) -> Results:
+    inputs = [register for register in dict.fromkeys(captures) if register not in at.known]
+    translated = at.translate(body)._replace(arguments=inputs)
+    initial, key_of = at.registers, getter(inputs)
 
     @lru_cache(_KEPT_RECORDINGS)
     def results(key: tuple[Any, ...]) -> Sequence[Any]:
-        return body.run(initial.copy(), key)
+        return translated.run(initial.copy(), key)
 
     if not inputs:
-        return linker.call_for_many(len(op.results), lambda registers: results(()))
-    return linker.call_for_many(len(op.results), lambda registers: results(key_of(registers)))
+        return at.call_for_many(len(body[2]), lambda registers: results(()))
+    return at.call_for_many(len(body[2]), lambda registers: results(key_of(registers)))
 
 
-def _allocate(linker: HalLinker, op: Op, *operands: Register) -> Results:
-    _, _, memory_type, _, size = operands
-    device = linker.environment.device
-    if "HostVisible" in linker.value(memory_type):
-        return [linker.call(device.allocate_mappable, size)]
-    linker.arenas.add(arena := linker.call(device.allocate_transient, size))
+def _execute(at: HalTranslator, commands: Register, buffers: Results) -> None:
+    arenas = tuple(slot for slot, buffer in enumerate(buffers) if buffer in at.arenas)
+    table_of = getter(buffers)
+
+    def step(registers: Registers) -> None:
+        registers[commands].execute(registers[PROFILE], arenas, table_of(registers))
+
+    at.steps.append(step)
+
+
+def _allocate(at: HalTranslator, size: Register, *, mappable: bool) -> Results:
+    if mappable:
+        return [at.call(at.environment.device.allocate_mappable, size)]
+    at.arenas.add(arena := at.call(at.environment.device.allocate_transient, size))
     return [arena]
 
 
-def _deallocate(linker: HalLinker, op: Op, allocator: Register, buffer: Register) -> Results:
-    linker.call(methodcaller("release"), buffer)
-    return ()
+def _deallocate(at: HalTranslator, buffer: Register) -> None:
+    at.call(methodcaller("release"), buffer)
 
 
-def _constant_buffer(linker: HalLinker, op: Op, allocator: Register) -> Results:
-    return [linker.constant(linker.environment.load_constant(*op.attributes["range"]))]
+def _constant_buffer(at: HalTranslator, *, offset: int, length: int) -> Results:
+    return [at.constant(at.environment.load_constant(offset, length))]
 
 
-def _buffer_load(linker: HalLinker, op: Op, buffer: Register, offset: Register) -> Results:
-    type = op.attributes["type"]
+def _buffer_load(at: HalTranslator, buffer: Register, offset: Register, *, type: str) -> Results:
     read, size = scalars.reader(type), scalars.dtype_of(type).itemsize
-    return [linker.call(lambda source, at: read(source.read(at, size)), buffer, offset)]
+    return [at.call(lambda source, start: read(source.read(start, size)), buffer, offset)]
 
 
 def _tuple(*values: Any) -> tuple[Any, ...]:
@@ -160,110 +144,107 @@ def _tuple(*values: Any) -> tuple[Any, ...]:
 _first = itemgetter(0)
 
 
-def _view_create(linker: HalLinker, op: Op, buffer: Register, *operands: Register) -> Results:
-    return [linker.compute(_tuple, buffer, linker.compute(_tuple, *operands[4:]))]
+def _view_create(at: HalTranslator, buffer: Register, shape: Results) -> Results:
+    return [at.compute(_tuple, buffer, at.compute(_tuple, *shape))]
 
 
-def _view_entropy(linker: HalLinker, op: Op) -> Results:
-    def draw(device: Device) -> tuple[Buffer, tuple[int, ...]]:
-        return device.import_array(entropy.draw()), (entropy.WORDS,)
-
-    return [linker.call(draw, linker.constant(linker.environment.device))]
-
-
-def _view_buffer(linker: HalLinker, op: Op, view: Register) -> Results:
-    return [linker.compute(_first, view)]
+def _view_entropy(at: HalTranslator) -> Results:
+    device = at.environment.device
+    return [at.call(lambda: (device.import_array(entropy.draw()), (entropy.WORDS,)))]
 
 
 @cache
-def _dimension(axis: int) -> scalars.Function:
-    return lambda view: view[1][axis]
+def _dimension(axis: int) -> Function:
+    return lambda view: view[1][axis] if axis < len(view[1]) else -1
 
 
-def _view_dim(linker: HalLinker, op: Op, view: Register) -> Results:
-    return [linker.compute(_dimension(op.attributes["axis"]), view)]
+def _view_assert(
+    at: HalTranslator, view: Register, sizes: Results, *, name: str, dtype: str, shape: list[Any]
+) -> None:
+    spec = TensorSpec(name, element := scalars.dtype_named(dtype), tuple(shape))
+    owners = {size: at.owners.setdefault(size, name) for size in shape if isinstance(size, str)}
+    wanted = at.compute(_tuple, *sizes)
+    # This step also does the work of `hal.buffer_view.buffer`, so that the check adds no step.
+    buffer = at.computed[_first, view] = at.new_register()
+
+    def step(registers: Registers) -> None:
+        registers[buffer], given, given_dtype = registers[view]
+        if given != registers[wanted] or (given_dtype is not element and given_dtype != element):
+            raise mismatch(spec, TensorSpec(name, given_dtype, given), registers[wanted], owners)
+
+    at.steps.append(step)
 
 
-def _executable_create(linker: HalLinker, op: Op, *operands: Register) -> Results:
-    return [linker.call(linker.environment.load_variant, linker.constant(op.attributes["variant"]))]
+def _executable_create(at: HalTranslator, *, variant: str) -> None:
+    at.call(partial(at.environment.load_variant, variant))
 
 
-def _lookup_function(linker: HalLinker, op: Op, executable: Register) -> Results:
-    return [linker.constant(linker.value(executable).ordinals[op.attributes["export"]])]
-
-
-def _workgroups(linker: HalLinker, op: Op, device: Register, *workload: Register) -> Results:
-    ordinal = linker.environment.executable.ordinals[op.attributes["export"]]
-    return linker.launch(ordinal, "workgroups", (device, *workload))
-
-
-def _command_buffer_create(linker: HalLinker, op: Op, *operands: Register) -> Results:
-    result = linker.new_register()
-    linker.recorders[result] = Recorder(linker, linker.value(operands[2]) if operands[2:] else 0)
+def _command_buffer_create(at: HalTranslator, *, slots: int) -> Results:
+    at.recorders[result := at.new_register()] = Recorder(at, slots)
     return [result]
 
 
-def _dispatch(linker: HalLinker, op: Op, commands: Register, *operands: Register) -> Results:
-    recorder = linker.recorders[commands]
-    executable, ordinal = linker.value(operands[0]), linker.value(operands[1])
-    x, y, z = map(recorder.field, operands[2:5])
-    split = 5 + op.attributes["constant_count"]
-    constants, ranges = operands[5:split], operands[split:]
-    scratch = recorder.field(*linker.launch(ordinal, "scratch", constants))
-    bindings = tuple(recorder.binding(*ranges[at : at + 3]) for at in range(0, len(ranges), 3))
-    fields = tuple(map(recorder.field, constants))
+def _dispatch(
+    at: HalTranslator,
+    command_buffer: Register,
+    workgroups: Results,
+    constants: Results,
+    buffers: Results,
+    offsets: Results,
+    lengths: Results,
+    *,
+    export: str,
+    origin: str,
+    messages: Sequence[str],
+) -> None:
+    recorder, executable = at.recorders[command_buffer], at.environment.executable
+    x, y, z = map(recorder.field, workgroups)
+    scratch = recorder.field(*at.launch(export, "scratch", constants))
+    bindings = tuple(map(recorder.binding, buffers, offsets, lengths))
+    fields, ordinal = tuple(map(recorder.field, constants)), executable.ordinals[export]
     command = Dispatch(executable.code, ordinal, (x, y, z), scratch, fields, bindings)
-    name, source, messages = op.attributes["note"]
-    recorder.add(command, Note(name, source, messages, linker.environment.costs.get(name)))
-    return ()
+    recorder.add(command, Note(export, origin, messages, at.environment.costs.get(export)))
 
 
-def _copy(linker: HalLinker, op: Op, commands: Register, *operands: Register) -> Results:
-    recorder = linker.recorders[commands]
-    source, source_offset, target, target_offset, length = operands
-    command = Copy(
-        recorder.binding(source, source_offset, length),
-        recorder.binding(target, target_offset, length),
-    )
-    recorder.add(command, Note("copy", op.attributes["source"]))
-    return ()
+def _copy(
+    at: HalTranslator,
+    command_buffer: Register,
+    source: Register,
+    source_offset: Register,
+    target: Register,
+    target_offset: Register,
+    length: Register,
+    *,
+    origin: str,
+) -> None:
+    recorder = at.recorders[command_buffer]
+    read = recorder.binding(source, source_offset, length)
+    recorder.add(Copy(read, recorder.binding(target, target_offset, length)), Note("copy", origin))
 
 
-def _fill(linker: HalLinker, op: Op, commands: Register, *operands: Register) -> Results:
-    recorder = linker.recorders[commands]
-    width = op.attributes["pattern_bytes"]
-    pattern = linker.value(operands[3]).to_bytes(width, "little", signed=True) * (4 // width)
-    command = Fill(recorder.binding(*operands[:3]), int.from_bytes(pattern, "little"))
-    recorder.add(command, Note("fill", op.attributes["source"]))
-    return ()
+def _fill(
+    at: HalTranslator,
+    command_buffer: Register,
+    target: Register,
+    offset: Register,
+    length: Register,
+    *,
+    pattern: int,
+    pattern_bytes: int,
+    origin: str,
+) -> None:
+    recorder = at.recorders[command_buffer]
+    word = pattern.to_bytes(pattern_bytes, "little", signed=True) * (4 // pattern_bytes)
+    command = Fill(recorder.binding(target, offset, length), int.from_bytes(word, "little"))
+    recorder.add(command, Note("fill", origin))
 
 
-def _barrier(linker: HalLinker, op: Op, commands: Register) -> Results:
-    linker.recorders[commands].add(Barrier(), Note("barrier"))
-    return ()
+def _barrier(at: HalTranslator, command_buffer: Register) -> None:
+    at.recorders[command_buffer].add(Barrier(), Note("barrier"))
 
 
-def _finalize(linker: HalLinker, op: Op, commands: Register) -> Results:
-    linker.recorders.pop(commands).finalize(linker.environment.device, commands)
-    return ()
-
-
-def _execute(linker: HalLinker, op: Op, *operands: Register) -> Results:
-    commands, *table = operands[4:]
-    buffers = table[: len(table) // 3]
-    arenas = tuple(slot for slot, buffer in enumerate(buffers) if buffer in linker.arenas)
-    table_of = getter(buffers)
-    linker.steps.append(
-        lambda registers: registers[commands].execute(
-            registers[PROFILE], arenas, table_of(registers)
-        )
-    )
-    return ()
-
-
-def _reached(linker: HalLinker, op: Op, *operands: Register) -> Results:
-    """A fence, or the status of a wait for some."""
-    return [linker.constant(0)]
+def _finalize(at: HalTranslator, command_buffer: Register) -> None:
+    at.recorders.pop(command_buffer).finalize(at.environment.device, command_buffer)
 
 
 RULES: dict[str, Rule] = {
@@ -271,30 +252,25 @@ RULES: dict[str, Rule] = {
     "util.global.load": _global_load,
     "util.global.store": _global_store,
     "util.status.check_ok": _check_ok,
-    "hal.devices.get": _device,
-    "hal.device.allocator": _device,
-    "hal.device.query": query,
     "hal.device.memoize": _memoize,
     "hal.device.queue.execute": _execute,
-    "hal.device.queue.execute.indirect": _execute,
     "hal.allocator.allocate": _allocate,
     "hal.allocator.deallocate": _deallocate,
     "hal.allocator.constant": _constant_buffer,
     "hal.buffer.load": _buffer_load,
     "hal.buffer_view.create": _view_create,
     "hal.buffer_view.entropy": _view_entropy,
-    "hal.buffer_view.buffer": _view_buffer,
-    "hal.buffer_view.dim": _view_dim,
+    "hal.buffer_view.buffer": lambda at, view: [at.compute(_first, view)],
+    "hal.buffer_view.dim": lambda at, view, *, axis: [at.compute(_dimension(axis), view)],
+    "hal.buffer_view.assert": _view_assert,
     "hal.executable.create": _executable_create,
-    "hal.executable.lookup.function": _lookup_function,
-    "hal.executable.calculate_workgroups": _workgroups,
+    "hal.executable.calculate_workgroups": (
+        lambda at, workload, *, export: at.launch(export, "workgroups", workload)
+    ),
     "hal.command_buffer.create": _command_buffer_create,
     "hal.command_buffer.dispatch": _dispatch,
     "hal.command_buffer.copy_buffer": _copy,
     "hal.command_buffer.fill_buffer": _fill,
     "hal.command_buffer.execution_barrier": _barrier,
     "hal.command_buffer.finalize": _finalize,
-    "hal.fence.create": _reached,
-    "hal.fence.join": _reached,
-    "hal.fence.await": _reached,
 }

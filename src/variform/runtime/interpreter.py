@@ -1,40 +1,35 @@
-"""Runs host programs, which are data.
+"""Runs host programs, whose ops are those of `host_ops`.
 
-Linking turns a function into a list of steps over a list of registers. What is known by then,
-such as weights and the chosen variant's launch sizes, is worked out once, and equal steps merge.
+At load, a function is translated into a list of steps over a list of registers. What is known by
+then, such as weights and the chosen variant's launch sizes, is worked out once, and equal steps
+merge.
 """
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from operator import itemgetter
 from typing import Any, NamedTuple
 
 from variform.errors import InputError, LoadError
+from variform.host_ops import ARITHMETIC, FLOATS, HOST_OPS, Function
 from variform.runtime import scalars
 
 Register = int
 Registers = list[Any]
+Results = Sequence[Register]
 Step = Callable[[Registers], None]
-# The arguments' numbers, then the ops, of which the last is the terminator.
-Block = tuple[Sequence[int], Sequence[Sequence[Any]]]
+# The numbers of its arguments, its ops, and the numbers of its results.
+Block = tuple[Sequence[int], Sequence[Sequence[Any]], Sequence[int]]
+# Translates one op. After the translator, it takes the fields in the op's row of the table: the
+# operands as registers, the blocks, and by keyword the attributes. It gives any results' registers.
+Rule = Callable[..., Results | None]
 
 # Holds the list that collects a profile, or None.
 PROFILE: Register = 0
 
 
-class Op(NamedTuple):
-    name: str
-    results: Sequence[int]
-    operands: Sequence[int]
-    attributes: Mapping[str, Any]
-    blocks: Sequence[Block]
-
-
-# Takes the linker, the op and its operands' registers. Gives its results' registers.
-Rule = Callable[..., Sequence[Register]]
-
-
 class Body(NamedTuple):
-    """A linked block."""
+    """A translated block."""
 
     arguments: Sequence[Register]
     steps: Sequence[Step]
@@ -58,10 +53,11 @@ def getter(keys: Sequence[Any]) -> Callable[[Any], tuple[Any, ...]]:
     return lambda values: ()
 
 
-class Linker:
+class Translator:
     """`registers` holds what is known now; a call starts from a copy of it."""
 
-    def __init__(self, rules: Mapping[str, Rule]) -> None:
+    def __init__(self, rules: Mapping[str, Rule], answers: Mapping[tuple[str, str], int]) -> None:
+        self.answers = answers  # To the device's queries.
         self.registers: Registers = [None]
         self.known: set[Register] = set()
         self.steps: list[Step] = []
@@ -85,13 +81,7 @@ class Linker:
             self._integers[value] = register
         return register
 
-    def value(self, register: Register) -> Any:
-        """The value of an operand that has to be known at load."""
-        if register not in self.known:
-            raise LoadError("the host program needs a value at load that only a call can give")
-        return self.registers[register]
-
-    def compute(self, function: scalars.Function, *operands: Register) -> Register:
+    def compute(self, function: Function, *operands: Register) -> Register:
         """The result of a pure function: worked out now if possible, and otherwise only once."""
         if self.known.issuperset(operands):
             return self.constant(function(*[self.registers[at] for at in operands]))
@@ -101,7 +91,7 @@ class Linker:
             register = self.computed[key] = self.call(function, *operands)
         return register
 
-    def call(self, function: scalars.Function, *operands: Register) -> Register:
+    def call(self, function: Function, *operands: Register) -> Register:
         result = self.new_register()
         self.steps.append(_step(function, operands, result))
         return result
@@ -119,17 +109,19 @@ class Linker:
         return range(start, stop)
 
     def inline(self, block: Block, arguments: Sequence[Register]) -> list[Register]:
-        """Adds a block's steps, and gives the registers of its terminator's operands."""
+        """Adds a block's steps, and gives the registers of its results."""
         names = self.names
         names.update(zip(block[0], arguments, strict=True))
-        *ops, terminator = map(Op._make, block[1])
-        for op in ops:
-            rule = self._rules.get(op.name)
-            if rule is None:
-                raise LoadError(f"the host program uses '{op.name}', which this runtime lacks")
-            results = rule(self, op, *[names[operand] for operand in op.operands])
-            names.update(zip(op.results, results, strict=True))
-        return [names[operand] for operand in terminator.operands]
+        for name, results, operands, attributes, blocks in block[1]:
+            if name not in self._rules:
+                raise LoadError(f"the host program uses '{name}', which this runtime lacks")
+            registers = [
+                [names[each] for each in operand] if field.is_many else names[operand]
+                for field, operand in zip(HOST_OPS[name].operands, operands, strict=True)
+            ]
+            given = self._rules[name](self, *registers, *blocks, **attributes)
+            names.update(zip(results, given or (), strict=True))
+        return [names[result] for result in block[2]]
 
     def inline_isolated(self, block: Block, arguments: Sequence[Register]) -> list[Register]:
         """Inlines a block that numbers its values by itself."""
@@ -138,7 +130,7 @@ class Linker:
         self.names = outer
         return results
 
-    def link(self, block: Block) -> Body:
+    def translate(self, block: Block) -> Body:
         arguments = [self.new_register() for _ in block[0]]
         outer = self.steps, self.computed
         self.steps, self.computed = [], {}
@@ -147,7 +139,7 @@ class Linker:
         return body
 
 
-def _step(function: scalars.Function, operands: Sequence[Register], result: Register) -> Step:
+def _step(function: Function, operands: Sequence[Register], result: Register) -> Step:
     # One and two operands are nearly every step, and are twice as quick spelled out.
     if len(operands) == 1:
         (only,) = operands
@@ -168,79 +160,89 @@ def _step(function: scalars.Function, operands: Sequence[Register], result: Regi
     return step
 
 
-def _constant(linker: Linker, op: Op) -> Sequence[Register]:
-    """A float is stored as its bytes, in hexadecimal."""
-    value = op.attributes["value"]
-    if isinstance(value, str) and "type" in op.attributes:
-        value = scalars.reader(op.attributes["type"])(bytes.fromhex(value))
-    return [linker.constant(value)]
+def _constant(at: Translator, *, type: str, value: Any) -> Results:
+    return [at.constant(scalars.reader(type)(bytes.fromhex(value)) if type in FLOATS else value)]
 
 
-def _arithmetic(linker: Linker, op: Op, *operands: Register) -> Sequence[Register]:
-    types = op.attributes.get("types", ("index", "index"))
-    return [linker.compute(scalars.function(op.name, *types), *operands)]
+def _arithmetic(
+    name: str, at: Translator, *operands: Register, types: Sequence[str], predicate: str = ""
+) -> Results:
+    return [at.compute(scalars.function(name, *types, predicate), *operands)]
 
 
-def _assert(linker: Linker, op: Op, condition: Register) -> Sequence[Register]:
-    message = op.attributes["message"]
+def _query(at: Translator, *, category: str, key: str, default: int) -> Results:
+    answer = at.answers.get((category, key))
+    return at.constant(answer is not None), at.constant(int(default if answer is None else answer))
 
+
+def _assert(at: Translator, condition: Register, *, message: str) -> None:
     def step(registers: Registers) -> None:
         if not registers[condition]:
             raise InputError(message)
 
-    linker.steps.append(step)
-    return ()
+    at.steps.append(step)
 
 
-def _if(linker: Linker, op: Op, condition: Register) -> Sequence[Register]:
-    then, *rest = map(linker.link, op.blocks)
-    otherwise = rest[0] if rest else Body((), (), getter(()))
-    return linker.call_for_many(
-        len(op.results),
+def _if(at: Translator, condition: Register, then_block: Block, *else_block: Block) -> Results:
+    then = at.translate(then_block)
+    otherwise = at.translate(else_block[0] if else_block else ((), (), ()))
+    return at.call_for_many(
+        len(then_block[2]),
         lambda registers: (then if registers[condition] else otherwise).run(registers),
     )
 
 
-def _index_switch(linker: Linker, op: Op, selector: Register) -> Sequence[Register]:
-    default, *bodies = map(linker.link, op.blocks)
-    cases = dict(zip(op.attributes["cases"], bodies, strict=True))
-    return linker.call_for_many(
-        len(op.results), lambda registers: cases.get(registers[selector], default).run(registers)
+def _index_switch(
+    at: Translator, selector: Register, default_block: Block, *case_blocks: Block, cases: list[int]
+) -> Results:
+    default = at.translate(default_block)
+    bodies = dict(zip(cases, map(at.translate, case_blocks), strict=True))
+    return at.call_for_many(
+        len(default_block[2]),
+        lambda registers: bodies.get(registers[selector], default).run(registers),
     )
 
 
-def _for(linker: Linker, op: Op, *operands: Register) -> Sequence[Register]:
-    body = linker.link(op.blocks[0])
-    bounds, inits = getter(operands[:3]), getter(operands[3:])
+def _for(
+    at: Translator,
+    lower_bound: Register,
+    upper_bound: Register,
+    step: Register,
+    inits: Results,
+    body: Block,
+) -> Results:
+    trip, first = at.translate(body), getter(inits)
+    bounds = getter([lower_bound, upper_bound, step])
 
     def run(registers: Registers) -> Sequence[Any]:
-        carried: Sequence[Any] = inits(registers)
+        carried: Sequence[Any] = first(registers)
         for index in range(*bounds(registers)):
-            carried = body.run(registers, (index, *carried))
+            carried = trip.run(registers, (index, *carried))
         return carried
 
-    return linker.call_for_many(len(op.results), run)
+    return at.call_for_many(len(inits), run)
 
 
-def _while(linker: Linker, op: Op, *operands: Register) -> Sequence[Register]:
-    before, after = map(linker.link, op.blocks)
-    inits = getter(operands)
+def _while(at: Translator, inits: Results, before: Block, after: Block) -> Results:
+    test, trip, first = at.translate(before), at.translate(after), getter(inits)
 
     def run(registers: Registers) -> Sequence[Any]:
-        goes_on, *values = before.run(registers, inits(registers))
+        goes_on, *values = test.run(registers, first(registers))
         while goes_on:
-            goes_on, *values = before.run(registers, after.run(registers, values))
+            goes_on, *values = test.run(registers, trip.run(registers, values))
         return values
 
-    return linker.call_for_many(len(op.results), run)
+    return at.call_for_many(len(before[2]) - 1, run)
 
 
+# The ops that need no more of a device than its answers.
 CORE_RULES: dict[str, Rule] = {
-    "constant": _constant,
-    **dict.fromkeys(scalars.OPERATIONS, _arithmetic),
+    **{name: partial(_arithmetic, name) for name in ARITHMETIC},
+    "arith.constant": _constant,
     "cf.assert": _assert,
     "scf.if": _if,
     "scf.index_switch": _index_switch,
     "scf.for": _for,
     "scf.while": _while,
+    "hal.device.query": _query,
 }

@@ -1,7 +1,6 @@
 """Loading a module and calling it."""
 
 from collections.abc import Mapping, Sequence
-from functools import lru_cache, partial
 from types import TracebackType
 from typing import Any, NoReturn, Self
 
@@ -16,10 +15,10 @@ from variform.runtime.interpreter import getter
 from variform.runtime.recording import Timing
 from variform.runtime.session import Function, Session
 from variform.runtime.signature import (
+    MismatchError,
     TensorSpec,
     check_entry_point,
     check_names,
-    check_shapes,
     convert,
     describe,
     shape_text,
@@ -27,7 +26,6 @@ from variform.runtime.signature import (
 from variform.runtime.variants import variants_of
 
 _CONTIGUOUS_AND_ALIGNED = 0x101  # NPY_ARRAY_C_CONTIGUOUS | NPY_ARRAY_ALIGNED
-_KEPT_SHAPES = 256
 
 
 class EntryPoint:
@@ -40,7 +38,6 @@ class EntryPoint:
         self._input_names = [spec.name for spec in self.inputs]
         self._pick = getter(self._input_names)
         self._in_order = getter([spec.name for spec in self.outputs])
-        self._check_shapes = lru_cache(_KEPT_SHAPES)(partial(check_shapes, specs=self.inputs))
         self._loaded: tuple[Function, Device] | None = function, device
 
     def run(self, inputs: Mapping[str, Any]) -> dict[str, Array]:
@@ -81,7 +78,7 @@ class EntryPoint:
         if (loaded := self._loaded) is None:
             raise Error("the model is closed")
         function, device = loaded
-        views, shapes = [], []
+        views = []
         for array, spec in zip(values, self.inputs):  # noqa: B905 (strict is slower)
             if (
                 type(array) is not np.ndarray
@@ -89,18 +86,18 @@ class EntryPoint:
                 or array.flags.num & _CONTIGUOUS_AND_ALIGNED != _CONTIGUOUS_AND_ALIGNED
             ):
                 array = convert(array, spec)
-            shape = array.shape
-            views.append((device.import_array(array), shape))
-            shapes.append(shape)
-        self._check_shapes(tuple(shapes))
+            views.append((device.import_array(array), array.shape, array.dtype))
         try:
             results = function(views, profile)
         except InputError as error:
-            given = map("{} is {}".format, self._input_names, map(shape_text, shapes))
-            raise InputError(f"{error} ({', '.join(given)})" if shapes else str(error)) from None
+            given = map("{} is {}".format, self._input_names, (shape_text(v[1]) for v in views))
+            adds_shapes = views and not isinstance(error, MismatchError)
+            raise InputError(
+                f"{error} ({', '.join(given)})" if adds_shapes else str(error)
+            ) from None
         outputs = {}
-        for (buffer, shape), spec in zip(results, self.outputs):  # noqa: B905
-            outputs[spec.name] = buffer.to_array(spec.dtype, shape)
+        for view, spec in zip(results, self.outputs):  # noqa: B905
+            outputs[spec.name] = view[0].to_array(spec.dtype, view[1])
         return outputs
 
 

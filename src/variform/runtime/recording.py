@@ -1,4 +1,4 @@
-"""Command buffers: gathered when a program is linked, and recorded once per set of sizes."""
+"""Command buffers: gathered when a program is translated, and recorded once per set of sizes."""
 
 from collections.abc import Container, Sequence
 from itertools import zip_longest
@@ -17,7 +17,7 @@ from variform.runtime.driver import (
     Recording,
     Span,
 )
-from variform.runtime.interpreter import CORE_RULES, Block, Linker, Register, Registers, getter
+from variform.runtime.interpreter import CORE_RULES, Block, Register, Registers, Translator, getter
 
 
 class Note(NamedTuple):
@@ -51,10 +51,10 @@ class Timing(NamedTuple):
 class Recorder:
     """Each register that the commands read becomes one field of the driver's template."""
 
-    def __init__(self, linker: Linker, slot_count: int) -> None:
+    def __init__(self, translator: Translator, slot_count: int) -> None:
         self.commands: list[Command] = []
         self.notes: list[Note] = []
-        self._linker = linker
+        self._translator = translator
         self._slot_count = slot_count
         self._fields: dict[Register, Field] = {}
         self._slots: dict[Register, int] = {}
@@ -64,8 +64,8 @@ class Recorder:
 
     def binding(self, buffer: Register, offset: Register, length: Register) -> Binding:
         """A buffer that only a call knows gets a slot, after those that the program declares."""
-        if buffer in self._linker.known:
-            bound: Buffer | int = self._linker.value(buffer)
+        if buffer in self._translator.known:
+            bound: Buffer | int = self._translator.registers[buffer]
         else:
             bound = self._slots.setdefault(buffer, self._slot_count + len(self._slots))
         return Binding(bound, self.field(offset), self.field(length))
@@ -89,7 +89,7 @@ class Recorder:
                 recording, buffers_of(registers), commands, notes, values
             )
 
-        self._linker.steps.append(record)
+        self._translator.steps.append(record)
 
 
 class CommandBuffer(NamedTuple):
@@ -146,8 +146,8 @@ class CommandBuffer(NamedTuple):
 
 
 def _evaluate(block: Block, arguments: Sequence[int]) -> list[int]:
-    linker = Linker(CORE_RULES)
-    return list(map(linker.value, linker.inline(block, list(map(linker.constant, arguments)))))
+    at = Translator(CORE_RULES, {})
+    return list(at.translate(block).run(at.registers, arguments))
 
 
 def _bindings(command: Command) -> Sequence[Binding]:

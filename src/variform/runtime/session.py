@@ -7,9 +7,10 @@ import numpy as np
 
 from variform.errors import DeviceError
 from variform.format import WEIGHTS, Archive
+from variform.runtime import upgrading
 from variform.runtime.devices import NamedDevice
 from variform.runtime.driver import Buffer, Code
-from variform.runtime.hal import HalLinker, LoadedExecutable, StatusError
+from variform.runtime.hal import HalTranslator, LoadedExecutable, StatusError
 from variform.runtime.interpreter import PROFILE, Block
 from variform.runtime.recording import Timing
 from variform.runtime.variants import Variant, needs, variants_of
@@ -35,19 +36,20 @@ class Session:
         if forced is not None:
             self._check_forced(forced)
         self._weights = np.frombuffer(archive.read(WEIGHTS), np.uint8)
-        program = archive.read_json(archive.manifest["programs"][device.family])
-        self.costs: dict[str, Block] = program.get("costs", {})
-        self.globals.update(dict.fromkeys(program["devices"], self.device))
+        program = upgrading.read_program(archive, device.family)
+        self.costs: dict[str, Block] = program["costs"]
         try:
             for initializer in program["initializers"]:
-                self._link(initializer)((), None)
+                self._translate(initializer)((), None)
         except StatusError:
             raise self._no_match() from None
-        self.functions = {name: self._link(block) for name, block in program["functions"].items()}
+        self.functions = {
+            name: self._translate(body) for name, body in program["functions"].items()
+        }
 
-    def load_variant(self, name: str) -> LoadedExecutable:
+    def load_variant(self, name: str) -> None:
         variant = self._variants[self._forced or name]
-        table = self._archive.read_json(variant.exports)
+        table = upgrading.read_exports(self._archive, variant.exports)
         exports = table["exports"]
         details = [export["details"] for export in exports]
         self.executable = LoadedExecutable(
@@ -58,7 +60,6 @@ class Session:
             {export["name"]: ordinal for ordinal, export in enumerate(exports)},
             exports,
         )
-        return self.executable
 
     def load_constant(self, offset: int, length: int) -> Buffer:
         if offset + length > len(self._weights):
@@ -68,9 +69,9 @@ class Session:
             self._constants[offset, length] = self.device.import_constant(data)
         return self._constants[offset, length]
 
-    def _link(self, block: Block) -> Function:
-        linker = HalLinker(self)
-        (parameters, steps, results), initial = linker.link(block), linker.registers
+    def _translate(self, block: Block) -> Function:
+        translator = HalTranslator(self)
+        (parameters, steps, results), initial = translator.translate(block), translator.registers
         # A function's parameters take the registers right after the profile's.
         start = slice(PROFILE, PROFILE + 1 + len(parameters))
 

@@ -94,21 +94,23 @@ def describe(specs: Sequence[TensorSpec]) -> str:
     return ", ".join(map(str, specs)) or "no inputs"
 
 
-def check_shapes(shapes: Sequence[tuple[int, ...]], specs: Sequence[TensorSpec]) -> None:
-    first_seen: dict[str, tuple[int, str]] = {}
-    for shape, spec in zip(shapes, specs, strict=True):
-        pairs = list(zip(shape, spec.shape, strict=False))
-        fixed_agree = all(size == wanted for size, wanted in pairs if isinstance(wanted, int))
-        if len(shape) != len(spec.shape) or not fixed_agree:
-            raise InputError(
-                f"input {spec.name!r} must have the shape {shape_text(spec.shape)}, "
-                f"but has {shape_text(shape)}"
-            )
-        for size, symbol in pairs:
-            if isinstance(symbol, str) and symbol != "?":
-                earlier, owner = first_seen.setdefault(symbol, (size, spec.name))
-                if size != earlier:
-                    raise InputError(
-                        f"dimension {symbol!r} is {earlier} in input {owner!r}, "
-                        f"but {size} in input {spec.name!r}"
-                    )
+class MismatchError(InputError):
+    """An input doesn't fit the signature. The message already gives its shape."""
+
+
+def mismatch(
+    spec: TensorSpec, given: TensorSpec, wanted: Sequence[int], owners: Mapping[str, str]
+) -> MismatchError:
+    """Says how an input differs from the sizes `wanted`. `owners` has each symbol's first input."""
+    name = repr(spec.name)
+    if given.dtype != spec.dtype:
+        return MismatchError(f"input {name} must be {spec.dtype}, but is {given.dtype}")
+    rows = [row for row in zip(spec.shape, wanted, given.shape, strict=False) if row[1] != row[2]]
+    if len(given.shape) != len(spec.shape) or not rows or any(r[0] not in owners for r in rows):
+        stated, actual = shape_text(spec.shape), shape_text(given.shape)
+        return MismatchError(f"input {name} must have the shape {stated}, but has {actual}")
+    symbol, earlier, size = rows[0]
+    owner = owners[str(symbol)]
+    return MismatchError(
+        f"dimension {symbol!r} is {earlier} in input {owner!r}, but {size} in input {name}"
+    )

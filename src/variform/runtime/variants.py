@@ -1,16 +1,16 @@
 """Says why a device can't run a variant. Choosing one is the host program's job."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from variform.format import Archive
+from variform.runtime import upgrading
 from variform.runtime.driver import Device
-from variform.runtime.hal import query
-from variform.runtime.interpreter import CORE_RULES, Block, Linker, Op
+from variform.runtime.interpreter import CORE_RULES, Block, Translator
 
 FORMAT_CATEGORY = "hal.executable.format"
-_SYMBOLS = {"arith.cmpi sge": ">=", "arith.cmpi uge": ">=", "arith.cmpi eq": "="}
+_SYMBOLS = {"sge": ">=", "uge": ">=", "eq": "="}
 
 
 @dataclass(frozen=True)
@@ -34,39 +34,37 @@ class Variant:
             return [f"a device that runs {self.format} code"]
         if self.condition is None:
             return []
-        linker = Linker({**CORE_RULES, "hal.device.query": query})
-        body = linker.link(self.condition)
-        body.run(linker.registers, [device])
-        values = {name: linker.registers[register] for name, register in linker.names.items()}
-        return [self._describe(term) for term in self._conjuncts() if not values[term]]
+        at = Translator(CORE_RULES, device.properties)
+        at.translate(self.condition).run(at.registers)
+        failed = [term for term in self._conjuncts() if not at.registers[at.names[term]]]
+        return list(map(self._describe, failed))
 
-    def _producers(self) -> Mapping[int, Op]:
-        ops = map(Op._make, self.condition[1]) if self.condition else ()
-        return {result: op for op in ops for result in op.results}
+    def _producer(self, value: int) -> Sequence[Any]:
+        assert self.condition is not None
+        return next(op for op in self.condition[1] if value in op[1])
 
     def _conjuncts(self) -> Iterator[int]:
-        producers = self._producers()
-        pending = list(Op._make(self.condition[1][-1]).operands) if self.condition else []
+        pending = list(self.condition[2]) if self.condition else []
         while pending:
-            value = pending.pop()
-            if producers[value].name == "arith.andi":
-                pending += reversed(producers[value].operands)
+            name, _, operands, *_ = self._producer(value := pending.pop())
+            if name == "arith.andi":
+                pending += reversed(operands)
             else:
                 yield value
 
     def _describe(self, value: int) -> str:
-        op = self._producers()[value]
-        if op.name == "hal.device.query":
-            return str(op.attributes["key"][1])
-        if op.name == "constant":
-            return str(op.attributes["value"])
-        if op.name in _SYMBOLS:
-            return f" {_SYMBOLS[op.name]} ".join(map(self._describe, op.operands))
+        match self._producer(value):
+            case ["hal.device.query", _, _, {"key": key}, _]:
+                return str(key)
+            case ["arith.constant", _, _, {"value": number}, _]:
+                return str(number)
+            case ["arith.cmpi", _, operands, {"predicate": predicate}, _] if predicate in _SYMBOLS:
+                return f" {_SYMBOLS[predicate]} ".join(map(self._describe, operands))
         return "its own condition to hold"
 
 
 def variants_of(archive: Archive, family: str | None = None) -> list[Variant]:
-    rows: Sequence[Mapping[str, Any]] = archive.manifest["variants"]
+    rows = upgrading.read_variants(archive)
     return [Variant(**row) for row in rows if family in (None, row["family"])]
 
 

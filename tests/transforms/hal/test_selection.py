@@ -10,7 +10,7 @@ from variform.dialects import scf, util
 from variform.dialects.func import FuncOp
 from variform.dialects.hal import devices, executables
 from variform.ir.passes import PassManager
-from variform.runtime.hal import HalLinker, StatusError
+from variform.runtime.hal import HalTranslator, StatusError
 from variform.transforms.hal.pipeline import selection_passes
 
 
@@ -56,12 +56,13 @@ def selected_module(assumptions=""):
 def choice(module, format="one", **answers):
     properties = {("t", key): value for key, value in answers.items()}
     device = SimpleNamespace(properties={**properties, ("hal.executable.format", format): True})
-    environment = SimpleNamespace(device=device, globals={"d": device}, load_variant=str)
+    loaded = []
+    environment = SimpleNamespace(device=device, globals={}, load_variant=loaded.append)
     for op in (*module.find_all(util.InitializerOp), *module.find_all(FuncOp)):
-        linker = HalLinker(environment)
-        body = linker.link(encode_block(op.regions[0].blocks[0], Weights()))
-        results = body.run(linker.registers)
-    return results[0]
+        at = HalTranslator(environment)
+        at.translate(encode_block(op.regions[0].blocks[0], Weights())).run(at.registers)
+    (name,) = loaded
+    return name
 
 
 def variant_names(module):

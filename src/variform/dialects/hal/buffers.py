@@ -7,14 +7,7 @@ from variform.dialects.hal.syntax import ATTRIBUTES, group, listed, subject
 from variform.dialects.hal.types import ALLOCATOR, BUFFER, BUFFER_VIEW, BufferType
 from variform.ir.attributes import ElementsAttr, IntegerAttr
 from variform.ir.core import Operation, Value
-from variform.ir.fields import (
-    INDEX_INT,
-    Attr,
-    Operand,
-    Operands,
-    Result,
-    instance_of,
-)
+from variform.ir.fields import INDEX_INT, STRING, Attr, Operand, Operands, Result, instance_of
 from variform.ir.interning import Attribute, Type
 from variform.ir.op_parser import Parser
 from variform.ir.op_printer import Printer
@@ -163,6 +156,21 @@ class ViewCreateOp(Pure):
         f"{group('buffer', 'typed($buffer)')} `[` $offset `,` $length `]`"
         f" {listed('shape', 'shape')} {group('type', '$element')} {group('encoding', '$encoding')}"
         f" `:` type($result) {ATTRIBUTES}"
+    )
+
+
+class ViewAssertOp(Operation):
+    """Fails the call unless a view has this element type and shape. `message` is its name."""
+
+    name = "hal.buffer_view.assert"
+    view = Operand(BUFFER_VIEW)
+    message = Attr(STRING)
+    element = Operand(I32)
+    encoding = Operand(I32)
+    shape = Operands(INDEX)
+    syntax = (
+        f"{subject('view')} {group('message', '$message')} {listed('shape', 'shape')}"
+        f" {group('type', '$element')} {group('encoding', '$encoding')} {ATTRIBUTES}"
     )
 
 

@@ -6,12 +6,12 @@ from collections.abc import Callable
 from variform.dialects import arith, cf, flow, linalg, math, scf, tensor
 from variform.dialects.sizes import SizeEmitter
 from variform.frontends.mlir.tensors import generate
+from variform.host_ops import HOST_OPS
 from variform.ir.builder import Builder
 from variform.ir.core import BlockArgument, Operation, Value
 from variform.ir.interning import Type
 from variform.ir.traits import constant_of
 from variform.ir.types import F64, I32, I64, INDEX, FloatType, IntegerType, TensorType, bit_width
-from variform.runtime.hal import RULES as HOST_OPS
 
 _PROMISES = ("fastmath", "overflowFlags", "isExact")
 
@@ -183,8 +183,7 @@ def unbox(at: Builder, boxed: Value, type: Type) -> Value:
 def place_scalar_ops(function: Operation) -> None:
     """Gives kernels the math that the host lacks, and lets them read the host's scalars."""
     for op in function.find_all(arith.Elementwise):
-        on_host = op.name in HOST_OPS or isinstance(op, arith.CompareOp)
-        if not on_host and not op.enclosing(linalg.GenericOp):
+        if op.name not in HOST_OPS and not op.enclosing(linalg.GenericOp):
             _move_to_kernel(op)
     for fill in function.find_all(linalg.FillOp):
         if constant_of(fill.value) is None:

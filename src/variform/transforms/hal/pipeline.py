@@ -12,6 +12,7 @@ from variform.transforms.hal.conversion import ConvertFlowToHal
 from variform.transforms.hal.executables import VariantDescription
 from variform.transforms.hal.hoisting import HoistConstantDispatches
 from variform.transforms.hal.host import OnHostCode
+from variform.transforms.hal.inputs import CheckInputs
 from variform.transforms.hal.memoize import MemoizeCommandBuffers
 from variform.transforms.hal.selection import (
     GuardAssumptions,
@@ -36,6 +37,7 @@ def hal_passes(variants: Sequence[VariantDescription]) -> list[Pass]:
         InferBufferTypes(),
         _SIMPLIFY,
         MemoizeCommandBuffers(),
+        CheckInputs(),
     ]
 
 
