@@ -109,3 +109,10 @@ def test_an_unknown_option(torch):
     compiled = torch.compile(lambda x: x + 1, backend="variform", options={"fast": True})
     with pytest.raises(Exception, match="unknown option 'fast'"):
         compiled(torch.ones(2))
+
+
+def test_modes(torch):
+    compiled = torch.compile(lambda x: x + 1, backend="variform", mode="max-autotune")
+    assert compiled(torch.ones(2)).tolist() == [2, 2]
+    with pytest.raises(Exception, match="unknown mode 'fastest'; choose from default"):
+        torch.compile(lambda x: x + 2, backend="variform", mode="fastest")(torch.ones(2))

@@ -1,8 +1,8 @@
 """The back end of `torch.compile(model, backend="variform")`.
 
 Dynamo hands over graphs that take their weights as arguments. AOTAutograd makes them functional,
-and takes care of inputs that are updated in place and of outputs that are views. Each graph is
-exported at its first call, when real tensors are at hand and nothing else is being traced.
+and takes care of inputs that are updated in place. Each graph is decomposed while Dynamo still
+collects guards on its sizes, and compiled at its first call, when the weights are at hand.
 """
 
 import threading
@@ -15,14 +15,15 @@ import onnx
 import torch
 from torch._dynamo.backends.common import aot_autograd
 from torch._guards import TracingContext
+from torch._inductor import list_mode_options
 from torch.fx import GraphModule, Node
-from torch.utils._python_dispatch import _disable_current_modes
 
 from variform import compiler
-from variform.adapters.decompositions import decompositions
+from variform.adapters.cores import split
 from variform.errors import CompileError, Error, InputError
-from variform.frontends.pytorch import export
+from variform.frontends.pytorch.decompositions import layouts
 from variform.frontends.pytorch.exported import Exported
+from variform.frontends.pytorch.graphs import export_graph
 from variform.runtime.driver import Array
 from variform.runtime.model import Model, load
 from variform.runtime.scalars import dtype_named
@@ -37,9 +38,18 @@ _NO_GRADIENTS = (
 
 
 def backend(
-    graph: GraphModule, example_inputs: Sequence[Any], *, options: Mapping[str, Any] | None = None
+    graph: GraphModule,
+    example_inputs: Sequence[Any],
+    *,
+    mode: str | None = None,
+    options: Mapping[str, Any] | None = None,
 ) -> Callable[..., Any]:
-    """The only option is `freeze`: whether weights are packed into the module, as by default."""
+    """The only option is `freeze`: whether weights are packed into the module, as by default.
+
+    Each `mode` of `torch.compile` gives the same code.
+    """
+    if mode is not None and mode not in (modes := list_mode_options()):
+        raise CompileError(f"unknown mode {mode!r}; choose from {', '.join(modes)}")
     if unknown := set(options or ()) - {"freeze"}:
         raise CompileError(f"unknown option {min(unknown)!r}; the only one is 'freeze'")
     results = graph.graph.output_node().args[0]
@@ -49,9 +59,9 @@ def backend(
         for node in results
     ]
     forward = partial(_CompiledGraph, freeze=(options or {}).get("freeze", True))
-    with torch.no_grad():
+    with torch.no_grad(), layouts.IdleDropout():
         run: Callable[..., Any] = aot_autograd(
-            fw_compiler=forward, bw_compiler=_no_gradients, decompositions=decompositions()
+            fw_compiler=forward, bw_compiler=_no_gradients, decompositions=layouts.RULES
         )(graph, example_inputs)
     if not any(differentiable):
         return run
@@ -95,55 +105,59 @@ class _CompiledGraph:
     _boxed_call = True  # AOTAutograd then passes the inputs as one list.
 
     def __init__(self, graph: GraphModule, example_inputs: Sequence[Any], freeze: bool) -> None:
-        self._traceable = _Traceable(graph)
+        core, self._finish = split(graph)
+        self._exported: Exported | None = None
+        self._refusal: CompileError | None = None
+        self._positions: Sequence[int] = ()
+        if core.graph.output_node().args[0]:
+            try:
+                self._exported, self._positions = export_graph(core)
+            except CompileError as error:
+                # Raised from here, it would be buried in a report of Dynamo's.
+                self._refusal = error
         facts = TracingContext.get().fw_metadata
         steady = set(facts.static_input_indices) - set(facts.mutated_inp_runtime_indices)
-        self._weights = [at for at in self._traceable.positions if freeze and at in steady]
-        self._exported: Exported | None = None
+        self._weights = [at for at in self._positions if freeze and at in steady]
+        self._others: Sequence[int] = ()
         self._frozen: dict[tuple[int, ...], _Frozen] = {}
         self._frozen_count = 0
         self._unfrozen: Model | None = None
         self._lock = threading.Lock()
 
-    def __call__(self, inputs: list[Any]) -> list[Any]:
-        if not self._traceable.computed:
-            return self._traceable.results(())
-        with self._lock:
-            model, positions = self._model_for(inputs)
-        outputs = model.run(
-            {
-                spec.name: _as_array(inputs[at]).reshape(spec.shape)
-                if isinstance(inputs[at], int)
-                else _as_array(inputs[at])
-                for at, spec in zip(positions, model.inputs, strict=True)
-            }
-        )
-        return self._traceable.results(list(outputs.values()))
-
-    def _model_for(self, inputs: Sequence[Any]) -> tuple[Model, Sequence[int]]:
-        """A model that is right for these weights, and the positions of the inputs it takes."""
+    def __call__(self, inputs: list[Any]) -> Any:
+        if self._refusal is not None:
+            raise self._refusal
         if self._exported is None:
-            self._exported = self._traceable.export(inputs)
+            return self._finish.forward((), *inputs)
+        with self._lock:
+            model, positions = self._model_for(self._exported, inputs)
+        specs = zip(positions, model.inputs, strict=True)
+        outputs = model.run({spec.name: _as_array(inputs[at]) for at, spec in specs})
+        return self._finish.forward(list(map(_as_tensor, outputs.values())), *inputs)
+
+    def _model_for(self, exported: Exported, inputs: Sequence[Any]) -> tuple[Model, Sequence[int]]:
+        """A model that is right for these weights, and the positions of the inputs it takes."""
+        if not self._frozen_count:
             # An inference tensor doesn't count its changes.
             self._weights = [at for at in self._weights if not inputs[at].is_inference()]
-            self._others = [at for at in self._traceable.positions if at not in self._weights]
+            self._others = [at for at in self._positions if at not in self._weights]
         weights = [inputs[at] for at in self._weights]
         key = (*(each.data_ptr() for each in weights), *(each._version for each in weights))
         frozen = self._frozen.get(key)
         if frozen is not None and frozen.sample == _sample(frozen.views):
             return frozen.model, self._others
         if self._frozen_count < _MOST_FROZEN:
-            self._frozen[key] = frozen = self._freeze(self._exported, inputs)
+            self._frozen[key] = frozen = self._freeze(exported, inputs)
             self._frozen_count += 1
             return frozen.model, self._others
         if self._unfrozen is None:
-            self._unfrozen = _load(self._exported)
-        return self._unfrozen, self._traceable.positions
+            self._unfrozen = _load(exported)
+        return self._unfrozen, self._positions
 
     def _freeze(self, exported: Exported, inputs: Sequence[Any]) -> _Frozen:
         model = onnx.ModelProto()
         model.CopyFrom(exported.model)
-        names = dict(zip(self._traceable.positions, model.graph.input, strict=True))
+        names = dict(zip(self._positions, model.graph.input, strict=True))
         arrays = {names[at].name: _as_array(inputs[at]) for at in self._weights}
         for name, array in arrays.items():
             model.graph.initializer.append(onnx.numpy_helper.from_array(array, name))
@@ -161,67 +175,14 @@ def _load(exported: Exported) -> Model:
     return load(module, threads=torch.get_num_threads())
 
 
-class _Traceable(torch.nn.Module):
-    """A graph that reads its sizes from its tensors, and gives only what has to be computed."""
-
-    def __init__(self, graph: GraphModule) -> None:
-        super().__init__()
-        self.traced = graph
-        self._examples = [node.meta["val"] for node in graph.graph.find_nodes(op="placeholder")]
-        dimensions = {
-            size.node.expr: (at, axis)
-            for at, example in enumerate(self._examples)
-            if isinstance(example, torch.Tensor)
-            for axis, size in enumerate(example.shape)
-            if isinstance(size, torch.SymInt)
-        }
-        self._sizes = {
-            at: dimensions[example.node.expr]
-            for at, example in enumerate(self._examples)
-            if isinstance(example, torch.SymInt) and example.node.expr in dimensions
-        }
-        self.positions = [at for at in range(len(self._examples)) if at not in self._sizes]
-        self._results: Any = graph.graph.output_node().args[0]
-        self.computed = [at for at, each in enumerate(self._results) if isinstance(each, Node)]
-        self._is_tensor = [
-            isinstance(self._results[at].meta["val"], torch.Tensor) for at in self.computed
-        ]
-        self.training = graph.training = False
-
-    def forward(self, inputs: Sequence[Any]) -> list[Any]:
-        given = dict(zip(self.positions, inputs, strict=True))
-        given |= {at: given[source].shape[axis] for at, (source, axis) in self._sizes.items()}
-        results = self.traced(*(given[at] for at in sorted(given)))
-        return [results[at] for at in self.computed]
-
-    def export(self, inputs: Sequence[Any]) -> Exported:
-        examples = [inputs[at] for at in self.positions]
-        examples = [x.detach() if isinstance(x, torch.Tensor) else x for x in examples]
-        dynamic = [_dynamic_dimensions(self._examples[at]) for at in self.positions]
-        # AOTAutograd watches a graph's first call through a dispatch mode, which breaks tracing.
-        with torch.no_grad(), _disable_current_modes():
-            return export(self, (examples,), (dynamic,))
-
-    def results(self, arrays: Sequence[Array]) -> list[Any]:
-        results = list(self._results)
-        for at, array, is_tensor in zip(self.computed, arrays, self._is_tensor, strict=True):
-            results[at] = _as_tensor(array) if is_tensor else array.item()
-        return results
-
-
-def _dynamic_dimensions(example: Any) -> Any:
-    automatic = torch.export.Dim.AUTO
-    if not isinstance(example, torch.Tensor):
-        return automatic
-    return {axis: automatic for axis, n in enumerate(example.shape) if isinstance(n, torch.SymInt)}
-
-
 def _as_array(value: Any) -> Array:
     """Shares a tensor's memory."""
     if not isinstance(value, torch.Tensor):
         return np.asarray(value)
     if not value.is_cpu:
         raise InputError(f"Variform takes tensors on the CPU, and got one on {value.device}")
+    if value.is_complex():
+        return _as_array(torch.view_as_real(value.detach().resolve_conj()))
     if value.dtype is torch.bfloat16:
         return _as_array(value.detach().view(torch.int16)).view(dtype_named("bfloat16"))
     return np.asarray(value.numpy(force=True))
@@ -229,5 +190,7 @@ def _as_array(value: Any) -> Array:
 
 def _as_tensor(array: Array) -> torch.Tensor:
     if array.dtype.kind == "V" and array.dtype.name == "bfloat16":
-        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
-    return torch.from_numpy(array)
+        return _as_tensor(array.view(np.int16)).view(torch.bfloat16)
+    # NumPy's strides for an empty array are all 0, which some views don't take.
+    tensor = torch.from_numpy(array)
+    return tensor if array.size else tensor.new_empty(array.shape)

@@ -40,12 +40,13 @@ def import_model(
         return import_mlir(Source.read(Path(model)), context_with(extensions), shapes, lowering)
     # Imported here, so that the processes that compile kernels start without ONNX.
     from variform.frontends.onnx import OperatorTable, import_onnx
+    from variform.frontends.pytorch import aten
 
     tables = filter(None, (extension.onnx_operators for extension in extensions))
     operators = reduce(or_, tables, OperatorTable())
     model = export(model) if is_pytorch(model) else model
     if isinstance(model, Exported):
-        module = import_onnx(model.model, shapes, operators)
+        module = import_onnx(model.model, shapes, aten.OPERATORS | operators)
         model.complete(module)
     else:
         module = import_onnx(model, shapes, operators)

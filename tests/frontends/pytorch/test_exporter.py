@@ -1,4 +1,5 @@
 import sys
+from types import SimpleNamespace
 
 import pytest
 
@@ -51,6 +52,22 @@ def test_a_program_and_its_file_keep_their_limits(torch, tmp_path):
         for size, words in ((3, "at least 4"), (10, "at most 9")):
             with pytest.raises(variform.InputError, match=f"input 'x' was exported as {words}"):
                 model(torch.ones(size))
+
+
+def test_a_result_that_holds_a_cache(torch):
+    class Decoder(torch.nn.Module):
+        def forward(self, x):
+            cache = SimpleNamespace(layers=[SimpleNamespace(keys=x + 1, device=x.device)], _own=x)
+            cache.layers[0].owner = cache
+            return {"logits": x * 2, "cache": cache}
+
+    module, x = Decoder().eval(), torch.arange(3.0)
+    outputs = variform.load(variform.compile(module, x, targets="host")).run({"x": x})
+    assert {name: array.tolist() for name, array in outputs.items()} == {
+        "logits": [0, 2, 4],
+        "cache.layers.0.keys": [1, 2, 3],
+    }
+    assert isinstance(module(x)["cache"], SimpleNamespace)
 
 
 def test_state_is_refused(torch):

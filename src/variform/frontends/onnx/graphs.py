@@ -96,6 +96,12 @@ class Scope:
                 raise CompileError(f"nothing defines output {output.name!r}")
         return [self.values[output.name] for output in graph.output]
 
+    def lower(self, node: Node, inputs: list[Any]) -> list[Any]:
+        """The outputs of a standard operator that another lowering is written in terms of."""
+        operator = self.operators.find("", node.op_type, node.opset)
+        assert operator is not None
+        return _lower(operator, node, inputs, is_checked=True)
+
     def expand(self, node: Node, inputs: Sequence[Tensor | None]) -> list[Any]:
         schema = self._schema(node.proto)
         if schema is None or not schemas.has_body(schema):

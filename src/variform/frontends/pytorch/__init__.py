@@ -1,4 +1,4 @@
-"""PyTorch models come in through torch's own ONNX exporter. Only `exporter` imports torch."""
+"""PyTorch models come in as ONNX graphs of PyTorch's own operators. This file needs no torch."""
 
 import os
 import sys

@@ -1,4 +1,4 @@
-"""Running `torch.onnx.export`, and reading what it leaves out of the ONNX model."""
+"""From a module, an `ExportedProgram` or a .pt2 file to ONNX, and what ONNX can't say."""
 
 import logging
 import os
@@ -9,12 +9,21 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from onnxscript import ir
 from torch.export import ExportedProgram
 from torch.export.graph_signature import ConstantArgument, InputKind, OutputKind
+from torch.fx.experimental import _config as shape_config
+from torch.onnx._internal.exporter import _dynamic_shapes, _ir_passes
+from torch.onnx._internal.exporter._capture_strategies import CAPTURE_STRATEGIES
+from torch.onnx._internal.exporter._core import TorchTensor
+from torch.onnx._internal.exporter._flags import set_onnx_exporting_flag
 from torch.utils._pytree import tree_map_only
 
-from variform.errors import CompileError
+from variform.errors import CompileError, Error
+from variform.frontends.pytorch.containers import opened_containers
+from variform.frontends.pytorch.decompositions import decompositions
 from variform.frontends.pytorch.exported import Exported, Limit
+from variform.frontends.pytorch.translation import translate
 
 _SHOWN_LINES = 6
 # torch traces as if every dynamic size were at least this, and means the trace for 0 and 1 too.
@@ -24,36 +33,61 @@ _ASSUMED_LEAST_SIZE = 2
 def export_model(model: Any, example_inputs: Any, dynamic_shapes: Any) -> Exported:
     if isinstance(model, torch.nn.Module) and example_inputs is None:
         raise CompileError("a PyTorch module needs example inputs: compile(module, (x, y))")
-    args, kwargs = _distinct(_arguments(example_inputs))
-    with _quiet():
+    with tracing():
         if isinstance(model, str | os.PathLike):
             model = _load(Path(model))
-        try:
-            result = torch.onnx.export(
-                model,
-                args,
-                kwargs=kwargs,
-                dynamic_shapes=dynamic_shapes,
-                dynamo=True,
-                verbose=False,
+        if isinstance(model, torch.nn.Module):
+            args, kwargs = _distinct(_arguments(example_inputs))
+            model = _capture(model, args, kwargs, dynamic_shapes)
+        # A size of 1 must not be traced apart from the others.
+        with shape_config.patch(backed_size_oblivious=True):
+            program = model.run_decompositions(decompositions(with_composites=True))
+        _refuse_mutation(program)
+        _refuse_unfit_tensors(program)
+        inputs = [
+            spec.arg.name
+            for spec in program.graph_signature.input_specs
+            if spec.kind == InputKind.USER_INPUT and not isinstance(spec.arg, ConstantArgument)
+        ]
+        limits, names = list(_limits(program, inputs)), _output_names(program)
+        output = program.graph.output_node()
+        output.args = ([each for each in output.args[0] if isinstance(each, torch.fx.Node)],)
+        translated = translate(program.graph_module)
+        _attach_weights(translated.graph, program, inputs)
+        if dynamic_shapes is not None:
+            names_of_sizes = _dynamic_shapes.create_rename_mapping(
+                translated.graph.inputs, dynamic_shapes
             )
-        except Exception as error:
-            raise CompileError(f"torch can't export the model: {_cause(error)}") from error
-    assert result is not None and result.exported_program is not None
-    program = result.exported_program
-    _refuse_mutation(program)
-    inputs = [
-        spec.arg.name
-        for spec in program.graph_signature.input_specs
-        if spec.kind == InputKind.USER_INPUT and not isinstance(spec.arg, ConstantArgument)
-    ]
-    # An input that is also returned has lost its name to the output.
-    graph = result.model.graph
-    for position, output in enumerate(graph.outputs):
-        output.name = f"output {position}"
-    for name, value in zip(inputs, graph.inputs, strict=True):
-        value.name = name
-    return Exported(result.model_proto, _output_names(program), list(_limits(program, inputs)))
+            _ir_passes.rename_axis(translated, names_of_sizes)
+        return Exported(ir.to_proto(translated), names, limits)
+
+
+def _capture(module: torch.nn.Module, args: Any, kwargs: Any, sizes: Any) -> ExportedProgram:
+    if module.training:
+        warnings.warn("the module is in training mode; call .eval() on it", stacklevel=1)
+    sizes, _ = _dynamic_shapes.convert_str_to_export_dim(sizes)
+    errors = []
+    with opened_containers(module):
+        for strategy in CAPTURE_STRATEGIES:
+            result = set_onnx_exporting_flag(strategy())(module, args, kwargs, sizes)
+            if result.success:
+                return result.exported_program
+            errors.append(result.exception)
+    raise errors[0]
+
+
+def _attach_weights(graph: ir.Graph, program: ExportedProgram, inputs: list[str]) -> None:
+    weights = {**program.state_dict, **program.constants}
+    values = list(graph.inputs)
+    graph.inputs.clear()
+    for spec, value in zip(program.graph_signature.input_specs, values, strict=True):
+        if spec.arg.name in inputs:
+            graph.inputs.append(value)
+        elif value.uses() or value.is_graph_output():
+            weight = weights[spec.target].detach()
+            weight = torch.view_as_real(weight.resolve_conj()) if weight.is_complex() else weight
+            value.const_value = TorchTensor(weight, value.name)
+            graph.register_initializer(value)
 
 
 def _arguments(example_inputs: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
@@ -87,8 +121,8 @@ def _load(path: Path) -> ExportedProgram:
 
 
 @contextmanager
-def _quiet() -> Iterator[None]:
-    """The exporter remarks on optional packages and on its own use of deprecated functions."""
+def tracing() -> Iterator[None]:
+    """Turns torch's failures into short errors, and mutes its remarks on its own affairs."""
     logger = logging.getLogger("torch.onnx")
     level = logger.level
     logger.setLevel(logging.ERROR)
@@ -97,6 +131,10 @@ def _quiet() -> Iterator[None]:
             warnings.simplefilter("ignore", FutureWarning)
             warnings.filterwarnings("ignore", "# The axis name")
             yield
+    except Error:
+        raise
+    except Exception as error:
+        raise CompileError(f"torch can't export the model: {_cause(error)}") from error
     finally:
         logger.setLevel(level)
 
@@ -105,7 +143,9 @@ def _cause(error: BaseException) -> str:
     while error.__cause__ is not None:
         error = error.__cause__
     lines = [line for line in str(error).splitlines() if line.strip()]
-    return "\n  ".join(lines[:_SHOWN_LINES]) or type(error).__name__
+    text = "\n  ".join(lines[:_SHOWN_LINES])
+    # Some of torch's messages are a bare name, and only their class says what is wrong.
+    return text if " " in text else f"{type(error).__name__} {text}".strip()
 
 
 def _refuse_mutation(program: ExportedProgram) -> None:
@@ -115,6 +155,21 @@ def _refuse_mutation(program: ExportedProgram) -> None:
             raise CompileError(
                 f"the model updates {spec.target!r} in place, and a module keeps no state. "
                 "Call .eval() on it, or make it return the new value"
+            )
+
+
+def _refuse_unfit_tensors(program: ExportedProgram) -> None:
+    signature = program.graph_signature
+    for node in program.graph.nodes:
+        example = node.meta.get("val")
+        if not isinstance(example, torch.Tensor):
+            continue
+        if example.layout != torch.strided:
+            raise CompileError(f"tensors of layout {example.layout} are not supported")
+        if example.is_complex() and node.name in (*signature.user_inputs, *signature.user_outputs):
+            raise CompileError(
+                "a module can't take or give complex numbers; convert them inside the model, "
+                "with torch.view_as_complex and torch.view_as_real"
             )
 
 

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 
 from variform.builder import Scalar, Tensor, arrays, control, reducing
 from variform.builder.dtypes import FLOAT64, is_float
@@ -113,9 +113,13 @@ def einsum(node: Node, *inputs: Tensor) -> Tensor:
 
 @OPERATORS.define("Det", widen=True)
 def determinant(node: Node, x: Tensor) -> Tensor:
-    """Gaussian elimination with partial pivoting."""
-    builder, size = node.builder, x.shape[x.axis(-2)]
-    node.host.require_equal(size, x.shape[-1], "the matrices must be square")
+    return fold_pivots(x, 1, Tensor.__mul__)
+
+
+def fold_pivots(x: Tensor, start: float, combine: Callable[[Tensor, Tensor], Tensor]) -> Tensor:
+    """Folds the factors of a determinant, from Gaussian elimination with partial pivoting."""
+    builder, size = x.builder, x.shape[x.axis(-2)]
+    builder.host.require_equal(size, x.shape[-1], "the matrices must be square")
 
     def eliminate(step: Size, result: Tensor, matrix: Tensor) -> control.Step:
         def magnitude(*index: Scalar) -> Scalar:
@@ -137,6 +141,8 @@ def determinant(node: Node, x: Tensor) -> Tensor:
             multiple = leading.equals(0).select(0, matrix[[*batch, row, step]] / leading)
             return matrix[[*batch, row, column]] - multiple * matrix[[*batch, pivot, column]]
 
-        return control.Step([result * pivots.map(factor), builder.generate(x.shape, remainder)])
+        result = combine(result, pivots.map(factor))
+        return control.Step([result, builder.generate(x.shape, remainder)])
 
-    return control.loop(builder, size, [builder.full(x.shape[:-2], 1, x.dtype), x], eliminate)[0][0]
+    first = builder.full(x.shape[:-2], start, x.dtype)
+    return control.loop(builder, size, [first, x], eliminate)[0][0]

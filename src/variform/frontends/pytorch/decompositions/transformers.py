@@ -1,25 +1,14 @@
-"""ATen operators that torch's ONNX exporter lacks or gets wrong, in terms of plainer ones."""
+"""The fast paths of `nn.MultiheadAttention` and `nn.TransformerEncoderLayer`."""
 
-from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch._decomp import get_decompositions
 from torch.nn import functional
 
+aten = torch.ops.aten
+
 _PADDING_MASK = 1
-
-
-def decompositions() -> dict[Any, Callable[..., Any]]:
-    aten = torch.ops.aten
-    return {
-        # The exporter normalizes with the running statistics even in training mode.
-        **get_decompositions([aten._native_batch_norm_legit_functional]),
-        # The fast paths of `nn.MultiheadAttention` and `nn.TransformerEncoderLayer`.
-        aten._native_multi_head_attention.default: _attention,
-        aten._transformer_encoder_layer_fwd.default: _encoder_layer,
-    }
 
 
 def _attention(
@@ -71,3 +60,9 @@ def _encoder_layer(x: Tensor, width: int, heads: int, *arguments: Any) -> Tensor
         else:
             x = functional.layer_norm(x + step(x), [width], *norm, epsilon)
     return x
+
+
+RULES = {
+    aten._native_multi_head_attention.default: _attention,
+    aten._transformer_encoder_layer_fwd.default: _encoder_layer,
+}
