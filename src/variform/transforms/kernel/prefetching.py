@@ -43,12 +43,10 @@ class _NextBlock(NamedTuple):
 
 def prefetch_panels(root: Operation, lines: int) -> None:
     """Adds at most `lines` prefetches to each vectorized loop that reads packed panels."""
-    if not lines or "packed" not in kind_of(root).roles:
-        return
     served: set[Operation] = set()
     for read in root.find_all(tile.ReadOp):
-        loops = _loops_rereading(read)
-        if loops and loops[-1] not in served and _panel_axis(read.map) is not None:
+        loops = _loops_rereading(read) if "packed" in kind_of(read).roles else []
+        if lines and loops and loops[-1] not in served and _panel_axis(read.map) is not None:
             served.add(loops[-1])
             _prefetch_following(read, loops, lines)
 
