@@ -9,6 +9,7 @@ import onnx
 from numpy.typing import NDArray
 from onnx.backend.base import Backend, BackendRep, namedtupledict
 
+from variform.compiler.targets import FAMILIES
 from variform.compiling import compile
 from variform.errors import DeviceError, InputError
 from variform.frontends.onnx import NeedsConstantInputsError, NeedsFixedShapesError
@@ -19,7 +20,6 @@ from variform.runtime.model import Model, load
 
 __all__ = ["is_compatible", "prepare", "run_model", "run_node", "supports_device"]
 
-_TARGETS = {"cpu": "host", "vulkan": "vulkan"}
 _MOST_SPECIALIZATIONS = 64
 
 _Shapes = tuple[tuple[str, tuple[int, ...]], ...]
@@ -61,7 +61,7 @@ class PreparedModel(BackendRep):
             model.CopyFrom(self._model)
             # Of two initializers with one name, the later counts.
             model.graph.initializer.extend(map(onnx.TensorProto.FromString, constants))
-        target = _TARGETS[self._device.partition(":")[0]]
+        target = FAMILIES[self._device.partition(":")[0]].local_target
         return load(compile(model, targets=[target], shapes=dict(shapes)), device=self._device)
 
     def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
@@ -103,12 +103,12 @@ class VariformBackend(Backend):
 
     @classmethod
     def supports_device(cls, device: str) -> bool:
-        return device.lower().partition(":")[0] in _TARGETS
+        return device.lower().partition(":")[0] in FAMILIES
 
     @classmethod
     def prepare(cls, model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) -> PreparedModel:
         if not cls.supports_device(device):
-            raise DeviceError(f"device {device!r} is not one of CPU, VULKAN")
+            raise DeviceError(f"device {device!r} is not one of {', '.join(FAMILIES).upper()}")
         return PreparedModel(model, device.lower())
 
     @classmethod

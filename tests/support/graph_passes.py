@@ -4,6 +4,7 @@ import numpy as np
 import onnx
 
 from tests.support.onnx_models import assert_same_outputs, parse_model
+from variform.compiler.targets import FAMILIES
 from variform.dialects import arith, cf, flow, func, linalg, scf, tensor
 from variform.dialects.registry import STANDARD_DIALECTS
 from variform.frontends.onnx import import_onnx
@@ -83,7 +84,8 @@ def dispatch_checked(source, *inputs, families=("cpu",), tolerance=1e-5):
     else:
         module = parse_module(source, Context(STANDARD_DIALECTS))
     expected = run_function(module.find_all(func.FuncOp)[0], inputs)
-    for step in (*optimize_passes(), *dispatch_passes(families)):
+    own_passes = {name: FAMILIES[name].passes for name in families}
+    for step in (*optimize_passes(), *dispatch_passes(own_passes)):
         try:
             step.run(module)
             verify(module)

@@ -4,14 +4,15 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeVar
 
+from variform.codegen.schedules import default_schedule
 from variform.dialects.func import FuncOp
+from variform.dialects.transform.tune import AlternativesOp, KnobOp
 from variform.errors import CompileError
 from variform.ir.builtin import ModuleOp
-from variform.transforms.hal.conditions import Requirement
+from variform.transforms.graph.families import FamilyPasses
+from variform.transforms.hal.conditions import Requirement as Requirement
 from variform.transforms.hal.executables import VariantDescription
 from variform.transforms.schedule.choices import Choices
-
-__all__ = ["CompiledKernel", "LinkedCode", "Plan", "Requirement", "Variant", "or_plain"]
 
 _T = TypeVar("_T")
 
@@ -23,6 +24,15 @@ class Plan:
     family: str
     script: ModuleOp
     choices: Choices
+
+    @staticmethod
+    def shipped(device_family: str, family: str, choices: Choices) -> "Plan":
+        script = default_schedule(device_family, family)
+        labels = {op.label for op in script.walk() if isinstance(op, KnobOp | AlternativesOp)}
+        # Not a `CompileError`, which would only make the kernel fall back to the plain schedule.
+        if unknown := sorted(choices.keys() - labels):
+            raise LookupError(f"the {device_family} schedule {family!r} has no knob {unknown[0]!r}")
+        return Plan(family, script, choices)
 
 
 @dataclass(frozen=True)
@@ -54,6 +64,10 @@ class Variant(VariantDescription, Protocol):
     dataclass suits.
     """
 
+    @property
+    def may_round(self) -> bool:
+        """Whether its code may round the operands of a product to f16."""
+
     def narrowed_to(self, kernel: FuncOp) -> "Variant":
         """A variant that gives the kernel the same code. Those that narrow alike share a build."""
 
@@ -71,6 +85,20 @@ class Variant(VariantDescription, Protocol):
 
     def link(self, kernels: Mapping[str, CompiledKernel]) -> LinkedCode:
         """Join the kernels, given by name in the order of their ordinals."""
+
+
+@dataclass(frozen=True)
+class DeviceFamily:
+    """Devices that share a driver and a program. Its variants give `name` as their `family`."""
+
+    name: str
+    passes: FamilyPasses
+    # For a precision: the variants of each `--target` name. Both are listed best first.
+    targets: Callable[[str], Mapping[str, Sequence[Variant]]]
+    # The `--target` name that serves this machine's devices of the family.
+    local_target: str
+    # Whether a build for all targets goes on if the model can't be compiled for these.
+    is_optional: bool = False
 
 
 def or_plain(build: Callable[[bool], _T]) -> _T:

@@ -14,7 +14,7 @@ from variform.compiler.schedules import ScheduleFiles, Schedules, Tuning
 from variform.compiler.serialize import serialize
 from variform.compiler.sources import import_model, read_dump, showing_lines
 from variform.compiler.structure import RequestStructure
-from variform.compiler.targets import TargetChoice, resolve_targets
+from variform.compiler.targets import FAMILIES, TargetChoice, resolve_targets
 from variform.errors import CompileError
 from variform.files import PathLike, check_path
 from variform.format import Module
@@ -112,7 +112,7 @@ def run_phases(root: ModuleOp, phases: Sequence[str], options: Options) -> None:
 def _passes(options: Options) -> Mapping[str, Sequence[Pass]]:
     targets = resolve_targets(options.targets, options.precision)
     variants = [variant for target in targets for variant in target.variants]
-    families = list(dict.fromkeys(variant.family for variant in variants))
+    families = {variant.family: FAMILIES[variant.family].passes for variant in variants}
     schedules, progress = Schedules(options.schedule, options.tuning), options.progress
     generate = GenerateCode(
         targets, KernelCache(options.cache), partial(progress, "codegen"), schedules

@@ -1,16 +1,17 @@
-"""What each `--target` name builds."""
+"""The device families, and what each `--target` name builds."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 from variform.codegen.backend import Variant
 from variform.codegen.llvm.targets import CPU_TARGETS, CpuTarget
-from variform.codegen.llvm.variant import CpuVariant
-from variform.codegen.spirv.targets import PRECISIONS, VULKAN_TARGETS
-from variform.codegen.spirv.variant import VulkanVariant
+from variform.codegen.llvm.variant import CPU, CpuVariant
+from variform.codegen.spirv.variant import VULKAN
 from variform.errors import CompileError
 from variform.runtime.cpu.features import architecture, cpu_features
+
+FAMILIES = {family.name: family for family in (CPU, VULKAN)}
+PRECISIONS = ("f32", "f16")
 
 TargetChoice = str | CpuTarget | Iterable["str | CpuTarget | Target"] | None
 
@@ -27,9 +28,11 @@ def default_targets(precision: str = "f32") -> list[Target]:
     """Best first within each family."""
     if precision not in PRECISIONS:
         raise CompileError(f"unknown precision {precision!r}; choose from {', '.join(PRECISIONS)}")
-    cpus = [Target(name, CpuVariant.all_of(target)) for name, target in CPU_TARGETS.items()]
-    gpus = [VulkanVariant(replace(row, precision=precision)) for row in VULKAN_TARGETS.values()]
-    return [*cpus, Target("vulkan", gpus, optional=True)]
+    return [
+        Target(name, variants, family.is_optional)
+        for family in FAMILIES.values()
+        for name, variants in family.targets(precision).items()
+    ]
 
 
 def host_target() -> CpuTarget:

@@ -33,11 +33,10 @@ def kernel_listings(archive: Archive, variant_name: str) -> dict[str, Listing]:
 
 
 def _regenerated(packed: str, variant_name: str) -> dict[str, Listing]:
-    from variform.codegen.spirv.targets import PRECISIONS
     from variform.compiler.jobs import parse_function, parse_script
     from variform.compiler.recipes import Recipe, unpack
     from variform.compiler.schedules import Blueprint
-    from variform.compiler.targets import default_targets
+    from variform.compiler.targets import PRECISIONS, default_targets
     from variform.ir.printer import print_op
 
     candidates = dict.fromkeys(

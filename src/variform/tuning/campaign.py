@@ -65,7 +65,6 @@ class Campaign:
             Schedules(options.schedule),
             sum(map(len, self._untuned.entries[WEIGHTS])),
         )
-        may_round = options.precision == "f16" and variant.family != "cpu"
         self.studies: list[Study] = []
         for kernel in kernels_of(op):
             name = kernel.sym_name
@@ -73,12 +72,7 @@ class Campaign:
             if share := sum(shares.values()):
                 blueprint = schedules.blueprint(target, variant, kernel)
                 subject = Subject(
-                    variant,
-                    blueprint.text,
-                    *roles[name],
-                    weight_bytes,
-                    _workloads(shares),
-                    may_round,
+                    variant, blueprint.text, *roles[name], weight_bytes, _workloads(shares)
                 )
                 self.studies.append(Study(name, share, blueprint, subject, device, database))
 

@@ -68,7 +68,6 @@ class Subject(NamedTuple):
     is_weight: tuple[bool, ...]
     model_weight_bytes: int
     workloads: tuple[Workload, ...]
-    may_round: bool
 
 
 class _Loaded(NamedTuple):
@@ -178,7 +177,7 @@ class _Call:
         seconds = commands.run(self._table)[-1]
         for slot, expected in zip(self._result_slots, self._expected, strict=True):
             data = self._table[slot].read(0, expected.nbytes + GUARD_BYTES)
-            compare(data, expected, self._subject.may_round)
+            compare(data, expected, self._subject.variant.may_round)
         return seconds
 
     def ratios(self, candidate: _Loaded, rival: _Loaded, pairs: int) -> list[float]:

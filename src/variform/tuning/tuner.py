@@ -17,7 +17,6 @@ from variform.compiler.targets import Target, TargetChoice, resolve_targets
 from variform.errors import DeviceError, Error
 from variform.files import PathLike
 from variform.runtime.cpu.threads import thread_count
-from variform.runtime.devices import DRIVERS
 from variform.runtime.driver import Array
 from variform.runtime.samples import Shapes, checked_shapes
 from variform.runtime.variants import FORMAT_CATEGORY
@@ -151,7 +150,7 @@ def _places(targets: Sequence[Target], device: str | None, threads: int | None) 
     names = {variant.family: variant.family for target in targets for variant in target.variants}
     if device is not None:
         family = device.partition(":")[0]
-        if family not in DRIVERS or family not in names:
+        if family not in names:
             raise DeviceError(f"none of the targets is for the device {device!r}")
         names[family] = device
     return [Place(name, threads and thread_count(threads)) for name in names.values()]

@@ -7,7 +7,6 @@ from variform.codegen.llvm import cost_model
 from variform.codegen.llvm.emit import emit_llvm
 from variform.codegen.llvm.targets import CpuTarget
 from variform.codegen.llvm.workgroups import assign_workgroups
-from variform.codegen.schedules import default_schedule
 from variform.dialects.func import FuncOp
 from variform.ir.builtin import ModuleOp
 from variform.transforms.kernel.byte_products import group_byte_products
@@ -76,5 +75,4 @@ def _prepared(kernel: FuncOp) -> FuncOp:
 def _plan(kernel: FuncOp, target: CpuTarget, plain: bool) -> Plan:
     found = Classification.of(kernel)
     found = found._replace(family="plain" if plain else found.family)
-    script = default_schedule("cpu", found.family)
-    return Plan(found.family, script, cost_model.choose(found, target))
+    return Plan.shipped("cpu", found.family, cost_model.choose(found, target))

@@ -1,8 +1,12 @@
 """The CPUs that Variform builds code for. A variant's condition follows from its row."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from variform.codegen.llvm.dot_instructions import dot_instructions
+from variform.dialects.func import FuncOp
+from variform.transforms.kernel.byte_products import has_byte_product
 
 
 @dataclass(frozen=True)
@@ -15,8 +19,6 @@ class CpuTarget:
     vector_bytes: int
     vector_registers: int
     has_fma: bool
-    # An optional feature that multiplies bytes. Models that can use it get a variant for it.
-    byte_dot_feature: str | None = None
 
     @property
     def architecture(self) -> str:
@@ -26,15 +28,22 @@ class CpuTarget:
     def multiplies_bytes(self) -> bool:
         return any(each.factors != "s16*s16" for each in dot_instructions(self.features))
 
-    def with_byte_dot(self) -> "CpuTarget":
-        assert self.byte_dot_feature is not None
-        name = f"{self.name}+{self.byte_dot_feature}"
-        return replace(self, name=name, features=(*self.features, self.byte_dot_feature))
+    def with_features(self, features: tuple[str, ...]) -> "CpuTarget":
+        name = "+".join((self.name, *features))
+        return replace(self, name=name, features=(*self.features, *features))
 
     def with_instructions_of(self, other: "CpuTarget") -> "CpuTarget":
         """This target's schedules in another's instructions, to test them without the hardware."""
         name = f"{self.name}-on-{other.name}"
         return replace(self, name=name, triple=other.triple, features=other.features)
+
+
+class OptionalFeature(NamedTuple):
+    """A feature that only some CPUs of a target have, and the kernels whose code it changes."""
+
+    name: str
+    target: str
+    helps: Callable[[FuncOp], bool]
 
 
 _X86 = "x86_64-unknown-linux-gnu"
@@ -47,9 +56,15 @@ _V4 = (*_V3, "avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl")
 CPU_TARGETS = {
     target.name: target
     for target in (
-        CpuTarget("x86-64-v4", _X86, _V4, 64, 32, has_fma=True, byte_dot_feature="avx512vnni"),
+        CpuTarget("x86-64-v4", _X86, _V4, 64, 32, has_fma=True),
         CpuTarget("x86-64-v3", _X86, _V3, 32, 16, has_fma=True),
         CpuTarget("x86-64-v2", _X86, _V2, 16, 16, has_fma=False),
-        CpuTarget("aarch64", _ARM, ("neon",), 16, 32, has_fma=True, byte_dot_feature="dotprod"),
+        CpuTarget("aarch64", _ARM, ("neon",), 16, 32, has_fma=True),
     )
 }
+
+# Best first. A module gets a variant for each combination that its kernels have a use for.
+OPTIONAL_FEATURES = (
+    OptionalFeature("avx512vnni", "x86-64-v4", has_byte_product),
+    OptionalFeature("dotprod", "aarch64", has_byte_product),
+)

@@ -1,33 +1,36 @@
-"""A CPU target as a variant of an executable."""
+"""The CPU family, and each of its targets as variants of an executable."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from itertools import compress, product
 
-from variform.codegen.backend import CompiledKernel, LinkedCode, Plan, Requirement
+from variform.codegen.backend import CompiledKernel, DeviceFamily, LinkedCode, Plan, Requirement
 from variform.codegen.llvm.backend import generate_kernel, plan_kernel
 from variform.codegen.llvm.executor import link_variant
 from variform.codegen.llvm.machine import compile_assembly, compile_object
-from variform.codegen.llvm.targets import CpuTarget
+from variform.codegen.llvm.targets import CPU_TARGETS, OPTIONAL_FEATURES, CpuTarget
 from variform.dialects.func import FuncOp
 from variform.ir.builtin import ModuleOp
 from variform.runtime.cpu.device import FEATURE_CATEGORY, executable_format
-from variform.transforms.kernel.byte_products import has_byte_product
+from variform.transforms.graph.attention import FuseAttention
+from variform.transforms.graph.families import FamilyPasses
+from variform.transforms.graph.operands import PackOperands
+from variform.transforms.graph.outlining import OutlineKernels
+from variform.transforms.graph.padding import FoldPadding
+from variform.transforms.graph.widening import WidenWeights
+from variform.transforms.graph.winograd import UseWinograd
 
 
 @dataclass(frozen=True)
 class CpuVariant:
-    target: CpuTarget
+    base: CpuTarget
+    optional_features: tuple[str, ...] = ()
     family: str = "cpu"
-    # The variant whose code will do for a kernel that multiplies no bytes.
-    plain: "CpuVariant | None" = None
+    may_round: bool = False
 
-    @staticmethod
-    def all_of(target: CpuTarget) -> list["CpuVariant"]:
-        """A target's variants, best first."""
-        plain = CpuVariant(target)
-        if target.byte_dot_feature is None:
-            return [plain]
-        return [CpuVariant(target.with_byte_dot(), plain=plain), plain]
+    @property
+    def target(self) -> CpuTarget:
+        return self.base.with_features(self.optional_features)
 
     @property
     def name(self) -> str:
@@ -42,7 +45,9 @@ class CpuVariant:
         return tuple(Requirement(FEATURE_CATEGORY, feature) for feature in self.target.features)
 
     def narrowed_to(self, kernel: FuncOp) -> "CpuVariant":
-        return self if self.plain is None or has_byte_product(kernel) else self.plain
+        rows = (row for row in OPTIONAL_FEATURES if row.target == self.base.name)
+        kept = (r.name for r in rows if r.name in self.optional_features and r.helps(kernel))
+        return replace(self, optional_features=tuple(kept))
 
     def plan_kernel(self, kernel: FuncOp, plain: bool = False) -> Plan:
         return plan_kernel(kernel, self.target, plain)
@@ -59,3 +64,22 @@ class CpuVariant:
         linked = link_variant(self.target, [kernel.code for kernel in kernels.values()], kernels)
         rows = zip(linked.exports, kernels.values(), strict=True)
         return replace(linked, exports=[{**row, **kernel.details} for row, kernel in rows])
+
+
+def _variants(target: CpuTarget) -> list[CpuVariant]:
+    """One for each combination of the target's optional features, from all of them to none."""
+    names = [row.name for row in OPTIONAL_FEATURES if row.target == target.name]
+    masks = product((True, False), repeat=len(names))
+    return [CpuVariant(target, tuple(compress(names, mask))) for mask in masks]
+
+
+def _targets(precision: str) -> dict[str, list[CpuVariant]]:
+    return {name: _variants(row) for name, row in CPU_TARGETS.items()}
+
+
+_PASSES = FamilyPasses(
+    after_grouping=(FuseAttention(),),
+    after_packing=(PackOperands(), WidenWeights(), UseWinograd(), FoldPadding()),
+    outlining=(OutlineKernels(),),
+)
+CPU = DeviceFamily(CpuVariant.family, _PASSES, _targets, local_target="host")

@@ -5,7 +5,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from variform.codegen.backend import Plan, Requirement, or_plain
-from variform.codegen.schedules import default_schedule
 from variform.codegen.spirv import cost_model
 from variform.codegen.spirv.addressing import use_addresses
 from variform.codegen.spirv.conversion.interface import PARAMETER_BLOCK
@@ -139,7 +138,7 @@ def _prepared(kernel: FuncOp) -> FuncOp:
 def _plan(kernel: FuncOp, target: VulkanTarget, plain: bool) -> Plan:
     found = Classification.of(kernel)
     family, choices = cost_model.choose(found._replace(family="plain") if plain else found, target)
-    return Plan(family, default_schedule("vulkan", family), choices)
+    return Plan.shipped("vulkan", family, choices)
 
 
 def _take_workgroup_loop(kernel: FuncOp) -> FuncOp:

@@ -5,9 +5,6 @@ from dataclasses import dataclass, field, replace
 from variform.dialects.spirv.attributes import ResourceLimitsAttr, TargetEnvAttr, VceAttr
 from variform.transforms.gpu.matrices import MatrixUnit
 
-# With "f16", matrix units may round the operands of any product to it.
-PRECISIONS = ("f32", "f16")
-
 # Subgroups of at least this many threads mark a GPU on which shared memory pays.
 WIDE_SUBGROUP = 32
 SUBGROUP_ARITHMETIC = "GroupNonUniformArithmetic"
@@ -26,6 +23,7 @@ _EXTENSIONS = (
 class VulkanTarget:
     """What kernels may use. A variant's condition asks only for what its kernels do use.
 
+    With the precision "f16", matrix units may round the operands of any product to it.
     With `emulate`, types that the capabilities don't cover are built from 32-bit words.
     """
 

@@ -1,16 +1,19 @@
-"""A Vulkan target as a variant of an executable."""
+"""The Vulkan family, and each of its targets as a variant of an executable."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from variform.codegen.backend import CompiledKernel, LinkedCode, Plan, Requirement
+from variform.codegen.backend import CompiledKernel, DeviceFamily, LinkedCode, Plan, Requirement
 from variform.codegen.spirv.backend import GeneratedKernel, generate_kernel, plan_kernel
 from variform.codegen.spirv.features import narrowed
-from variform.codegen.spirv.targets import VulkanTarget
+from variform.codegen.spirv.targets import VULKAN_TARGETS, VulkanTarget
 from variform.dialects.func import FuncOp
 from variform.ir.builtin import ModuleOp
 from variform.ir.printer import print_op
 from variform.runtime.vulkan import abi
+from variform.transforms.graph.families import FamilyPasses
+from variform.transforms.graph.outlining import OutlineKernels
+from variform.transforms.graph.widening import KeepOperandsNarrow
 
 
 def compiled(kernel: GeneratedKernel) -> CompiledKernel:
@@ -29,6 +32,10 @@ class VulkanVariant:
     @property
     def name(self) -> str:
         return self.target.name
+
+    @property
+    def may_round(self) -> bool:
+        return self.target.precision == "f16"
 
     def narrowed_to(self, kernel: FuncOp) -> "VulkanVariant":
         return VulkanVariant(narrowed(self.target, kernel))
@@ -55,3 +62,12 @@ class VulkanVariant:
             )
             data += kernel.code
         return LinkedCode(data, {}, exports)
+
+
+def _targets(precision: str) -> dict[str, list[VulkanVariant]]:
+    rows = VULKAN_TARGETS.values()
+    return {"vulkan": [VulkanVariant(replace(row, precision=precision)) for row in rows]}
+
+
+_PASSES = FamilyPasses((OutlineKernels(for_gpu=True),), before_grouping=(KeepOperandsNarrow(),))
+VULKAN = DeviceFamily(VulkanVariant.family, _PASSES, _targets, "vulkan", is_optional=True)

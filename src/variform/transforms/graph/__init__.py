@@ -1,29 +1,24 @@
 """Passes over whole tensors, from an imported model to dispatches of kernels."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 
 from variform.ir.passes import Pass
 from variform.transforms.canonicalize import Canonicalize
 from variform.transforms.cse import CSE
 from variform.transforms.graph.alignment import AlignInsertions
-from variform.transforms.graph.attention import FuseAttention
 from variform.transforms.graph.collapse import CollapseLoops
 from variform.transforms.graph.constants import FoldConstants
 from variform.transforms.graph.decompose import Decompose
-from variform.transforms.graph.families import ForFamily, SplitFamilies
+from variform.transforms.graph.families import FamilyPasses, ForFamily, SplitFamilies
 from variform.transforms.graph.fusion import FoldCopies, FuseElementwise, FuseTransposes
 from variform.transforms.graph.grouping import FormKernels
 from variform.transforms.graph.idioms import RecognizeGelu, SimplifyNormalizations
 from variform.transforms.graph.layouts import ChooseLayouts
 from variform.transforms.graph.normalize import DropUnitDims, ResolveSizes
-from variform.transforms.graph.operands import PackOperands
-from variform.transforms.graph.outlining import OutlineKernels
 from variform.transforms.graph.packing import PackWeights
-from variform.transforms.graph.padding import FoldPadding
 from variform.transforms.graph.quantization import LowerQuantization
 from variform.transforms.graph.roundings import DropRoundings, KeepIntermediatesWide
-from variform.transforms.graph.widening import KeepOperandsNarrow, KeepWeightsNarrow, WidenWeights
-from variform.transforms.graph.winograd import UseWinograd
+from variform.transforms.graph.widening import KeepWeightsNarrow
 
 __all__ = ["dispatch_passes", "optimize_passes"]
 
@@ -51,19 +46,18 @@ def optimize_passes() -> list[Pass]:
     ]
 
 
-def dispatch_passes(families: Sequence[str]) -> list[Pass]:
+def dispatch_passes(families: Mapping[str, FamilyPasses]) -> list[Pass]:
     """Makes a nested module of kernels and host functions for each device family."""
     return [
         SplitFamilies(tuple(families)),
-        ForFamily("vulkan", (KeepOperandsNarrow(),)),
+        *(ForFamily(name, own.before_grouping) for name, own in families.items()),
         DropRoundings(),
         FormKernels(),
-        ForFamily("cpu", (FuseAttention(),)),
+        *(ForFamily(name, own.after_grouping) for name, own in families.items()),
         CollapseLoops(),
         PackWeights(),
-        ForFamily("cpu", (PackOperands(), WidenWeights(), UseWinograd(), FoldPadding())),
+        *(ForFamily(name, own.after_packing) for name, own in families.items()),
         AlignInsertions(),
         CSE(),
-        ForFamily("cpu", (OutlineKernels(),)),
-        ForFamily("vulkan", (OutlineKernels(for_gpu=True),)),
+        *(ForFamily(name, own.outlining) for name, own in families.items()),
     ]

@@ -1,12 +1,22 @@
 """Giving each device family its own copy of the program."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from variform.dialects import flow
 from variform.ir.attributes import StringAttr
 from variform.ir.builtin import ModuleOp
 from variform.ir.core import Operation
 from variform.ir.passes import Pass, PassManager
+
+
+class FamilyPasses(NamedTuple):
+    """A device family's own passes, at each point of the dispatch phase where families differ."""
+
+    outlining: tuple[Pass, ...]
+    before_grouping: tuple[Pass, ...] = ()
+    after_grouping: tuple[Pass, ...] = ()
+    after_packing: tuple[Pass, ...] = ()
 
 
 @dataclass(frozen=True)
