@@ -13,6 +13,9 @@ from typing import Any, Literal, Protocol, TypeAlias, Union
 
 from variform.ir.interning import Interned
 
+# What every heuristic takes a size to be that is only known at run time.
+TYPICAL_SIZE = 128
+
 
 class Atom(Protocol):
     """An unknown: a loop, an SSA value, or a `Call`."""
@@ -282,7 +285,7 @@ def _substitute(
     return from_terms(terms)
 
 
-def estimate(size: Size, unknown: int) -> int:
+def estimate(size: Size, unknown: int = TYPICAL_SIZE) -> int:
     """What a size would be if everything that isn't known were `unknown`."""
     value = substitute(size, lambda atom: unknown)
     assert isinstance(value, int)

@@ -8,7 +8,7 @@ from variform.codegen.llvm.targets import CpuTarget
 from variform.dialects.flow import KernelFamily, Role
 from variform.dialects.linalg import GenericOp
 from variform.dialects.sizes import loop_sizes
-from variform.ir.expressions import Size, estimate, product
+from variform.ir.expressions import TYPICAL_SIZE, Size, estimate, product
 from variform.ir.types import byte_width
 from variform.transforms.kernel.families import (
     Classification,
@@ -20,8 +20,6 @@ from variform.transforms.kernel.structure import read_inputs
 from variform.transforms.kernel.tile_sizes import for_one_item
 from variform.transforms.kernel.tiling import fusable_loops
 
-# What a size that is only known at run time is taken to be.
-_TYPICAL_SIZE = 128
 # Independent multiply-adds that keep two units busy through their latency.
 _CHAINS = 8
 # Rows that share one reading of the weights. Fewer wait for memory; more leave threads idle.
@@ -51,7 +49,7 @@ def choose(kernel: Classification, target: CpuTarget) -> dict[str, int]:
 
 def _estimate(*sizes: Size) -> int:
     """The likely product of some loops' sizes."""
-    return prod(max(estimate(for_one_item(size), _TYPICAL_SIZE), 1) for size in sizes)
+    return prod(max(estimate(for_one_item(size)), 1) for size in sizes)
 
 
 def _ceildiv(dividend: int, divisor: int) -> int:
@@ -105,7 +103,7 @@ def _parts(size: Size, tile: int) -> list[tuple[float, int]]:
         return [(size // tile, tile), *([(1, size % tile)] if size % tile else [])]
     if isinstance(item := for_one_item(size), int):
         return [(_ceildiv(item, tile), tile)]
-    return [(_TYPICAL_SIZE / tile - 0.5, tile), (1, _ceildiv(tile, 2))]
+    return [(TYPICAL_SIZE / tile - 0.5, tile), (1, _ceildiv(tile, 2))]
 
 
 def _register_tile(shape: _RegisterProduct, target: CpuTarget) -> tuple[int, int]:

@@ -8,7 +8,7 @@ from variform.dialects.interfaces import DestinationStyle
 from variform.dialects.linalg import FillOp, GenericOp
 from variform.dialects.sizes import loop_sizes
 from variform.ir.core import Block, Value
-from variform.ir.expressions import Size, estimate, product
+from variform.ir.expressions import TYPICAL_SIZE, Size, estimate, product
 from variform.ir.types import byte_width
 from variform.transforms.gpu.matrices import MatrixUnit
 from variform.transforms.gpu.staging import LANES
@@ -19,8 +19,7 @@ from variform.transforms.kernel.tile_sizes import for_one_item
 from variform.transforms.kernel.tiling import fusable_loops
 from variform.transforms.kernel.vectorizing import can_reduce_in_lanes
 
-# What a size that is only known at run time is taken to be.
-_TYPICAL_SIZE = 128
+# A dynamic batch is smaller than other dynamic sizes.
 _TYPICAL_BATCH = 2
 # Threads that keep a large GPU busy, and a small device.
 _WIDE_THREADS = 1 << 15
@@ -39,7 +38,7 @@ def choose(kernel: Classification, target: VulkanTarget) -> tuple[str, dict[str,
     return "contraction", _contraction(_ThreadProduct.of(anchor), target)
 
 
-def _estimate(size: Size, unknown: int = _TYPICAL_SIZE) -> int:
+def _estimate(size: Size, unknown: int = TYPICAL_SIZE) -> int:
     return max(estimate(size, unknown), 1)
 
 

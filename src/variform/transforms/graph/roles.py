@@ -6,7 +6,7 @@ from variform.builder.generics import Access
 from variform.builder.views import consumers, is_known_at_load, unreshaped
 from variform.dialects import arith, flow, linalg, math, tensor
 from variform.ir.core import Operation, Value
-from variform.ir.expressions import Size, terms_of
+from variform.ir.expressions import TYPICAL_SIZE, Size, terms_of
 from variform.ir.traits import ConstantLike
 from variform.ir.types import I1, INDEX
 from variform.transforms.graph.groups import (
@@ -20,7 +20,6 @@ PANEL = 16
 _FREE = (ConstantLike, linalg.IndexOp, linalg.YieldOp, tensor.ExtractOp, flow.GuardOp)
 _SLOW = (arith.DivFOp, arith.RemFOp, arith.DivSIOp, arith.DivUIOp, arith.RemSIOp, arith.RemUIOp)
 _SLOW_COST = 10
-_TYPICAL_SIZE = 64
 
 
 def producer_of(read: Access) -> Nest | None:
@@ -92,7 +91,7 @@ def channel_loop(nest: Nest) -> int | None:
 
 def typical(size: Size) -> int:
     """An unknown size is taken to be large."""
-    return size if isinstance(size, int) else _TYPICAL_SIZE
+    return size if isinstance(size, int) else TYPICAL_SIZE
 
 
 def are_new_tokens(rows: Size, length: Size) -> bool:

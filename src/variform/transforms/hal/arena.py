@@ -15,8 +15,6 @@ from variform.ir.types import INDEX
 
 # The strictest alignment that a device may ask of a binding.
 ALIGNMENT = 256
-# Only used to guess which of two dynamic sizes is the larger.
-_TYPICAL_DIMENSION = 64
 
 
 @dataclass(frozen=True)
@@ -150,7 +148,7 @@ def assign_slots(lifetimes: Sequence[Lifetime]) -> list[list[Lifetime]]:
 
 
 def _estimate(lifetime: Lifetime) -> int:
-    return estimate(lifetime.size, _TYPICAL_DIMENSION)
+    return estimate(lifetime.size)
 
 
 def _factor(size: Size) -> tuple[Size, int]:
