@@ -69,7 +69,7 @@ class Variant(VariantDescription, Protocol):
         """Whether its code may round the operands of a product to f16."""
 
     def narrowed_to(self, kernel: FuncOp) -> "Variant":
-        """A variant that gives the kernel the same code. Those that narrow alike share a build."""
+        """This variant without what the kernel has no use for. Equal results share a build."""
 
     def plan_kernel(self, kernel: FuncOp, plain: bool = False) -> Plan:
         """`plain` asks for the script that takes any kernel. Leaves `kernel` as it is."""

@@ -78,7 +78,7 @@ def _install_target(
     is_served = False
     for position, variant in enumerate(target.variants):
         if builds[position] in builds[position + 1 :] and _all_built(builds[position]):
-            # It had no use for what sets it apart from a plainer variant.
+            # A later variant has the same code, and needs fewer features.
             ops[variant.name].erase()
             continue
         try:
@@ -88,7 +88,7 @@ def _install_target(
             errors.append(error)
             ops[variant.name].erase()
             continue
-        # A plainer variant may lack a type that the model needs, but a better one has no excuse.
+        # Warn only of failures before a variant that built: later ones may just lack a type.
         while errors:
             warnings.warn(f"leaving out a faster variant: {errors.pop(0)}", stacklevel=1)
         is_served = True

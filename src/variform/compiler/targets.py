@@ -44,7 +44,7 @@ def host_target() -> CpuTarget:
 
 
 def resolve_targets(choice: TargetChoice, precision: str = "f32") -> list[Target]:
-    """Takes names, comma lists of them, or rows that aren't in the table. Those come first."""
+    """Takes names, comma lists of names, and target objects, which come first in the result."""
     if choice is None:
         return default_targets(precision)
     items = (

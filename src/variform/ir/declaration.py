@@ -127,7 +127,7 @@ class Declaration:
             kind: next((i for i, field in enumerate(fields) if field.arity != "one"), len(fields))
             for kind, fields in self.by_kind.items()
         }
-        # The fields that no variable number of parts comes before.
+        # The fields whose position is the same in every op of the class.
         self.fixed_positions = {
             field: position
             for kind, fields in self.by_kind.items()

@@ -23,9 +23,9 @@ from variform.tuning.harness import Place, Subject
 
 _T = TypeVar("_T")
 
-# The limit for work that no candidate has a part in.
+# The time limit for work that runs no candidate's code.
 _PATIENCE_SECONDS = 600.0
-# A candidate gets a fixed allowance, and a multiple of what the default needs.
+# A candidate's time limit is a fixed allowance, plus a multiple of the default's time.
 _ALLOWANCE_SECONDS = 1.5
 _COMPILE_FACTOR, _RUN_FACTOR = 6, 60
 _KEPT_PRODUCTS = 4096
@@ -89,7 +89,7 @@ class Bench:
             return self._runner.call(_PATIENCE_SECONDS, function, *arguments)
 
     def trials(self, batch: Batch, finished: Callable[[Trial], None]) -> float:
-        """Gives the seconds that the default took to compile. An `Error` is the kernel's own."""
+        """Gives the default's compile time. A candidate's failure is a trial, and isn't raised."""
         with _machine_lock():
             (default, default_seconds), (rival, _) = map(
                 self._trusted, (batch.default, batch.rival)

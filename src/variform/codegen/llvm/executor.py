@@ -35,7 +35,7 @@ _SPELLINGS = {
 
 
 def link_for(target: CpuTarget, objects: Sequence[bytes]) -> Image:
-    """Link objects with the conversions that they call."""
+    """Links objects, with the functions of `builtins.ll` if they call any."""
     return link(objects, target.architecture, lambda: _compile_file("builtins.ll", target.triple))
 
 

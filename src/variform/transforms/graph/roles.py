@@ -9,9 +9,7 @@ from variform.ir.core import Operation, Value
 from variform.ir.expressions import TYPICAL_SIZE, Size, terms_of
 from variform.ir.traits import ConstantLike
 from variform.ir.types import I1, INDEX
-from variform.transforms.graph.groups import (
-    kernel_of,
-)
+from variform.transforms.graph.groups import kernel_of
 from variform.transforms.graph.nests import Nest
 
 # The elements in a panel of packed weights, which is the widest vector of floats.
