@@ -25,7 +25,7 @@ def general_registers(assembly):
     return {int(number) for number in re.findall(r"\b[xw](\d+)\b", assembly)}
 
 
-@pytest.mark.parametrize("target", [ARM, ARM.with_byte_dot()], ids=lambda target: target.name)
+@pytest.mark.parametrize("target", [ARM, ARM.with_features(("dotprod",))], ids=lambda t: t.name)
 def test_arm_code_that_is_short_of_registers_leaves_x18_alone(target):
     loads = "".join(f"%v{n} = load volatile i64, ptr %p\n" for n in range(40))
     stores = "".join(f"store volatile i64 %v{n}, ptr %p\n" for n in range(40))
