@@ -20,7 +20,7 @@ from variform.transforms.kernel.structure import read_inputs
 from variform.transforms.kernel.tile_sizes import for_one_item
 from variform.transforms.kernel.tiling import fusable_loops
 
-# Independent multiply-adds that keep two units busy through their latency.
+# Two multiply-add units with a latency of four cycles need this many independent sums.
 _CHAINS = 8
 # Rows that share one reading of the weights. Fewer wait for memory; more leave threads idle.
 _BLOCK_ROWS, _STATIC_BLOCK_ROWS = 64, 112
@@ -123,7 +123,7 @@ def _register_tile(shape: _RegisterProduct, target: CpuTarget) -> tuple[int, int
     def slots(rows: int, columns: int) -> float:
         vectors = _ceildiv(columns, lanes)
         loads = rows * vectors + vectors if shape.lanewise else rows + vectors
-        # Vectors come from further away than the scalars, whose lines are read again.
+        # A vector load costs a little more: it reads the second-level cache, and scalars the first.
         return max((rows + decoding) * vectors, loads, _CHAINS) + 0.1 * loads + 0.25 * vectors
 
     def cost(tile: tuple[int, int]) -> float:
@@ -235,7 +235,7 @@ def _reduction(root: GenericOp, anchor: GenericOp, target: CpuTarget) -> dict[st
 
 
 def _attention(shape: _RegisterProduct, target: CpuTarget) -> dict[str, int]:
-    """One register tile serves both products, so it is no wider than a small head."""
+    """Both products use the same register tile, so it must fit a small head's width."""
     width = max(2 * native_width(target), 16)
     rows, columns = _register_tile(shape._replace(columns=width), target)
     return {

@@ -43,7 +43,7 @@ def _estimate(size: Size, unknown: int = TYPICAL_SIZE) -> int:
 
 
 def _power_of_two(least: float, most: int) -> int:
-    """The smallest that reaches `least`, or else the largest within `most`."""
+    """The smallest power of two that reaches `least`, or else the largest within `most`."""
     power = 1
     while power < least and 2 * power <= most:
         power *= 2
@@ -51,7 +51,7 @@ def _power_of_two(least: float, most: int) -> int:
 
 
 def _columns(op: GenericOp, loop: int) -> int:
-    """A vector where it needs no mask. Scalars coalesce as well."""
+    """A vector if that divides the loop; else one element, since neighbouring threads coalesce."""
     sizes = loop_sizes(op)
     return LANES if sizes and sizes[loop] % LANES == 0 else 1
 
@@ -84,7 +84,7 @@ def _reduction(root: GenericOp, anchor: GenericOp, target: VulkanTarget) -> dict
 
 
 def _reads_its_results(kernel: Block) -> bool:
-    """Then threads can't share a row: one might read what another has already overwritten."""
+    """Whether a kernel reads a buffer that it writes. Threads that shared a row would then race."""
     in_results: set[Value] = set(kernel.terminator.operands)
     for op in reversed(kernel):
         if isinstance(op, tensor.InsertSliceOp) and op.result in in_results:
@@ -140,13 +140,13 @@ class _ThreadProduct(NamedTuple):
 
     @property
     def unroll(self) -> int:
-        """Inside another loop, a remainder would keep threads from sharing the reduction."""
+        """Divides a nested reduction's inner loop: threads can't share one that has a remainder."""
         if not self.is_nested or self.run % LANES == 0:
             return LANES
         return self.run if self.run in (2, 3, 5, 7) and isinstance(self.run, int) else 1
 
     def fitting_rows(self, most: int) -> int:
-        """The tile height that wastes the least, and then shares the most."""
+        """The tile height with the least cost: each tile pays for its rows, and for its loads."""
         if not isinstance(self.rows, int):
             return most
         extent = max(self.rows, 1)

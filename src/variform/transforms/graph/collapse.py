@@ -142,7 +142,7 @@ def _runs(count: int, joints: Joints) -> list[range]:
 
 def _collapsed(nest: Nest, joints: Joints) -> Nest:
     builder, runs = Builder.before(nest.op), _runs(len(nest.sizes), joints)
-    # The innermost loop of a run stands for all of it, and the others stay at 0.
+    # Of loops that merge, the innermost runs over all their positions, and the others stay at 0.
     old_loops: list[Size] = [0] * len(nest.sizes)
     for position, run in enumerate(runs):
         old_loops[run[-1]] = dim(position)

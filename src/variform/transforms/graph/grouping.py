@@ -16,7 +16,7 @@ from variform.transforms.graph.groups import (
 )
 from variform.transforms.graph.nests import Nest
 
-# A longer row than this is better spread over the threads, one op at a time.
+# One thread takes a whole row of a group. Ops on longer rows stay apart, to use every thread.
 _MAX_ROW = 1 << 16
 _MAX_ROW_OPS = 12
 
@@ -65,7 +65,7 @@ def _is_free(producer: Nest, consumer: Nest) -> bool:
 
 
 def _rows(root: Nest, shared: int) -> list[Nest]:
-    """The ops before the root that can run with it, one position of its leading loops at a time."""
+    """The root, and the ops before it that share its first `shared` loops and can run in them."""
     if not _works_by_rows(root, shared):
         return []
     members = {root.op: root}

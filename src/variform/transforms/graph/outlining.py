@@ -34,7 +34,7 @@ from variform.transforms.graph.nests import Nest
 
 # A constant of one repeated number is stored if it has at most this many elements.
 _SMALL_SPLAT = 1024
-# Unlike sums and products, these go wrong where an operand has wrapped.
+# Sums and products survive an operand that has wrapped around at 32 bits. These ops don't.
 _ORDERING = (arith.CmpIOp, arith.FloorDivSIOp, arith.MinSIOp, arith.MaxSIOp)
 _LARGE_FACTOR = 2**24
 
@@ -78,7 +78,7 @@ def _outline_function(function: func.FuncOp, kernels: "_Kernels") -> None:
     for last, group in groups.items():
         _Outliner(group).outline(kernels, origins.get(last))
     eliminate_common_subexpressions(function)
-    # A tensor that two kernels both overwrite would have to be copied first.
+    # Each user gets its own empty tensor, or one that two kernels overwrite would be copied first.
     for empty in function.find_all(tensor.EmptyOp):
         for user in list(empty.result.users)[1:]:
             empty.result.replace_uses(Builder.before(user).emit(empty.clone()), {user}.__contains__)
@@ -286,7 +286,7 @@ class _Outliner:
         return self.scalars[value, body]
 
     def _recompute(self, value: Value, body: Builder | None) -> Value:
-        """A host scalar. A kernel takes only sizes, so it works out the rest again."""
+        """A host scalar, inside the kernel. Only sizes are passed in; others are computed again."""
         builder, op = body or self.builder, value.producer
         if value.type is INDEX and constant_of(value) is None and size_of(value) in self.sizes:
             return self._number(value)

@@ -27,7 +27,7 @@ from variform.transforms.graph.nests import Nest, at_loops
 from variform.transforms.graph.rewriting import rewrite
 from variform.transforms.graph.roles import PANEL
 
-# A smaller constant may as well be stored in each order that its readers like.
+# From this many bytes on, a constant is stored only packed, and all its readers use the panels.
 _WORTH_SHARING = 64 * 1024
 
 

@@ -76,7 +76,7 @@ def weights_of(nest: Nest) -> tuple[Value, Value] | None:
 
 
 def channel_loop(nest: Nest) -> int | None:
-    """The loop along which a contraction's weights call for vectors: its output channels."""
+    """The loop over a contraction's output channels, along which its weights load as vectors."""
     if (factors := weights_of(nest)) is None:
         return None
     weights = nest.reads[factors[0]]
@@ -93,7 +93,7 @@ def typical(size: Size) -> int:
 
 
 def are_new_tokens(rows: Size, length: Size) -> bool:
-    """Where a length is the rows and some earlier ones, a decoder is adding a few tokens."""
+    """Whether `length` is `rows` plus another unknown, as a decoder's cache and new tokens are."""
     return not isinstance(rows, int) and terms_of(rows).keys() < terms_of(length).keys()
 
 

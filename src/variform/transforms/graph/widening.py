@@ -117,7 +117,7 @@ def _only_widens(nest: Nest) -> bool:
 def _widen_ahead(nest: Nest, key: Value, cast: arith.ExtFOp) -> None:
     narrow, indices = nest.reads[key]
     wide = widened(before_kernel(nest.op), narrow, cast.result.type)
-    # The old body is only a pattern for the new one, in which this read is already wide.
+    # This leaves the old body ill-typed, but `rewrite` only copies it, with the wide read.
     cast.result.replace_uses(key)
     cast.erase()
     rewrite(nest.with_read(key, Access(wide, indices)))

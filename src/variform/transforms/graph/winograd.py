@@ -134,7 +134,7 @@ class _Matrices(NamedTuple):
 
 @cache
 def _matrices(tile: int) -> _Matrices:
-    """Toom and Cook's: evaluate at the points, multiply, and interpolate, all transposed."""
+    """The Toom-Cook product of polynomials (evaluate, multiply, interpolate), transposed."""
     points = np.array(_POINTS[tile], np.float64)
     bases = [polynomial.polyfromroots(np.delete(points, i)) for i in range(len(points))]
     scales = [polynomial.polyval(point, basis) for point, basis in zip(points, bases, strict=True)]

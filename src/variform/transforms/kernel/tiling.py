@@ -82,7 +82,7 @@ def tile(
     """
     extents = loop_sizes(op)
     order = range(len(sizes)) if order is None else order
-    # A fused loop stays even around a single tile whose size varies, to be specialized.
+    # A single tile whose size varies still gets a loop, which `specialize` needs.
     keep = fuse and not parallel
     loops = [loop for loop in order if sizes[loop] and not _fits(extents[loop], sizes[loop], keep)]
     if not loops:
