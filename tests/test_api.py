@@ -37,7 +37,7 @@ def signature(function):
 
 
 def test_the_page_has_every_exported_name():
-    exported = {*variform.__all__, "__version__"}
+    exported = {*variform.__all__, "__version__", "onnxruntime", "onnxruntime.install"}
     exported |= {f"onnx_backend.{name}" for name in onnx_backend.__all__}
     assert set(re.findall(r"`variform\.([\w.]+)", PAGE)) == exported
     assert all(pkgutil.resolve_name(f"variform.{name}") for name in exported)

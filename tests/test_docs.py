@@ -53,6 +53,7 @@ def names(tmp_path, monkeypatch):
     monkeypatch.setenv("EDITOR", "true")
     x = np.ones((1, 3, 224, 224), np.float32)
     model = parse_model("g (float[n, 3, 224, 224] x) => (float[n, 3, 224, 224] y) { y = Relu(x) }")
+    Path("app.py").write_text("import onnxruntime; onnxruntime.InferenceSession('model.onnx')")
     np.save("cat.npy", x)
     onnx.save(model, "model.onnx")
     for name in "in.mlir", "model.mlir":

@@ -38,7 +38,7 @@ def test_the_wheel_is_pure_small_and_whole(wheel):
         for path in (ROOT / "src/variform").rglob("*")
         if path.is_file() and path.suffix != ".pyc"
     }
-    assert {name for name in sizes if ".dist-info/" not in name} == sources
+    assert {name for name in sizes if not name.startswith("variform-")} == sources
     assert {"variform/py.typed", "variform/codegen/schedules/cpu/plain.mlir"} <= sources
     assert sum(sizes.values()) < 5e6
 

@@ -7,16 +7,16 @@ from variform.errors import CompileError, DeviceError, Error, InputError, LoadEr
 from variform.version import VERSION
 
 if TYPE_CHECKING:
-    from variform.adapters.onnxruntime import (
+    from variform.compiling import compile
+    from variform.format import Module
+    from variform.frontends.extension import Extension
+    from variform.onnxruntime import (
         ExecutionMode,
         GraphOptimizationLevel,
         InferenceSession,
         SessionOptions,
         get_available_providers,
     )
-    from variform.compiling import compile
-    from variform.format import Module
-    from variform.frontends.extension import Extension
     from variform.runtime.model import Model, load
     from variform.tuning.tuner import tune
 
@@ -49,11 +49,11 @@ _HOMES = {
     "Model": "variform.runtime.model",
     "Module": "variform.format",
     # With these, `import variform as ort` serves a script that was written for ONNX Runtime.
-    "InferenceSession": "variform.adapters.onnxruntime",
-    "SessionOptions": "variform.adapters.onnxruntime",
-    "ExecutionMode": "variform.adapters.onnxruntime",
-    "GraphOptimizationLevel": "variform.adapters.onnxruntime",
-    "get_available_providers": "variform.adapters.onnxruntime",
+    "InferenceSession": "variform.onnxruntime",
+    "SessionOptions": "variform.onnxruntime",
+    "ExecutionMode": "variform.onnxruntime",
+    "GraphOptimizationLevel": "variform.onnxruntime",
+    "get_available_providers": "variform.onnxruntime",
 }
 
 

@@ -9,6 +9,10 @@ class CompileError(Error):
     """A model, a schedule or some IR can't be compiled."""
 
 
+class UnreadableModelError(CompileError):
+    """A file or some bytes hold no model."""
+
+
 class LoadError(Error):
     """A module is missing, damaged, or made for another version of Variform."""
 

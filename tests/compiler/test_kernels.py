@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import pytest
 
 from tests.support.hal import parse
+from variform.caches import trim_folder
 from variform.codegen.backend import CompiledKernel, Requirement
 from variform.compiler import cache, kernels
 from variform.compiler.cache import KernelCache
@@ -95,7 +96,7 @@ def test_trimming_keeps_what_was_used_last(folder):
     for entry in folder.iterdir():
         os.utime(entry, (0, 0))
     store.get(jobs[1])
-    cache.trim_folder(folder, entry.stat().st_size + 10)
+    trim_folder(folder, entry.stat().st_size + 10)
     assert [store.get(each) is not None for each in jobs] == [False, True, False]
 
 

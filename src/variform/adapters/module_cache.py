@@ -1,93 +1,122 @@
-"""Whole modules for this machine, kept on disk and keyed by the model's content."""
+"""Whole modules, kept on disk and keyed by the model's content. A hit imports only the runtime.
 
-import hashlib
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
-from importlib.metadata import entry_points
+`modules/` has those that this compiler made for this machine. `shipped/` has those that were made
+ahead of time, by any release and for many targets.
+"""
+
+import os
+import time
+from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any
 
-from variform import compiler
-from variform.compiler.cache import cache_folder, compiler_fingerprint, trim_folder
-from variform.compiler.targets import host_target
+from variform.adapters.changes import Changes
+from variform.adapters.digests import compiler_digest, content_digest, json_digest
+from variform.caches import cache_folder, trim_folder
 from variform.errors import CompileError, Error
-from variform.files import suffix_of
 from variform.format import Archive, Module, encode_json
+from variform.runtime.devices import NamedDevice
+from variform.runtime.variants import variants_of
 
-if TYPE_CHECKING:
-    from onnx import ModelProto
-
-# An entry of a cached module: the digest of each file of external data that went into it.
-_EXTERNAL = "external-data.json"
+# These name the folder of a cache to fill for shipping, and its targets if not all.
+FILL_VARIABLE, FILL_TARGETS_VARIABLE = "VARIFORM_FILL", "VARIFORM_FILL_TARGETS"
+# An entry of a cached module: what a session needs to know about the model that it came from.
+ORIGIN = "origin.json"
 _SIZE_LIMIT = 4 << 30
+_SECOND = 10**9
+# The nanoseconds in the time of a file whose weights were found sound. Any write changes them.
+_SOUND = 123_456_700
 
 
-def cached_module(source: Path | bytes, sizes: Mapping[str, int]) -> Archive:
-    """`source` is an ONNX model, and `sizes` fixes named dimensions. A bad entry is a miss."""
-    plugins = entry_points(group="variform.onnx_operators")
-    versions = sorted((each.value, each.dist and each.dist.version) for each in plugins)
-    key = [compiler_fingerprint(), host_target().name, versions, dict(sizes), _digest(source)]
-    path = cache_folder() / "modules" / f"{hashlib.sha256(encode_json(key)).hexdigest()}.vfm"
-    folder = source.parent if isinstance(source, Path) else Path()
-    with suppress(Error):
-        archive = Archive(path)
-        external = archive.read_json(_EXTERNAL).items()
-        if all(_digest(folder / name) == digest for name, digest in external):
-            with suppress(OSError):
-                path.touch()
+class CachedModules:
+    """The modules of one model, as it was when this was made. A bad entry is a miss."""
+
+    def __init__(self, source: Path | bytes) -> None:
+        self._source = source.absolute() if isinstance(source, Path) else source
+        self._folder = self._source.parent if isinstance(self._source, Path) else Path()
+        try:
+            self._digest = content_digest(source)
+            self._cache = cache_folder()
+        except ModuleNotFoundError as error:
+            raise _no_compiler(error) from None
+        # The digest of each file of external data, from the first module on.
+        self._external: dict[str, str | None] | None = None
+
+    def archive(self, changes: Changes, device: NamedDevice) -> Archive:
+        name = f"{json_digest([self._digest, changes.key()])}.vfm"
+        if folder := os.environ.get(FILL_VARIABLE):
+            targets = os.environ.get(FILL_TARGETS_VARIABLE) or None
+            archive = self.fill(Path(folder), targets, changes)
+        else:
+            archive = self._read(self._cache / "shipped" / name)
+        if archive is None or all(
+            v.lacks(device.device) for v in variants_of(archive, device.family)
+        ):
+            archive = self._local(name, changes, device)
+        self._external = archive.read_json(ORIGIN)["external"]
+        return archive
+
+    def fill(self, folder: Path, targets: str | None, changes: Changes) -> Archive | None:
+        """Adds a module to a cache that is to be shipped."""
+        path = folder / "shipped" / f"{json_digest([self._digest, changes.key()])}.vfm"
+        archive = self._read(path)
+        if archive and archive.read_json(ORIGIN)["build"] == [compiler_digest(), targets]:
             return archive
-    module = _compile(source, sizes)
-    with suppress(OSError, Error):
-        path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
-        trim_folder(path.parent, _SIZE_LIMIT)
-        module.save(path)
-        return Archive(path)
-    return Archive(module)
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise Error(f"{folder}: can't make the folder: {error.strerror}") from None
+        self._compile(changes, targets).save(path)
+        return self._read(path)
+
+    def _local(self, name: str, changes: Changes, device: NamedDevice) -> Archive:
+        is_cpu = device.family == "cpu"
+        target = sorted(device.device.properties.items()) if is_cpu else device.family
+        path = self._cache / "modules" / f"{json_digest([name, compiler_digest(), target])}.vfm"
+        if archive := self._read(path):
+            return archive
+        module = self._compile(changes, "host" if is_cpu else device.family)
+        with suppress(OSError, Error):
+            path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
+            trim_folder(path.parent, _SIZE_LIMIT)
+            module.save(path)
+        return self._read(path) or Archive(module)
+
+    def _read(self, path: Path) -> Archive | None:
+        with suppress(OSError, Error):
+            archive = Archive(path, verify_weights=path.stat().st_mtime_ns % _SECOND != _SOUND)
+            external = archive.read_json(ORIGIN)["external"]
+            if external == (self._external or self._digests(external)):
+                with suppress(OSError):
+                    os.utime(path, ns=(int(time.time()) * _SECOND + _SOUND,) * 2)
+                return archive
+        return None
+
+    def _compile(self, changes: Changes, targets: str | None) -> Module:
+        try:
+            from variform.adapters.module_building import build_module
+        except ModuleNotFoundError as error:
+            raise _no_compiler(error) from None
+        self._check_unchanged()
+        module, origin = build_module(self._source, changes, targets)
+        self._check_unchanged()
+        origin["external"] = self._external or self._digests(origin["external"])
+        origin["build"] = [compiler_digest(), targets]
+        return Module({ORIGIN: [encode_json(origin)], **module.entries})
+
+    def _check_unchanged(self) -> None:
+        external = self._external or {}
+        if isinstance(self._source, Path) and (
+            content_digest(self._source) != self._digest or self._digests(external) != external
+        ):
+            raise CompileError(f"{self._source}: has changed or gone since the session was made")
+
+    def _digests(self, names: Any) -> dict[str, str | None]:
+        return {name: content_digest(self._folder / name) for name in names}
 
 
-def _compile(source: Path | bytes, sizes: Mapping[str, int]) -> Module:
-    # ONNX is slow to import, and a hit doesn't need it.
-    from variform.frontends.onnx.files import parse_model, read_model
-    from variform.frontends.onnx.metadata import external_files
-
-    options = compiler.Options("host")
-    external: dict[str, str | None] = {}
-    if isinstance(source, bytes):
-        with _naming("the model"):
-            model = parse_model(source)
-        module = compiler.compile(model, _used(sizes, model), options)
-    elif suffix_of(source) in (".mlir", ".pt2"):
-        module = compiler.compile(source, sizes, options)
-    else:
-        with _naming(f"{source}:"):
-            model = read_model(source)
-        sizes, names = _used(sizes, model), external_files(model)
-        del model  # The compile reads it again, and it may be large.
-        module = compiler.compile(source, sizes, options)
-        external = {name: _digest(source.parent / name) for name in names}
-    return Module({_EXTERNAL: [encode_json(external)], **module.entries})
-
-
-@contextmanager
-def _naming(subject: str) -> Iterator[None]:
-    try:
-        yield
-    except CompileError as error:
-        raise CompileError(f"{subject} {error}") from None
-
-
-def _used(sizes: Mapping[str, int], model: "ModelProto") -> dict[str, int]:
-    """ONNX Runtime passes over the size of a dimension that the model doesn't have."""
-    shapes = (value.type.tensor_type.shape for value in model.graph.input)
-    names = {dimension.dim_param for shape in shapes for dimension in shape.dim}
-    return {name: size for name, size in sizes.items() if name in names}
-
-
-def _digest(content: Path | bytes) -> str | None:
-    if isinstance(content, bytes):
-        return hashlib.sha256(content).hexdigest()
-    with suppress(OSError):
-        if content.is_file():
-            with content.open("rb") as file:
-                return hashlib.file_digest(file, "sha256").hexdigest()
-    return None
+def _no_compiler(cause: ModuleNotFoundError) -> CompileError:
+    return CompileError(
+        f"compiling needs the package {cause.name}; without it, give the session a .vfm file, "
+        "or set VARIFORM_CACHE to a cache that was filled with this model"
+    )

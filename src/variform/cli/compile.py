@@ -2,8 +2,6 @@
 
 import sys
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated
 
@@ -58,6 +56,7 @@ def compile(
 ) -> None:
     """Compile a model into one file for every target."""
     from variform import compiler
+    from variform.compiler.progress import progress_bar
     from variform.frontends.mlir.side_files import write_ir
     from variform.ir.printer import print_op
     from variform.tuning.applying import open_tuning
@@ -68,7 +67,7 @@ def compile(
     if output is None and last_phase is None:
         output = Path(f"{model.stem}.vfm")
     check_output(output, model)
-    with open_tuning(tuning) as stored, _progress() as progress:
+    with open_tuning(tuning) as stored, progress_bar() as progress:
         options = compiler.Options(
             target, dump_dir, cache, progress, schedule, stored, precision, added, compile_from
         )
@@ -85,24 +84,3 @@ def compile(
         print_json({"output": str(output), "size": size, "seconds": seconds})
     else:
         print(f"wrote {output} ({byte_text(size)}) in {seconds:.1f} s", file=sys.stderr)
-
-
-@contextmanager
-def _progress() -> Iterator[Callable[[str, int, int], None]]:
-    """A bar on a terminal, and otherwise nothing."""
-    from rich.console import Console
-    from rich.progress import BarColumn, Progress, SpinnerColumn, TimeElapsedColumn
-
-    console = Console(stderr=True)
-    if not console.is_terminal:
-        yield lambda phase, done, total: None
-        return
-    columns = SpinnerColumn(), "{task.description}", BarColumn(), TimeElapsedColumn()
-    with Progress(*columns, console=console, transient=True) as bar:
-        task = bar.add_task("", total=None)
-
-        def report(phase: str, done: int, total: int) -> None:
-            label = f"{phase}: {done} of {total} kernels" if total else phase
-            bar.update(task, description=label, completed=done, total=total + 1 if total else None)
-
-        yield report

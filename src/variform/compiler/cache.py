@@ -2,14 +2,13 @@
 
 import hashlib
 import json
-import os
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
 import llvmlite
-import platformdirs
 
+from variform.caches import cache_folder, source_digest, trim_folder
 from variform.codegen.backend import Requirement
 from variform.compiler.jobs import Job, Product
 from variform.errors import Error
@@ -23,16 +22,7 @@ _SIZE_LIMIT = 256 << 20
 @cache
 def compiler_fingerprint() -> str:
     """Changes with LLVM and with any file of this package, schedules included."""
-    digest = hashlib.sha256(llvmlite.__version__.encode())
-    root = Path(__file__).parents[1]
-    for path in sorted(root.rglob("*")):
-        if path.suffix in (".py", ".mlir", ".ll", ".json"):
-            digest.update(f"{path.relative_to(root)}\0".encode() + path.read_bytes())
-    return digest.hexdigest()
-
-
-def cache_folder() -> Path:
-    return Path(os.environ.get("VARIFORM_CACHE") or platformdirs.user_cache_dir("variform"))
+    return hashlib.sha256(f"{llvmlite.__version__} {source_digest()}".encode()).hexdigest()
 
 
 class KernelCache:
@@ -74,16 +64,6 @@ class KernelCache:
         # Trimming reads the whole folder, so only one new entry in 256 causes it.
         if path.name.startswith("00"):
             trim_folder(self._folder, _SIZE_LIMIT)
-
-
-def trim_folder(folder: Path, limit: int) -> None:
-    """Removes the files that were used longest ago, until the rest fit."""
-    with suppress(OSError):
-        entries = [(entry.stat(), entry.path) for entry in os.scandir(folder)]
-        for status, path in sorted(entries, key=lambda entry: -entry[0].st_mtime):
-            limit -= status.st_size
-            if limit < 0:
-                os.unlink(path)
 
 
 def _checksum(path: Path, body: bytes) -> bytes:

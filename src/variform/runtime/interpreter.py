@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from variform.errors import InputError, LoadError
 from variform.host_ops import ARITHMETIC, FLOATS, HOST_OPS, Function
 from variform.runtime import scalars
+from variform.runtime.stopping import stop_check
 
 Register = int
 Registers = list[Any]
@@ -216,7 +217,10 @@ def _for(
 
     def run(registers: Registers) -> Sequence[Any]:
         carried: Sequence[Any] = first(registers)
+        check = stop_check.get()
         for index in range(*bounds(registers)):
+            if check:
+                check()
             carried = trip.run(registers, (index, *carried))
         return carried
 
@@ -228,7 +232,10 @@ def _while(at: Translator, inits: Results, before: Block, after: Block) -> Resul
 
     def run(registers: Registers) -> Sequence[Any]:
         goes_on, *values = test.run(registers, first(registers))
+        check = stop_check.get()
         while goes_on:
+            if check:
+                check()
             goes_on, *values = test.run(registers, trip.run(registers, values))
         return values
 

@@ -54,8 +54,14 @@ class EntryPoint:
     def profile(self, inputs: Mapping[str, Any]) -> list[Timing]:
         """Runs once, with a barrier after every command, and gives each one's time."""
         timings: list[Timing] = []
-        self._call(self._ordered(inputs), timings)
+        self.run_timed(inputs, timings)
         return timings
+
+    def run_timed(
+        self, inputs: Mapping[str, Any], timings: list[Timing] | None
+    ) -> dict[str, Array]:
+        """Like `run`. If `timings` is a list, the call is profiled into it."""
+        return self._call(self._ordered(inputs), timings)
 
     def __reduce__(self) -> NoReturn:
         raise Error("a loaded model can't be pickled or copied; load the module in each process")

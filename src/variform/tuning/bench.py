@@ -7,8 +7,9 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple, TypeVar
 
+from variform.caches import cache_folder
 from variform.codegen.backend import Requirement
-from variform.compiler.cache import cache_folder, compiler_fingerprint
+from variform.compiler.cache import compiler_fingerprint
 from variform.compiler.jobs import Job, Product, run_job
 from variform.compiler.workers import Pool, Worker, WorkerFailure, WorkerTimeout
 from variform.errors import DeviceError, Error

@@ -4,6 +4,7 @@ import math
 import mmap
 import re
 import warnings
+from dataclasses import dataclass
 from pathlib import Path, PurePath
 
 import numpy as np
@@ -31,6 +32,14 @@ _TEXT_FORM = re.compile(rb"[<{]|ir_version")
 _BINARY_START = b"\x08"
 _LONGEST_REASON = 200
 _MOST_SPARSE_ELEMENTS = 2**28
+
+
+@dataclass(frozen=True)
+class LocatedModel:
+    """A model that has been read, and perhaps changed, with the path that leads to its data."""
+
+    model: onnx.ModelProto
+    path: Path
 
 
 def read_model(path: Path) -> onnx.ModelProto:

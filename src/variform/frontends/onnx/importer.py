@@ -14,7 +14,7 @@ from variform.dialects import flow, func
 from variform.errors import CompileError
 from variform.format import encode_json
 from variform.frontends.onnx.expansion import Budget
-from variform.frontends.onnx.files import TensorReader, read_model
+from variform.frontends.onnx.files import LocatedModel, TensorReader, read_model
 from variform.frontends.onnx.graphs import Scope, free_inputs, opsets_of
 from variform.frontends.onnx.metadata import metadata_of
 from variform.frontends.onnx.ops import standard_operators
@@ -41,7 +41,7 @@ class NeedsConstantInputsError(CompileError):
 
 
 def import_onnx(
-    source: str | os.PathLike[str] | onnx.ModelProto,
+    source: str | os.PathLike[str] | onnx.ModelProto | LocatedModel,
     shapes: Shapes | None = None,
     operators: OperatorTable | None = None,
 ) -> ModuleOp:
@@ -49,11 +49,12 @@ def import_onnx(
     table = _installed_operators() | (operators or OperatorTable())
     if isinstance(source, onnx.ModelProto):
         return _import_model(source, None, shapes or {}, table)
-    if not isinstance(source, str | os.PathLike):
+    if not isinstance(source, str | os.PathLike | LocatedModel):
         raise CompileError(f"expected a path or a ModelProto, not {type(source).__name__}")
-    path = Path(source)
+    path = source.path if isinstance(source, LocatedModel) else Path(source)
     try:
-        return _import_model(read_model(path), path, shapes or {}, table)
+        model = source.model if isinstance(source, LocatedModel) else read_model(path)
+        return _import_model(model, path, shapes or {}, table)
     except CompileError as error:
         raise CompileError(f"{path}: {error}") from error
 

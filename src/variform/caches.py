@@ -1,0 +1,41 @@
+"""What the caches on disk share. A hit in the cache of modules uses this without the compiler."""
+
+import hashlib
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+
+def cache_folder() -> Path:
+    if chosen := os.environ.get("VARIFORM_CACHE"):
+        return Path(chosen)
+    import platformdirs  # A machine that only runs a shipped cache may lack it.
+
+    return Path(platformdirs.user_cache_dir("variform"))
+
+
+def trim_folder(folder: Path, limit: int) -> None:
+    """Removes the files that were used longest ago, until the rest fit."""
+    with suppress(OSError):
+        entries = [(entry.stat(), entry.path) for entry in os.scandir(folder)]
+        for status, path in sorted(entries, key=lambda entry: -entry[0].st_mtime):
+            limit -= status.st_size
+            if limit < 0:
+                os.unlink(path)
+
+
+def source_files() -> Iterator[str]:
+    """Every file of this package, schedules included."""
+    for folder, below, names in os.walk(os.path.dirname(__file__)):
+        below[:] = sorted(set(below) - {"__pycache__"})
+        for name in sorted(names):
+            if name.endswith((".py", ".mlir", ".ll", ".json")):
+                yield f"{folder}/{name}"
+
+
+def source_digest() -> str:
+    digest, root = hashlib.sha256(), os.path.dirname(__file__)
+    for path in source_files():
+        digest.update(f"{path.removeprefix(root)}\0".encode() + Path(path).read_bytes())
+    return digest.hexdigest()

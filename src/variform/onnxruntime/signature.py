@@ -1,0 +1,68 @@
+"""What a session says about its model."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from variform.onnxruntime.element_types import type_name
+from variform.runtime.signature import TensorSpec
+
+# What ONNX Runtime reports for a model that states no version.
+_NO_VERSION = 2**63 - 1
+
+
+@dataclass(frozen=True)
+class NodeArg:
+    name: str
+    type: str
+    shape: list[int | str | None]
+
+
+@dataclass(frozen=True)
+class ModelMetadata:
+    producer_name: str = ""
+    graph_name: str = ""
+    domain: str = ""
+    description: str = ""
+    graph_description: str = ""
+    version: int = _NO_VERSION
+    custom_metadata_map: dict[str, str] = field(default_factory=dict)
+
+
+def input_args(inputs: Sequence[TensorSpec]) -> list[NodeArg]:
+    return [
+        _node_arg(spec, [_unless_anonymous(spec, axis) for axis in range(len(spec.shape))])
+        for spec in inputs
+    ]
+
+
+def output_args(
+    outputs: Sequence[TensorSpec], inputs: Sequence[NodeArg], metadata: Mapping[str, Any]
+) -> list[NodeArg]:
+    """A dimension has its size if that is known, or else the name that the model gives it."""
+    symbols = {size for each in inputs for size in each.shape}
+    declared = metadata.get("output_dims") or [[]] * len(outputs)
+    found = []
+    for spec, names in zip(outputs, declared, strict=True):
+        given = dict(enumerate(names))
+        shape = [
+            n if isinstance(n, int) else given.get(axis) or (n if n in symbols else None)
+            for axis, n in enumerate(spec.shape)
+        ]
+        found.append(_node_arg(spec, shape))
+    return found
+
+
+def model_metadata(metadata: Mapping[str, Any]) -> ModelMetadata:
+    stated = {key: value for key, value in metadata.items() if value is not None}
+    stated.pop("output_dims", None)
+    return ModelMetadata(custom_metadata_map=dict(stated.pop("custom", {})), **stated)
+
+
+def _unless_anonymous(spec: TensorSpec, axis: int) -> int | str | None:
+    """The importer calls a dimension that has no name after its input and axis."""
+    return None if spec.shape[axis] in ("?", f"{spec.name}.{axis}") else spec.shape[axis]
+
+
+def _node_arg(spec: TensorSpec, shape: list[int | str | None]) -> NodeArg:
+    return NodeArg(spec.name, type_name(spec.dtype.name), shape)
