@@ -122,7 +122,7 @@ def test_listings_show_what_the_module_holds(tmp_path, monkeypatch):
     assert str(tmp_path) not in listing.texts["schedule"]
 
     compile_kernel = CpuVariant.compile_kernel
-    plain = CpuVariant(CpuTarget("other", host_target().triple, (), 16, 16, False))
+    plain = CpuVariant(CpuTarget("other", host_target().triple, (), 32, 16, False))
     monkeypatch.setattr(CpuVariant, "compile_kernel", lambda _, k, s: compile_kernel(plain, k))
     (listing,) = kernel_listings(archive, host_target().name).values()
     assert list(listing.texts) == ["IR"] and "makes other code" in listing.problem
