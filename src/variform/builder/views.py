@@ -11,7 +11,7 @@ from variform.ir.builder import Builder
 from variform.ir.core import Operation, Value
 from variform.ir.expressions import Size, exact_quotient
 from variform.ir.interning import Attribute, Type
-from variform.ir.traits import constant_of, is_dead
+from variform.ir.traits import constant_of, erase_if_dead
 from variform.ir.types import DYNAMIC, TensorType
 
 Shape = tuple[Size, ...]
@@ -112,23 +112,11 @@ def consumers(value: Value) -> list[Operation]:
     return list(found)
 
 
-def erase_if_dead(op: Operation) -> None:
-    """Erases an op that nothing uses, and then those that only it used."""
-    pending = [op]
-    while pending:
-        op = pending.pop()
-        if op.block is not None and is_dead(op):
-            used = (value for nested in op.walk() for value in nested.operands)
-            pending += {v.producer: None for v in used if v.producer and not op.defines(v)}
-            op.erase()
-
-
 def replace_op(op: Operation, values: Sequence[Value]) -> None:
     """Replaces an op's results by tensors that hold the same elements, in whatever shape."""
     for result, value in zip(op.results, values, strict=True):
         for view in [user for user in result.users if isinstance(user, flow.ReshapeOp)]:
-            view.result.replace_uses(reshape_like(Builder.before(view), value, view.result))
-            view.erase()
+            view.replace_with(reshape_like(Builder.before(view), value, view.result))
         if result.users:
             result.replace_uses(reshape_like(Builder.before(op), value, result))
     erase_if_dead(op)

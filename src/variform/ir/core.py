@@ -311,6 +311,12 @@ class Operation(metaclass=DeclaringType):
         assert self.is_unused, f"{self.name} is still used"
         self.detach()
 
+    def replace_with(self, *values: Value) -> None:
+        """Gives the users of each result one of `values` in its place, and erases this op."""
+        for result, value in zip(self.results, values, strict=True):
+            result.replace_uses(value)
+        self.erase()
+
     def move_before(self, other: Operation) -> None:
         assert other.block is not None
         self.detach()
@@ -401,6 +407,12 @@ class Block:
             before.previous = op
             op._order, self._is_numbered = 0, False
         return op
+
+    def extend(self, ops: Iterable[Operation]) -> None:
+        """Moves ops, from wherever they are, to the end of this block."""
+        for op in ops:
+            op.detach()
+            self.insert(op)
 
     def take_ops(self, first: Operation) -> None:
         """Moves an op, and all that follow it, to the end of this block."""

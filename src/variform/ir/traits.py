@@ -69,6 +69,17 @@ def is_dead(op: Operation) -> bool:
     return isinstance(op, (Pure, ReadOnly)) or _contains_only(op, (Pure, ReadOnly))
 
 
+def erase_if_dead(op: Operation) -> None:
+    """Erases an op that nothing uses, and then those that only it used."""
+    pending = [op]
+    while pending:
+        op = pending.pop()
+        if op.block is not None and is_dead(op):
+            used = (value for nested in op.walk() for value in nested.operands)
+            pending += {v.producer: None for v in used if v.producer and not op.defines(v)}
+            op.erase()
+
+
 def _contains_only(op: Operation, kinds: tuple[type[Operation], ...]) -> bool:
     allowed: tuple[type[Operation], ...] = (*kinds, RecursivelyPure)
     return isinstance(op, RecursivelyPure) and all(isinstance(o, allowed) for o in op.walk())

@@ -49,8 +49,7 @@ def _gather_from(block: Block, known: dict[Hashable, Operation]) -> bool:
             isinstance(op, ConstantLike)
             and (first := known.setdefault(structural_key(op), op)) is not op
         ):
-            op.results[0].replace_uses(first.results[0])
-            op.erase()
+            op.replace_with(first.results[0])
             merged = True
     return merged
 

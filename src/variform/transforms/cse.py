@@ -30,7 +30,9 @@ def _merge_inside(parent: Operation, known: dict[Hashable, Operation]) -> None:
                 if op.regions:
                     _merge_inside(op, known)
                 if op.results and is_pure(op) and not isinstance(op, Terminator):
-                    _merge(op, known.setdefault(structural_key(op), op))
+                    earlier = known.setdefault(structural_key(op), op)
+                    if earlier is not op:
+                        op.replace_with(*earlier.results)
             heights.append(len(known))
         _forget(known, heights[0])
 
@@ -38,13 +40,6 @@ def _merge_inside(parent: Operation, known: dict[Hashable, Operation]) -> None:
 def _forget(known: dict[Hashable, Operation], height: int) -> None:
     while len(known) > height:
         known.popitem()
-
-
-def _merge(op: Operation, earlier: Operation) -> None:
-    if earlier is not op:
-        for old, new in zip(op.results, earlier.results, strict=True):
-            old.replace_uses(new)
-        op.erase()
 
 
 @dataclass(frozen=True)

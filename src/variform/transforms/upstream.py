@@ -85,5 +85,4 @@ class LowerToUpstream(Pass):
         Decompose().run(root)
         for op in root.walk():
             if rule := _RULES.get(type(op)):
-                op.results[0].replace_uses(rule(op, Builder.before(op)))
-                op.erase()
+                op.replace_with(rule(op, Builder.before(op)))

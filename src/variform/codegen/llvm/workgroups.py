@@ -60,9 +60,7 @@ def _run_in_turn(loop: scf.ForallOp, begin: Value, end: Value) -> None:
         variable.replace_uses(builder.emit(arith.RemUIOp(number, count)))
         number = builder.emit(arith.DivUIOp(number, count))
     loop.induction_variables[0].replace_uses(number)
-    for op in loop.body.without_terminator():
-        op.detach()
-        plain.body.insert(op)
+    plain.body.extend(loop.body.without_terminator())
     builder.insert(scf.YieldOp())
     loop.erase()
 

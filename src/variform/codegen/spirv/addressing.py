@@ -39,8 +39,7 @@ def use_addresses(interface: Interface, size_count: int) -> None:
     for use in uses:
         for chain in use.result.users:
             _make_physical(chain.results[0])
-        use.result.replace_uses(pointers[use.variable])
-        use.erase()
+        use.replace_with(pointers[use.variable])
     for variable in interface.variables.values():
         if variable.binding is not None:
             variable.binding = 0

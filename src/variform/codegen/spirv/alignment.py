@@ -57,5 +57,4 @@ def merge_neighbouring_loads(function: FuncOp) -> None:
         merged = builder.emit(vector.LoadOp(buffer, [index], type=type))
         parts = {lane: builder.emit(vector.ExtractOp.build(merged, lane)) for lane in loads}
         for lane, load in loads.items():
-            load.result.replace_uses(parts[lane])
-            load.erase()
+            load.replace_with(parts[lane])

@@ -116,11 +116,6 @@ def _resize(at: Builder, value: Value, type: Type, signed: bool = True) -> Value
     return at.emit((arith.ExtSIOp if signed else arith.ExtUIOp)(value, type=type))
 
 
-def _replace(op: Operation, value: Value) -> None:
-    op.results[0].replace_uses(value)
-    op.erase()
-
-
 def expand_scalar_ops(function: Operation) -> None:
     for op in function.walk():
         at = Builder.before(op)
@@ -130,9 +125,9 @@ def expand_scalar_ops(function: Operation) -> None:
         if isinstance(op, arith.TruncFOp) and op.rounding not in (None, "to_nearest_even"):
             op.fail(f"rounds {op.rounding}, and only to_nearest_even can be compiled")
         if expand := _EXPANSIONS.get(type(op)):
-            _replace(op, expand(at, *op.operands))
+            op.replace_with(expand(at, *op.operands))
         elif isinstance(op, arith.IndexCastUIOp):
-            _replace(op, _resize(at, op.operand, op.result.type, signed=False))
+            op.replace_with(_resize(at, op.operand, op.result.type, signed=False))
         elif isinstance(op, scf.ForOp):
             _count_in_index(op, at)
         elif isinstance(op, cf.AssertOp) and op.enclosing(linalg.GenericOp):
@@ -187,7 +182,7 @@ def place_scalar_ops(function: Operation) -> None:
             _move_to_kernel(op)
     for fill in function.find_all(linalg.FillOp):
         if constant_of(fill.value) is None:
-            _replace(fill, Builder.before(fill).emit(fill.generalized()))
+            fill.replace_with(Builder.before(fill).emit(fill.generalized()))
     for kernel in function.find_all(linalg.GenericOp):
         _drop_scalar_inputs(kernel)
         for value in kernel.captured_values():
@@ -198,7 +193,7 @@ def place_scalar_ops(function: Operation) -> None:
 def _move_to_kernel(op: arith.Elementwise) -> None:
     at, type = Builder.before(op), op.result.type
     boxed = generate(SizeEmitter(at), (), type, lambda body: body.emit(op.clone()))
-    _replace(op, unbox(at, boxed, type))
+    op.replace_with(unbox(at, boxed, type))
 
 
 def _drop_scalar_inputs(kernel: linalg.GenericOp) -> None:

@@ -21,21 +21,15 @@ _Rule = Callable[[Any, Checker], Sequence[Value] | None]
 
 def lower_tensor_ops(function: Operation) -> None:
     for loop in reversed(function.find_all(scf.ForallOp)):
-        _replace(loop, _forall(loop, Builder.before(loop)))
+        loop.replace_with(*_forall(loop, Builder.before(loop)))
     # Named ops come first, so that the rules find what is in their bodies in generics.
     for named in function.find_all(linalg.StructuredOp):
         if not isinstance(named, linalg.GenericOp | linalg.FillOp):
-            _replace(named, Builder.before(named).insert(named.generalized()).results)
+            named.replace_with(*Builder.before(named).insert(named.generalized()).results)
     for op in function.walk():
         rule = next((_RULES[kind] for kind in type(op).__mro__ if kind in _RULES), None)
         if rule is not None and (values := rule(op, Checker(op))) is not None:
-            _replace(op, values)
-
-
-def _replace(op: Operation, values: Sequence[Value]) -> None:
-    for result, value in zip(op.results, values, strict=True):
-        result.replace_uses(value)
-    op.erase()
+            op.replace_with(*values)
 
 
 def generate(
@@ -82,9 +76,7 @@ def _move_into(body: Builder, block: Block, arguments: Sequence[Value]) -> Value
     """Moves a block's ops, so that those still to be lowered stay the same objects."""
     for argument, value in zip(block.arguments, arguments, strict=True):
         argument.replace_uses(value)
-    for op in block.without_terminator():
-        op.detach()
-        body.insert(op)
+    body.block.extend(block.without_terminator())
     return block.terminator.operands[0]
 
 
@@ -319,9 +311,7 @@ def _forall(op: scf.ForallOp, builder: Builder) -> Sequence[Value]:
         variable.replace_uses(loops[-1].induction_variable)
         outer_builders.append(builder)
         builder, carried = Builder(loops[-1].body, op.location), tuple(loops[-1].carried)
-    for inner in op.body.without_terminator():
-        inner.detach()
-        builder.insert(inner)
+    builder.block.extend(op.body.without_terminator())
     updated: dict[Value, Value] = dict(zip(op.carried, carried, strict=True))
     for write in op.body.terminator.regions[0].blocks[0]:
         if not isinstance(write, tensor.ParallelInsertSliceOp) or write.destination not in updated:

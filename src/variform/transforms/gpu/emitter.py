@@ -115,9 +115,3 @@ class Emitter:
 
     def lane(self, value: Value, position: int) -> Value:
         return self.emit(vector.ExtractOp.build(value, position))
-
-
-def move_into(block: Block, ops: Sequence[Operation]) -> None:
-    for op in ops:
-        op.detach()
-        block.insert(op)

@@ -16,7 +16,7 @@ from variform.ir.expressions import Expr, Size, ceildiv, minimum, product, unkno
 from variform.ir.traits import ReadOnly
 from variform.ir.types import I32
 from variform.transforms.gpu.dependence import has_effects, origins_of, written_buffers
-from variform.transforms.gpu.emitter import Emitter, move_into
+from variform.transforms.gpu.emitter import Emitter
 from variform.transforms.gpu.reducing import Accumulation, WorkgroupReducer, share_iterations
 from variform.transforms.kernel.structure import Inapplicable
 
@@ -60,11 +60,9 @@ def map_to_threads(kernel: FuncOp, x: int, y: int = 1, z: int = 1) -> None:
 
     ops = loop.body.without_terminator()
     quiet = list(itertools.takewhile(lambda op: not has_effects(op), ops)) if bounds else ops
-    move_into(code.builder.block, quiet)
+    code.builder.block.extend(quiet)
     if len(quiet) < len(ops):
-        code.when(
-            code.below(*bounds), lambda then: move_into(then.builder.block, ops[len(quiet) :])
-        )
+        code.when(code.below(*bounds), lambda then: then.builder.block.extend(ops[len(quiet) :]))
     _finish(loop, code)
 
 
@@ -83,7 +81,7 @@ def map_to_workgroups(kernel: FuncOp, threads: int, reducer: WorkgroupReducer) -
     digits = code.split(Expr.of(workgroup), counts)
     for variable, digit in zip(loop.induction_variables, digits, strict=True):
         variable.replace_uses(code.index(digit))
-    move_into(code.builder.block, loop.body.without_terminator())
+    code.builder.block.extend(loop.body.without_terminator())
     _finish(loop, code)
     _share_block(code.builder.block, outputs, reducer)
 
@@ -103,7 +101,7 @@ def _share_block(block: Block, outputs: set[Value], reducer: WorkgroupReducer) -
         elif outputs.intersection(op.operands):
             block_of_first = Block()
             code.insert(scf.IfOp(code.below((code.thread("x"), 1)), block_of_first))
-            move_into(block_of_first, [op, scf.YieldOp()])
+            block_of_first.extend([op, scf.YieldOp()])
 
 
 def _only_fills(loop: scf.ForOp) -> bool:
@@ -124,7 +122,7 @@ def _parallel_loop(kernel: FuncOp) -> scf.ForallOp:
             op for op in kernel.entry.without_terminator() if not isinstance(op, memref.AllocaOp)
         ]
         loop = Builder.before(kernel.entry.terminator).insert(scf.ForallOp.build([1]))
-        move_into(loop.body, [*body, scf.InParallelOp(Block())])
+        loop.body.extend([*body, scf.InParallelOp(Block())])
         return loop
     if len(loops) > 1 or any(has_effects(op) for op in kernel.entry if op is not loops[0]):
         raise Inapplicable("all its work must be in one parallel loop")

@@ -154,9 +154,7 @@ class _MatrixUnitProduct:
         bounds = loop.lower_bound, loop.upper_bound, loop.step
         new = Emitter.before(loop).insert(scf.ForOp.build(*bounds, sums))
         loop.induction_variable.replace_uses(new.induction_variable)
-        for op in loop.body.without_terminator():
-            op.detach()
-            new.body.insert(op)
+        new.body.extend(loop.body.without_terminator())
         end = new.body.insert(scf.YieldOp())
         end.values = self._accumulate(inner, new.carried)
         loop.body.terminator.erase()

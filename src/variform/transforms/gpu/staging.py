@@ -198,9 +198,7 @@ def stage_operands(loop: scf.ForOp, steps: int) -> scf.ForOp:
         return results
 
     results = run_in_chunks(loop, [tile.panel for tile in tiles], steps, loop.inits, consume)
-    for old, new in zip(loop.results, results, strict=True):
-        old.replace_uses(new)
-    loop.erase()
+    loop.replace_with(*results)
     return made[0]
 
 

@@ -6,20 +6,14 @@ Loops only get finer here. Those that a kernel doesn't need apart are merged aga
 from dataclasses import dataclass
 
 from variform.builder.generics import Access
-from variform.builder.views import (
-    consumers,
-    erase_if_dead,
-    refine,
-    replace_op,
-    reshape,
-    unreshaped,
-)
+from variform.builder.views import consumers, refine, replace_op, reshape, unreshaped
 from variform.dialects import linalg, tensor
 from variform.dialects.sizes import TensorSize, shape_of, size_of
 from variform.ir.builder import Builder
 from variform.ir.core import Operation, Value
 from variform.ir.expressions import Size, exact_quotient, product, unknowns
 from variform.ir.passes import Pass
+from variform.ir.traits import erase_if_dead
 from variform.transforms.graph import roles
 from variform.transforms.graph.groups import (
     members,

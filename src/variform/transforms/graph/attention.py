@@ -92,5 +92,4 @@ def _multiply_by_reciprocals(op: linalg.GenericOp) -> None:
         divisor, builder = constant_of(division.rhs), Builder.before(division)
         if isinstance(divisor, FloatAttr) and divisor.type is F32 and 1 <= divisor.value <= 1e6:
             factor = builder.emit(arith.constant(1 / divisor.value, F32))
-            division.result.replace_uses(builder.emit(arith.MulFOp(division.lhs, factor)))
-            division.erase()
+            division.replace_with(builder.emit(arith.MulFOp(division.lhs, factor)))

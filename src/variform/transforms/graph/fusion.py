@@ -5,18 +5,13 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from variform.builder.generics import Access
-from variform.builder.views import (
-    consumers,
-    erase_if_dead,
-    is_known_at_load,
-    replace_op,
-    unreshaped,
-)
+from variform.builder.views import consumers, is_known_at_load, replace_op, unreshaped
 from variform.dialects import linalg
 from variform.ir.affine import dims
 from variform.ir.builder import Builder
 from variform.ir.core import Operation, Value
 from variform.ir.passes import Pass
+from variform.ir.traits import erase_if_dead
 from variform.transforms.graph import roles
 from variform.transforms.graph.alignment import align_epilogues, align_rows, keeps_vectors
 from variform.transforms.graph.nests import Nest

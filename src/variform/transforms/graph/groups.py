@@ -58,9 +58,7 @@ def ungroup(kernel: Operation) -> list[GenericOp]:
     if isinstance(kernel, flow.GroupOp):
         for op in kernel.body.without_terminator():
             op.move_before(kernel)
-        for result, value in zip(kernel.results, kernel.body.terminator.operands, strict=True):
-            result.replace_uses(value)
-        kernel.erase()
+        kernel.replace_with(*kernel.body.terminator.operands)
     return ops
 
 

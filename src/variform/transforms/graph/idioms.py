@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from variform.builder.generics import Access, BodyBuilder, generate
-from variform.builder.views import erase_if_dead, reshape
+from variform.builder.views import reshape
 from variform.dialects import arith, linalg, math, nn
 from variform.dialects.sizes import shape_of
 from variform.ir.attributes import FloatAttr
@@ -14,7 +14,7 @@ from variform.ir.core import Operation, Value
 from variform.ir.expressions import Size
 from variform.ir.interning import Type
 from variform.ir.passes import Pass
-from variform.ir.traits import constant_of
+from variform.ir.traits import constant_of, erase_if_dead
 from variform.ir.types import F32, F64
 from variform.transforms.graph import roles
 from variform.transforms.graph.nests import Nest
@@ -63,8 +63,7 @@ def _multiply_out(op: math.PowFOp) -> None:
         result = op.lhs
         for _ in range(int(exponent) - 1):
             result = builder.emit(arith.MulFOp(result, op.lhs))
-        op.result.replace_uses(result)
-        op.erase()
+        op.replace_with(result)
 
 
 def _hoist_inverse_root(nest: Nest) -> None:
@@ -91,8 +90,7 @@ def _hoist_inverse_root(nest: Nest) -> None:
     builder = Builder.before(nest.op)
     scale = reshape(builder, generate(builder, root.shape, inverse), shape_of(divisor.tensor))
     key = division.rhs
-    division.result.replace_uses(Builder.before(division).emit(arith.MulFOp(division.lhs, key)))
-    division.erase()
+    division.replace_with(Builder.before(division).emit(arith.MulFOp(division.lhs, key)))
     rewrite(nest.with_read(key, Access(scale, divisor.indices)))
 
 

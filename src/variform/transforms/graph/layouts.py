@@ -9,14 +9,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from variform.builder.generics import Access, transpose
-from variform.builder.views import (
-    erase_if_dead,
-    is_known_at_load,
-    refine,
-    reshape,
-    reshape_like,
-    splat_of,
-)
+from variform.builder.views import is_known_at_load, refine, reshape, reshape_like, splat_of
 from variform.dialects import flow, tensor
 from variform.dialects.interfaces import shaped_type
 from variform.dialects.sizes import shape_of, size_of
@@ -24,6 +17,7 @@ from variform.ir.builder import Builder
 from variform.ir.core import Operation, Value
 from variform.ir.expressions import Size
 from variform.ir.passes import Pass
+from variform.ir.traits import erase_if_dead
 from variform.ir.types import I8
 from variform.transforms.graph import roles
 from variform.transforms.graph.nests import Nest, step_along

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from variform.builder.generics import Access, filled
-from variform.builder.views import erase_if_dead, replace_op, reshape, squeezed
+from variform.builder.views import replace_op, reshape, squeezed
 from variform.dialects import arith, cf, flow, linalg, tensor
 from variform.dialects.interfaces import KnowsShape
 from variform.dialects.sizes import SizeEmitter, shape_of, size_of
@@ -13,7 +13,7 @@ from variform.ir.builder import Builder
 from variform.ir.core import Operation, Value
 from variform.ir.expressions import Size
 from variform.ir.passes import Pass
-from variform.ir.traits import constant_of
+from variform.ir.traits import constant_of, erase_if_dead
 from variform.ir.types import TensorType, element_type
 from variform.transforms.graph.nests import Nest, sizes_of_loops
 from variform.transforms.graph.rewriting import rewrite
@@ -35,8 +35,7 @@ class ResolveSizes(Pass):
 
 def _resolve(op: tensor.DimOp) -> None:
     if constant_of(op.axis) is not None and isinstance(op.source.producer, KnowsShape):
-        op.result.replace_uses(SizeEmitter(Builder.before(op)).value(size_of(op.result)))
-        op.erase()
+        op.replace_with(SizeEmitter(Builder.before(op)).value(size_of(op.result)))
 
 
 def _tie_operands(op: linalg.GenericOp) -> None:
@@ -83,8 +82,7 @@ class DropUnitDims(Pass):
 
 def _shorten_view(op: flow.ViewOp) -> None:
     if op.source.type is op.result.type and shape_of(op.source) == shape_of(op.result):
-        op.result.replace_uses(op.source)
-        op.erase()
+        op.replace_with(op.source)
 
 
 def _squeeze_nest(nest: Nest) -> None:

@@ -79,8 +79,7 @@ def compute(
 def _copy_whole(body: BodyBuilder, op: Operation, nest: Nest, values: dict[Value, Value]) -> None:
     loops = {i.dim: body.index(nest.positions[i.dim]) for i in op.find_all(linalg.IndexOp)}
     for index in body.insert(op.clone(values)).find_all(linalg.IndexOp):
-        index.result.replace_uses(loops[index.dim])
-        index.erase()
+        index.replace_with(loops[index.dim])
 
 
 def _atom_of(value: Any) -> "Size | None":

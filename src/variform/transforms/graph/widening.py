@@ -118,6 +118,5 @@ def _widen_ahead(nest: Nest, key: Value, cast: arith.ExtFOp) -> None:
     narrow, indices = nest.reads[key]
     wide = widened(before_kernel(nest.op), narrow, cast.result.type)
     # This leaves the old body ill-typed, but `rewrite` only copies it, with the wide read.
-    cast.result.replace_uses(key)
-    cast.erase()
+    cast.replace_with(key)
     rewrite(nest.with_read(key, Access(wide, indices)))

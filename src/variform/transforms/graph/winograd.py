@@ -14,7 +14,7 @@ import numpy as np
 from numpy.polynomial import polynomial
 
 from variform.builder.generics import Access, BodyBuilder, generate
-from variform.builder.views import Shape, erase_if_dead, is_known_at_load, replace_op, reshape
+from variform.builder.views import Shape, is_known_at_load, replace_op, reshape
 from variform.dialects import arith, linalg, math
 from variform.dialects.arith import Array
 from variform.dialects.sizes import shape_of
@@ -24,6 +24,7 @@ from variform.ir.builder import Builder
 from variform.ir.core import Operation, Value
 from variform.ir.expressions import Size, ceildiv, minimum, product
 from variform.ir.passes import Pass
+from variform.ir.traits import erase_if_dead
 from variform.ir.types import F32, TensorType
 from variform.transforms.graph import roles
 from variform.transforms.graph.decisions import decide

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from variform.builder.views import storage_of
 from variform.dialects import arith, cf, flow, tensor, util
 from variform.dialects.func import FuncOp
 from variform.dialects.hal import buffers, commands, executables
@@ -37,7 +38,7 @@ from variform.transforms.hal.executables import (
     VariantDescription,
     declare_executable,
 )
-from variform.transforms.hal.ownership import insert_copies, storage_of
+from variform.transforms.hal.ownership import insert_copies
 from variform.transforms.hal.segments import (
     Handles,
     Segment,

@@ -111,9 +111,7 @@ def _outline(create: commands.CreateOp) -> None:
         result for op in inside for result in op.results if not members.issuperset(result.users)
     ]
     body = Block()
-    for op in inside:
-        op.detach()
-        body.insert(op)
+    body.extend(inside)
     types = [value.type for value in escaping]
     memoize = devices.MemoizeOp(create.device, create.affinity, body, type=types)
     Builder.before(following).insert(memoize)

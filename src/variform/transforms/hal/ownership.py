@@ -2,18 +2,12 @@
 
 from collections.abc import Iterator
 
+from variform.builder.views import storage_of
 from variform.dialects import flow, scf, tensor, util
 from variform.ir.builder import Builder
 from variform.ir.core import Operation, Value
 
 _READERS = (flow.DispatchOp, tensor.ExtractOp, util.CloneOp)
-
-
-def storage_of(value: Value) -> Value:
-    """The tensor that a view is a view of."""
-    while isinstance(value.producer, flow.ViewOp):
-        value = value.producer.source
-    return value
 
 
 def content_users(value: Value) -> Iterator[Operation]:

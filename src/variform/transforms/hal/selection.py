@@ -48,8 +48,7 @@ class MaterializeSelection(Pass):
             if key not in chosen:
                 chosen[key] = _add_selection(device, lookup)
             load = util.GlobalLoadOp(chosen[key], type=EXECUTABLE)
-            lookup.result.replace_uses(Builder.before(lookup).emit(load))
-            lookup.erase()
+            lookup.replace_with(Builder.before(lookup).emit(load))
 
 
 def _device_global(device: Value, user: Operation) -> util.GlobalOp | None:
@@ -251,7 +250,4 @@ def _keep_cases(switch: scf.IndexSwitchOp, possible: set[int]) -> None:
     kept = {case: region.clone({}) for case, region in cases if case in possible}
     types = [result.type for result in switch.results]
     smaller = scf.IndexSwitchOp(switch.selector, kept, default.clone({}), kept.values(), type=types)
-    Builder.before(switch).insert(smaller)
-    for old, new in zip(switch.results, smaller.results, strict=True):
-        old.replace_uses(new)
-    switch.erase()
+    switch.replace_with(*Builder.before(switch).insert(smaller).results)

@@ -53,9 +53,7 @@ def _unroll(loop: scf.ForOp, factors: Sequence[int]) -> None:
         first = start + Expr.of(rounds.induction_variable) * factor
         inner.insert(scf.YieldOp(_trips(inner, loop, first, factor, rounds.carried)))
         start, left, values = start + left // factor * factor, left % factor, rounds.results
-    for old, new in zip(loop.results, values, strict=True):
-        old.replace_uses(new)
-    loop.erase()
+    loop.replace_with(*values)
 
 
 def _trips(

@@ -29,9 +29,7 @@ def specialize(loop: scf.ForOp, step: int) -> None:
         old.replace_uses(new)
     # Found before the ops move: an expression is recognized through the loop around it.
     equal = [op.result for op in loop.find_all(arith.MinSIOp) if size_of(op.result) == size]
-    for op in loop.body:
-        op.detach()
-        original.insert(op)
+    original.extend(loop.body)
     for value in equal:
         value.replace_uses(original.arguments[0])
 

@@ -70,8 +70,7 @@ def reindex(op: GenericOp, positions: Sequence[Size]) -> None:
         position = positions[index.dim]
         if position == dim(index.dim):
             continue
-        index.result.replace_uses(emit_in_body(position, Builder.before(index)))
-        index.erase()
+        index.replace_with(emit_in_body(position, Builder.before(index)))
 
 
 def emit_in_body(size: Size, builder: Builder) -> Value:
@@ -104,6 +103,5 @@ def generalize_fill(fill: FillOp) -> GenericOp:
         [linalg.PARALLEL] * rank,
         lambda builder, arguments: [fill.value],
     )
-    fill.result.replace_uses(Builder.before(fill).emit(generic))
-    fill.erase()
+    fill.replace_with(Builder.before(fill).emit(generic))
     return generic

@@ -61,8 +61,7 @@ def _split(loop: scf.ForOp, span: int) -> None:
     following = inner.emit(arith.AddIOp(first, step))
     loop.upper_bound = inner.emit(arith.MinSIOp(following, loop.upper_bound))
     loop.lower_bound, loop.inits = first, zeros
-    loop.detach()
-    blocks.body.insert(loop)
+    blocks.body.extend([loop])
     added = [
         _add(inner, part, *blocks.carried[position::count])
         for position, part in enumerate(loop.results)

@@ -12,7 +12,7 @@ from variform.ir.affine import AffineMap, dims, dims_in
 from variform.ir.builder import Builder
 from variform.ir.core import Block, Operation, Value
 from variform.ir.expressions import Atom, Call, Expr, Size, ceildiv, estimate, product, terms_of
-from variform.ir.traits import is_dead
+from variform.ir.traits import erase_if_dead
 from variform.ir.types import TensorType
 from variform.transforms.kernel.structure import (
     Inapplicable,
@@ -106,7 +106,7 @@ def tile(
 
     for old, new in zip(op.results, nest.loops[0].results, strict=True):
         old.replace_uses(new)
-    _erase_with_producers(op)
+    erase_if_dead(op)
     return Tiling(tiled, nest.loops)
 
 
@@ -139,15 +139,6 @@ def _can_produce_tiles(op: GenericOp) -> bool:
 def _producer(value: Value, root: GenericOp) -> GenericOp | None:
     producer = value.producer
     return producer if isinstance(producer, GenericOp) and producer.block is root.block else None
-
-
-def _erase_with_producers(op: Operation) -> None:
-    pending = [op]
-    while pending:
-        op = pending.pop()
-        if op.block is not None and is_dead(op):
-            pending += [value.producer for value in op.operands if value.producer is not None]
-            op.erase()
 
 
 class _Nest:

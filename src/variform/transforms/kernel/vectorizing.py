@@ -154,9 +154,7 @@ class _Vectorizer:
             else:
                 final = self._reduce(builder, list(self.at), 0, initial)
             results = [space.write(v, *output) for v, output in zip(final, outputs, strict=True)]
-        for old, new in zip(op.results, results, strict=True):
-            old.replace_uses(new)
-        op.erase()
+        op.replace_with(*results)
 
     def _reduce_in_lanes(self, space: _Space, initial: Sequence[Value]) -> list[Value]:
         builder = space.builder
@@ -295,8 +293,7 @@ def _copy_scalar(op: Operation, space: _Space, values: dict[Value, Value]) -> No
         values[index.result] = space.emitter.value(space.at[index.dim])
     if not isinstance(op, linalg.IndexOp):
         for index in space.builder.insert(op.clone(values)).find_all(linalg.IndexOp):
-            index.result.replace_uses(space.emitter.value(space.at[index.dim]))
-            index.erase()
+            index.replace_with(space.emitter.value(space.at[index.dim]))
 
 
 def _neutral_constant(combiner: Operation) -> arith.ConstantOp:

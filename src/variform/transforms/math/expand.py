@@ -72,7 +72,7 @@ def _expand(op: Operation) -> None:
         result = gaussian.gelu(operands[0], op.tanh)
     else:
         result = _FORMULAS[type(op)](*operands)
-    _replace(op, result.value)
+    op.replace_with(result.value)
 
 
 def _widen(op: arith.Elementwise) -> Operation:
@@ -85,7 +85,9 @@ def _widen(op: arith.Elementwise) -> Operation:
     operands = [_widened(builder, operand) for operand in op.operands]
     wide = op.create(operands, [F32 if is_narrow else op.result.type], op.attributes)
     result = builder.emit(wide)
-    _replace(op, builder.emit(arith.TruncFOp(result, type=op.result.type)) if is_narrow else result)
+    if is_narrow:
+        result = builder.emit(arith.TruncFOp(result, type=op.result.type))
+    op.replace_with(result)
     return wide
 
 
@@ -96,8 +98,3 @@ def _widened(builder: Builder, value: Value) -> Value:
     if isinstance(known, FloatAttr):
         return builder.emit(arith.constant(known.value, F32))
     return builder.emit(arith.ExtFOp(value, type=F32))
-
-
-def _replace(op: Operation, value: Value) -> None:
-    op.results[0].replace_uses(value)
-    op.erase()

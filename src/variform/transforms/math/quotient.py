@@ -40,8 +40,7 @@ def correct_rounded_quotients(root: Operation) -> None:
     for op in _rounded_divisions(root):
         builder = Builder.before(op)
         if op.result.type in (F32, F64):
-            op.result.replace_uses(quotient(*(Scalar(builder, x) for x in op.operands)).value)
-            op.erase()
+            op.replace_with(quotient(*(Scalar(builder, x) for x in op.operands)).value)
 
 
 def quotient(dividend: Scalar, divisor: Scalar) -> Scalar:

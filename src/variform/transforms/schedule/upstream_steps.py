@@ -76,18 +76,11 @@ def _structured(state: State, handle: Value) -> Sequence[StructuredOp]:
     return state[handle]
 
 
-def _replace(old: Operation, new: Operation) -> None:
-    Builder.before(old).insert(new)
-    for result, replacement in zip(old.results, new.results, strict=True):
-        result.replace_uses(replacement)
-    old.erase()
-
-
 def _as_generic(op: StructuredOp) -> GenericOp:
     if isinstance(op, GenericOp):
         return op
     generic = op.generalized()
-    _replace(op, generic)
+    op.replace_with(*Builder.before(op).insert(generic).results)
     return generic
 
 
@@ -108,7 +101,7 @@ def _tile_keeping_name(
             return generic
         types, regions = [r.type for r in generic.results], generic.regions[: len(op.regions)]
         named = op.create(generic.operands, types, op.attributes, [r.clone({}) for r in regions])
-        _replace(generic, named)
+        generic.replace_with(*Builder.before(generic).insert(named).results)
         return named
 
     generic = _as_generic(op)

@@ -76,8 +76,7 @@ def convert_kernel(function: FuncOp, converter: SpirvTypeConverter) -> Interface
         return True
 
     patterns = [ConversionPattern(FuncOp, convert_function), *patterns_of(_RULES.items(), kernel)]
-    function.detach()
-    module.body.insert(function)
+    module.body.extend([function])
     apply_conversion(module, ConversionTarget(legal=["spirv"]), patterns, converter)
 
     end = Builder(module.body, module.location)
