@@ -11,7 +11,7 @@ from variform.ir.verifier import verify
 
 @dataclass(frozen=True)
 class Pass:
-    """A frozen dataclass whose fields are its options. `name` is its flag in `variform opt`.
+    """`name` is its flag in `variform opt`. A pass with options is a frozen dataclass of them.
 
     A field named `context` is no option: `variform opt` fills it with the `Context` in use.
     """

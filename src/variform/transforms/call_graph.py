@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 
 from variform.ir.attributes import SymbolRefAttr
 from variform.ir.builtin import ModuleOp
@@ -120,7 +119,6 @@ def erase_dead_functions(root: Operation) -> None:
         function.erase()
 
 
-@dataclass(frozen=True)
 class SymbolDCE(Pass):
     """Erases the private functions that nothing live refers to."""
 

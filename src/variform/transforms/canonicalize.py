@@ -1,7 +1,6 @@
 """Folding ops, and rewriting each into its simplest form."""
 
 from collections.abc import Hashable
-from dataclasses import dataclass
 
 from variform.dialects import scf
 from variform.ir.core import Block, Operation
@@ -54,7 +53,6 @@ def _gather_from(block: Block, known: dict[Hashable, Operation]) -> bool:
     return merged
 
 
-@dataclass(frozen=True)
 class Canonicalize(Pass):
     """Folds constants, erases dead code and simplifies ops and control flow."""
 

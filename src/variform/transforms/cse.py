@@ -1,7 +1,6 @@
 """Merging ops that compute the same thing."""
 
 from collections.abc import Hashable
-from dataclasses import dataclass
 
 from variform.ir.core import Operation
 from variform.ir.dominance import dominance_order
@@ -42,7 +41,6 @@ def _forget(known: dict[Hashable, Operation], height: int) -> None:
         known.popitem()
 
 
-@dataclass(frozen=True)
 class CSE(Pass):
     """Replaces each op that has no effect by an equal one that dominates it."""
 

@@ -1,7 +1,5 @@
 """Removing ops whose work nothing sees."""
 
-from dataclasses import dataclass
-
 from variform.ir.core import Operation, Region
 from variform.ir.dominance import reachable_blocks
 from variform.ir.passes import Pass
@@ -33,7 +31,6 @@ def eliminate_dead_code(root: Operation) -> None:
                     eliminate_dead_code(op)
 
 
-@dataclass(frozen=True)
 class DCE(Pass):
     """Erases unreachable blocks, and ops that have no effect and no users."""
 

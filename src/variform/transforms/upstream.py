@@ -1,7 +1,6 @@
 """Rewriting our own tensor-level ops as MLIR's, so that its tools can read a model."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 from variform.dialects import arith, cf, flow, math, nn, tensor
@@ -74,7 +73,6 @@ _RULES: dict[type[Operation], Callable[[Any, Builder], Value]] = {
 }
 
 
-@dataclass(frozen=True)
 class LowerToUpstream(Pass):
     """Rewrites the flow and nn ops of an imported or optimized model as ops that MLIR has."""
 

@@ -1,7 +1,6 @@
 """Deducing what a module really requires from its target."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from variform.dialects.spirv import arithmetic, ops
 from variform.dialects.spirv.attributes import TARGET_ENV, TargetEnvAttr, VceAttr, with_implied
@@ -98,7 +97,6 @@ def target_of(op: Operation) -> TargetEnvAttr:
     op.fail(f"needs a '{TARGET_ENV}' attribute, on itself or on an op around it")
 
 
-@dataclass(frozen=True)
 class UpdateVce(Pass):
     """States on each SPIR-V module the version, capabilities and extensions that it needs."""
 

@@ -3,8 +3,6 @@
 Loops only get finer here. Those that a kernel doesn't need apart are merged again later.
 """
 
-from dataclasses import dataclass
-
 from variform.builder.generics import Access
 from variform.builder.views import consumers, refine, replace_op, reshape, unreshaped
 from variform.dialects import linalg, tensor
@@ -133,7 +131,6 @@ def _align_epilogue(nest: Nest) -> None:
     erase_if_dead(viewed.tensor.producer)
 
 
-@dataclass(frozen=True)
 class AlignInsertions(Pass):
     """Gives each slice the shape that its contents are computed in, to write them in place."""
 

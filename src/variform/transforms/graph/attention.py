@@ -1,7 +1,5 @@
 """Attention as one kernel, so that its scores never leave the cache."""
 
-from dataclasses import dataclass
-
 from variform.dialects import arith, flow, linalg
 from variform.dialects.interfaces import shaped_type
 from variform.ir.attributes import FloatAttr
@@ -18,7 +16,6 @@ from variform.transforms.graph.nests import Nest
 Group = list[Nest]
 
 
-@dataclass(frozen=True)
 class FuseAttention(Pass):
     """Joins three kernels: a product of activations, work on its rows, and a product of those.
 

@@ -1,7 +1,6 @@
 """Merging the loops of a kernel that walk memory together."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from itertools import pairwise
 
 from variform.builder.generics import Access
@@ -27,7 +26,6 @@ from variform.transforms.graph.rewriting import rewrite
 Joints = set[int]
 
 
-@dataclass(frozen=True)
 class CollapseLoops(Pass):
     """Merges neighbouring loops that are neighbours in every tensor, by reshaping those."""
 

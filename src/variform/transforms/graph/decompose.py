@@ -1,7 +1,6 @@
 """Rewriting composite ops, slices and fills as generics."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 from variform.builder import Scalar, TensorBuilder
@@ -28,7 +27,6 @@ _NEUTRAL: dict[type[Operation], float] = {
 }
 
 
-@dataclass(frozen=True)
 class Decompose(Pass):
     """Leaves generics, reshapes and `tensor.insert_slice` as the only ops that make tensors."""
 

@@ -1,7 +1,6 @@
 """Computing elementwise ops inside the ops that read them."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from variform.builder.generics import Access
@@ -52,7 +51,6 @@ class Edge(NamedTuple):
 Policy = Callable[[Edge], bool]
 
 
-@dataclass(frozen=True)
 class FoldCopies(Pass):
     """Folds transposes, broadcasts and slices into the indexing maps of their readers."""
 
@@ -62,7 +60,6 @@ class FoldCopies(Pass):
         _fuse(root, _is_foldable_copy)
 
 
-@dataclass(frozen=True)
 class FuseElementwise(Pass):
     """Joins chains of elementwise ops, then moves them into their readers where that is cheap.
 
@@ -78,7 +75,6 @@ class FuseElementwise(Pass):
         align_epilogues(root)
 
 
-@dataclass(frozen=True)
 class FuseTransposes(Pass):
     """Has elementwise ops write their results in the order that a transposing copy wanted."""
 

@@ -2,7 +2,6 @@
 
 import math as numbers
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from variform.builder.generics import Access, BodyBuilder, generate
 from variform.builder.views import reshape
@@ -34,7 +33,6 @@ _TOLERANCES: dict[Type, float] = {F32: 1e-6, F64: 1e-14}
 _MAX_DEPTH = 6
 
 
-@dataclass(frozen=True)
 class SimplifyNormalizations(Pass):
     """Gives a spelled-out LayerNorm or RMSNorm the form that `nn.layer_norm` decomposes into.
 
@@ -94,7 +92,6 @@ def _hoist_inverse_root(nest: Nest) -> None:
     rewrite(nest.with_read(key, Access(scale, divisor.indices)))
 
 
-@dataclass(frozen=True)
 class RecognizeGelu(Pass):
     """Finds GELU by the polynomials around its `erf` or `tanh`, however they are bracketed."""
 

@@ -5,7 +5,6 @@ copied into another order only where a contraction needs that, or the program's 
 """
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from variform.builder.generics import Access, transpose
@@ -30,7 +29,6 @@ _FEW_CHANNELS = 8
 _FEW_ROWS = 4
 
 
-@dataclass(frozen=True)
 class ChooseLayouts(Pass):
     """Makes each contraction's vector axis innermost, and carries that order through the graph."""
 

@@ -1,7 +1,5 @@
 """Putting ops in the form that the other graph passes expect."""
 
-from dataclasses import dataclass
-
 from variform.builder.generics import Access, filled
 from variform.builder.views import replace_op, reshape, squeezed
 from variform.dialects import arith, cf, flow, linalg, tensor
@@ -19,7 +17,6 @@ from variform.transforms.graph.nests import Nest, sizes_of_loops
 from variform.transforms.graph.rewriting import rewrite
 
 
-@dataclass(frozen=True)
 class ResolveSizes(Pass):
     """Asks for each size where it is first known, and checks those that a generic needs equal."""
 
@@ -57,7 +54,6 @@ def _tie_operands(op: linalg.GenericOp) -> None:
         op.set_operand(position, reshape(emitter.builder, operand, wanted))
 
 
-@dataclass(frozen=True)
 class DropUnitDims(Pass):
     """Drops loops and axes of size 1, and ops that do nothing because a size is 0.
 

@@ -1,7 +1,5 @@
 """Copying a large computed factor into panels, so that its product reads memory in order."""
 
-from dataclasses import dataclass
-
 from variform.builder.generics import Access, BodyBuilder, generate
 from variform.dialects import flow
 from variform.dialects.interfaces import shaped_type
@@ -23,7 +21,6 @@ from variform.transforms.graph.roles import PANEL
 _LEAST_ROWS, _LEAST_COLUMNS, _LEAST_ELEMENTS = 48, 96, 1 << 16
 
 
-@dataclass(frozen=True)
 class PackOperands(Pass):
     """Has a large product of two computed matrices read one from panels, as weights are read."""
 

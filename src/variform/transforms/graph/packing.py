@@ -1,6 +1,5 @@
 """Storing weights in the order that their contraction reads them."""
 
-from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
@@ -31,7 +30,6 @@ from variform.transforms.graph.roles import PANEL
 _WORTH_SHARING = 64 * 1024
 
 
-@dataclass(frozen=True)
 class PackWeights(Pass):
     """Lays out each contraction's weights in zero-padded panels of 16 along its vector axis.
 

@@ -1,7 +1,5 @@
 """Reading a padded tensor without making it."""
 
-from dataclasses import dataclass
-
 from variform.dialects import linalg
 from variform.ir.core import Operation
 from variform.ir.passes import Pass
@@ -10,7 +8,6 @@ from variform.transforms.graph.nests import Nest
 from variform.transforms.graph.rewriting import rewrite
 
 
-@dataclass(frozen=True)
 class FoldPadding(Pass):
     """Has pools and depthwise convolutions test for the border themselves.
 

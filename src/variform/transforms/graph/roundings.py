@@ -3,7 +3,6 @@
 A value that is narrowed and widened again may skip both steps if either has `flow.elidable`.
 """
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from variform.builder.generics import widened
@@ -31,7 +30,6 @@ class _Unrounded(NamedTuple):
 _Twins = dict[Value, _Unrounded]
 
 
-@dataclass(frozen=True)
 class KeepIntermediatesWide(Pass):
     """Has ops read the f32 values behind their 16-bit operands, through whatever moved them.
 
@@ -54,7 +52,6 @@ class KeepIntermediatesWide(Pass):
         eliminate_dead_code(root)
 
 
-@dataclass(frozen=True)
 class DropRoundings(Pass):
     """Skips each narrowing that is widened again, where either step allows it."""
 

@@ -1,7 +1,6 @@
 """Operands of 16-bit floats, which are packed and stored as they are."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from variform.builder.generics import Access, BodyBuilder, widened
 from variform.builder.views import replace_op
@@ -21,7 +20,6 @@ from variform.transforms.graph.rewriting import compute, rewrite
 from variform.transforms.graph.splitting import find_crossing, split_loops
 
 
-@dataclass(frozen=True)
 class KeepWeightsNarrow(Pass):
     """Moves the cast that widens a contraction's weights into its body."""
 
@@ -32,7 +30,6 @@ class KeepWeightsNarrow(Pass):
             _absorb_cast(nest, key)
 
 
-@dataclass(frozen=True)
 class KeepOperandsNarrow(Pass):
     """Has contractions read f16 wherever their operands hold such values, as matrix units need."""
 
@@ -54,7 +51,6 @@ class KeepOperandsNarrow(Pass):
                     nest = Nest.of(nest.op)
 
 
-@dataclass(frozen=True)
 class WidenWeights(Pass):
     """Widens packed weights once, at load, for devices that have no arithmetic on narrow ones."""
 

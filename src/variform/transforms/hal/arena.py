@@ -17,7 +17,6 @@ from variform.ir.types import INDEX
 ALIGNMENT = 256
 
 
-@dataclass(frozen=True)
 class PlanArenas(Pass):
     """Share memory between buffers that aren't in use at the same time.
 

@@ -1,7 +1,5 @@
 """Barriers, placed only where two commands' accesses make a hazard."""
 
-from dataclasses import dataclass
-
 from variform.dialects.hal import buffers, commands
 from variform.dialects.hal.commands import BufferUse
 from variform.dialects.hal.flags import Stage
@@ -11,7 +9,6 @@ from variform.ir.core import Operation, Value
 from variform.ir.passes import Pass
 
 
-@dataclass(frozen=True)
 class PlaceBarriers(Pass):
     """Put a barrier before each command that conflicts with one since the last barrier.
 

@@ -1,7 +1,5 @@
 """The narrowest type that serves each buffer's uses."""
 
-from dataclasses import dataclass
-
 from variform.dialects.hal import buffers, commands
 from variform.dialects.hal.flags import MemoryAccess, MemoryType, Usage
 from variform.dialects.hal.types import BufferType
@@ -10,7 +8,6 @@ from variform.ir.core import Operation, Value
 from variform.ir.passes import Pass
 
 
-@dataclass(frozen=True)
 class InferBufferTypes(Pass):
     """State each buffer's memory type, usage and access, and allocate no more than that."""
 

@@ -1,7 +1,5 @@
 """Work on weights alone, moved from every call to load time."""
 
-from dataclasses import dataclass
-
 from variform.dialects import arith, flow, tensor, util
 from variform.dialects.func import FuncOp
 from variform.dialects.interfaces import shaped_type
@@ -17,7 +15,6 @@ from variform.transforms.hal.ownership import content_users
 _MOST_BYTES = 1 << 35
 
 
-@dataclass(frozen=True)
 class HoistConstantDispatches(Pass):
     """Run dispatches whose operands are all constant in an initializer."""
 

@@ -1,6 +1,5 @@
 """The checks of an entry point's inputs, as ops of its host program."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -17,7 +16,6 @@ from variform.ir.passes import Pass
 from variform.ir.types import INDEX
 
 
-@dataclass(frozen=True)
 class CheckInputs(Pass):
     """Start each entry point with a `hal.buffer_view.assert` for each input.
 

@@ -1,7 +1,5 @@
 """Recording each command buffer once per set of sizes, and not at every call."""
 
-from dataclasses import dataclass
-
 from variform.dialects import arith, cf, util
 from variform.dialects.hal import buffers, commands, devices, executables
 from variform.dialects.hal.flags import Mode
@@ -23,7 +21,6 @@ _RECORDING_OPS = (
 )
 
 
-@dataclass(frozen=True)
 class MemoizeCommandBuffers(Pass):
     """Give commands binding slots in place of buffers, and move them into `hal.device.memoize`.
 

@@ -1,7 +1,6 @@
 """Variant selection, as IR that runs once per device at load."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 from variform.dialects import arith, scf, util
 from variform.dialects.hal import devices, executables
@@ -29,7 +28,6 @@ from variform.transforms.hal.conditions import Requirement, emit_test
 _UNAVAILABLE = 14
 
 
-@dataclass(frozen=True)
 class MaterializeSelection(Pass):
     """Turn executable lookups into loads of a global that an initializer chooses a variant for.
 
@@ -130,7 +128,6 @@ def _emit_switch(
     )
 
 
-@dataclass(frozen=True)
 class GuardAssumptions(Pass):
     """Check at load that each device gives the answers that its target states.
 
@@ -169,7 +166,6 @@ def _guard(device: util.GlobalOp, target: DeviceTargetAttr, ordinal: int) -> Non
     _initialize(Builder.after(device), check)
 
 
-@dataclass(frozen=True)
 class MemoizeDeviceQueries(Pass):
     """Ask each distinct query of a declared device once, in an initializer."""
 
@@ -207,7 +203,6 @@ def _memoize_queries(device: util.GlobalOp, groups: list[list[devices.QueryOp]])
             query.erase()
 
 
-@dataclass(frozen=True)
 class PruneVariants(Pass):
     """Drop the variants that selection can never choose."""
 

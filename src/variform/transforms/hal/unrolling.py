@@ -1,7 +1,6 @@
 """Running several trips of a host loop in one segment."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from variform.dialects import flow, scf, tensor
 from variform.dialects.sizes import SizeEmitter, size_of
@@ -17,7 +16,6 @@ _TRIPS = (16, 4)
 _MOST_DISPATCHES = 96
 
 
-@dataclass(frozen=True)
 class UnrollHostLoops(Pass):
     """Unroll counted loops of a few dispatches, such as an LSTM's. The kernels aren't copied."""
 

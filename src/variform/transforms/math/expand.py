@@ -1,7 +1,6 @@
 """Rewrites scalar math into the few ops that every back end has."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 from variform.dialects import arith, math, nn
 from variform.ir.attributes import FloatAttr
@@ -46,7 +45,6 @@ _NARROW_FLOATS = (F16, BF16)
 _TAKE_NARROW_FLOATS = (arith.BitcastOp, arith.ExtFOp, arith.SelectOp, arith.TruncFOp)
 
 
-@dataclass(frozen=True)
 class ExpandMath(Pass):
     """Expands scalar math functions into polynomials, and computes f16 and bf16 in f32."""
 

@@ -1,7 +1,6 @@
 """Applying a Transform script to a payload."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 
 from variform.dialects.transform.base import ENTRY_POINT, TransformOp
 from variform.dialects.transform.tune import AlternativesOp
@@ -128,7 +127,6 @@ class _Interpreter:
         return selected
 
 
-@dataclass(frozen=True)
 class TransformInterpreter(Pass):
     """Applies the Transform script in a module to that module."""
 
