@@ -7,7 +7,7 @@ import pytest
 from variform.dialects import arith, func, scf
 from variform.dialects.registry import STANDARD_DIALECTS
 from variform.ir import fields
-from variform.ir.attributes import UNIT, DictionaryAttr, IntegerAttr, StringAttr
+from variform.ir.attributes import UNIT, IntegerAttr, StringAttr
 from variform.ir.builtin import UnrealizedConversionCastOp
 from variform.ir.context import Context, Dialect
 from variform.ir.conversion import (
@@ -164,18 +164,6 @@ def test_a_dialect_without_hooks_blocks_inlining():
     assert print_op(module) == before
 
 
-def test_editing_a_signature_keeps_the_attributes_in_step():
-    module, _ = read("toy.routine @r(%a: i32, %b: i64 {toy.mark}) { toy.give }")
-    routine, mark = module.body.first, DictionaryAttr.of({"toy.mark": UNIT})
-    routine.insert_argument(1, I1)
-    routine.erase_arguments([0])
-    verify(module)
-    assert routine.function_type.inputs == (I1, I64)
-    assert routine.argument_attributes(1) is mark
-    routine.erase_arguments([1])
-    assert "arg_attrs" not in routine.attributes
-
-
 MONEY = """
 !m = !toy.money<eur>
 toy.routine private @declared(!m) -> !m
@@ -220,7 +208,7 @@ def test_partial_conversion_leaves_casts_and_a_full_one_fails():
         apply_conversion(read(MONEY)[0], target, patterns, CENTS)
 
 
-def test_region_branches_bound_how_often_regions_run():
+def test_region_branches_say_which_regions_may_run():
     module, _ = read("""
     func.func @f(%p: i1, %i: index) {
       scf.if %p {}
@@ -235,9 +223,8 @@ def test_region_branches_bound_how_often_regions_run():
         op for f in module.body for op in f.entry.without_terminator()
     )
     assert choice.entry_successors([None]) == [choice.regions[0], None]
-    assert choice.invocation_bounds([IntegerAttr(1, I1)]) == [(1, 1), (0, 0)]
-    assert switch.invocation_bounds([None]) == [(0, 1), (0, 1)]
-    assert switch.invocation_bounds([IntegerAttr(7, INDEX)]) == [(0, 0), (1, 1)]
+    assert choice.entry_successors([IntegerAttr(1, I1)]) == [choice.regions[0]]
+    assert switch.entry_successors([None]) == list(switch.regions)
+    assert switch.entry_successors([IntegerAttr(7, INDEX)]) == [switch.regions[1]]
     assert literal.entry_successors([]) == [literal.regions[1]]
-    assert literal.invocation_bounds([]) == [(0, 0), (1, 1), (0, 0)]
-    assert param.invocation_bounds([None]) == [(0, 1), (0, 1)]
+    assert param.entry_successors([None]) == list(param.regions)

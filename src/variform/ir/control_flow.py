@@ -34,9 +34,3 @@ class RegionBranch(Operation):
     def entry_successors(self, constants: Sequence[Attribute | None]) -> list[Region | None]:
         """The regions that may run. None among them means that none may."""
         raise NotImplementedError
-
-    def invocation_bounds(self, constants: Sequence[Attribute | None]) -> list[tuple[int, int]]:
-        """The least and the most times that each region runs."""
-        successors = self.entry_successors(constants)
-        runs = (1, 1) if len(successors) == 1 else (0, 1)
-        return [runs if region in successors else (0, 0) for region in self.regions]

@@ -70,10 +70,10 @@ class OpResult(Value):
 class BlockArgument(Value):
     __slots__ = ("location", "owner")
 
-    def __init__(self, type: Type, owner: Block, index: int, location: Location = UNKNOWN) -> None:
+    def __init__(self, type: Type, owner: Block, index: int) -> None:
         super().__init__(type, index)
         self.owner = owner
-        self.location = location
+        self.location: Location = UNKNOWN
 
     @property
     def block(self) -> Block:
@@ -449,12 +449,12 @@ class Region:
         for block in blocks:
             self.add_block(block)
 
-    def add_block(self, block: Block, index: int | None = None) -> Block:
+    def add_block(self, block: Block) -> Block:
         """Adds a block, taking it from the region that has it."""
         if block.region is not None:
             block.region.blocks.remove(block)
         block.region = self
-        self.blocks.insert(len(self.blocks) if index is None else index, block)
+        self.blocks.append(block)
         return block
 
     def insert_blocks(self, blocks: Sequence[Block], after: Block) -> None:

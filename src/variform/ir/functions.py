@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from variform.ir.attributes import ArrayAttr, DictionaryAttr
-from variform.ir.core import Block, BlockArgument
+from variform.ir.core import Block
 from variform.ir.fields import (
     STRING,
     SYMBOL,
@@ -17,7 +17,7 @@ from variform.ir.fields import (
     array_of,
     instance_of,
 )
-from variform.ir.interning import Type
+from variform.ir.interning import Attribute, Type
 from variform.ir.op_parser import Parser
 from variform.ir.op_printer import Printer
 from variform.ir.symbols import Symbol, SymbolCache, SymbolUser
@@ -52,42 +52,10 @@ class FunctionLike(Symbol, IsolatedFromAbove):
         return not self.body.blocks
 
     def argument_attributes(self, index: int) -> DictionaryAttr:
-        return self._dictionary("arg_attrs", index)
+        return _dictionary_at(self.attributes.get("arg_attrs"), index)
 
     def result_attributes(self, index: int) -> DictionaryAttr:
-        return self._dictionary("res_attrs", index)
-
-    def insert_argument(
-        self, index: int, type: Type, attributes: DictionaryAttr = _EMPTY
-    ) -> BlockArgument | None:
-        """Gives the new argument of the entry block, if there is one. Calls aren't changed."""
-        inputs, dictionaries = list(self.function_type.inputs), self._all_argument_attributes()
-        inputs.insert(index, type)
-        dictionaries.insert(index, attributes)
-        self._set_arguments(inputs, dictionaries)
-        return None if self.is_declaration else self.entry.add_argument(type, index)
-
-    def erase_arguments(self, indices: Collection[int]) -> None:
-        """Removes arguments that the body doesn't use. Calls aren't changed."""
-        inputs, dictionaries = list(self.function_type.inputs), self._all_argument_attributes()
-        for index in sorted(set(indices), reverse=True):
-            del inputs[index], dictionaries[index]
-            if not self.is_declaration:
-                self.entry.erase_argument(index)
-        self._set_arguments(inputs, dictionaries)
-
-    def _dictionary(self, key: str, index: int) -> DictionaryAttr:
-        array = self.attributes.get(key)
-        found = array.elements[index] if isinstance(array, ArrayAttr) else _EMPTY
-        assert isinstance(found, DictionaryAttr)
-        return found
-
-    def _all_argument_attributes(self) -> list[DictionaryAttr]:
-        return list(self.arg_attrs or [_EMPTY] * len(self.function_type.inputs))
-
-    def _set_arguments(self, inputs: Iterable[Type], attributes: list[DictionaryAttr]) -> None:
-        self.function_type = FunctionType(tuple(inputs), self.function_type.results)
-        self.arg_attrs = _unless_empty(attributes)
+        return _dictionary_at(self.attributes.get("res_attrs"), index)
 
     def check(self) -> None:
         signature = self.function_type
@@ -122,7 +90,8 @@ class FunctionLike(Symbol, IsolatedFromAbove):
             extra = f" {printer.attribute(attributes)}" if attributes.entries else ""
             return printer.type(type) + extra
 
-        signature, attributes = self.function_type, self._all_argument_attributes()
+        signature = self.function_type
+        attributes = self.arg_attrs or [_EMPTY] * len(signature.inputs)
         if self.is_declaration:
             arguments = map(described, signature.inputs, attributes)
         else:
@@ -167,6 +136,12 @@ class CallLike(SymbolUser):
     def check_references(self, symbols: SymbolCache) -> None:
         if not isinstance(symbols.lookup(self, self.callee), FunctionLike):
             self.fail(f"'{self.callee}' does not reference a valid function")
+
+
+def _dictionary_at(array: Attribute | None, index: int) -> DictionaryAttr:
+    found = array.elements[index] if isinstance(array, ArrayAttr) else _EMPTY
+    assert isinstance(found, DictionaryAttr)
+    return found
 
 
 def _unless_empty(dictionaries: Sequence[DictionaryAttr]) -> Sequence[DictionaryAttr] | None:

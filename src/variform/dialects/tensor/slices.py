@@ -1,7 +1,7 @@
 """Reading and writing a box within a tensor."""
 
 from collections.abc import Sequence
-from typing import Self
+from typing import Any, Self
 
 from variform.dialects.interfaces import DestinationStyle, KnowsShape, shaped_type, static_shape
 from variform.dialects.mixed import DYNAMIC_ENTRY, Mixed, join_mixed, split_mixed
@@ -35,13 +35,12 @@ class SliceOp(Operation):
         offsets: Sequence[Mixed],
         sizes: Sequence[Mixed],
         strides: Sequence[Mixed] | None = None,
-        type: Type | None = None,
     ) -> Self:
         box = {"offsets": offsets, "sizes": sizes, "strides": strides or [1] * len(sizes)}
-        fields: dict[str, object] = dict(tensors)
+        fields: dict[str, Any] = dict(tensors)
         for part, entries in box.items():
             fields[f"dynamic_{part}"], fields[f"static_{part}"] = split_mixed(entries)
-        return cls(**fields, type=type)
+        return cls(**fields)
 
     @property
     def offsets(self) -> list[Mixed]:

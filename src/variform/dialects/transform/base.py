@@ -4,7 +4,7 @@ A handle stands for a list of payload ops, and a param for a list of attributes.
 """
 
 from collections.abc import Sequence
-from typing import ClassVar, NamedTuple
+from typing import ClassVar
 
 from variform.dialects.mixed import DYNAMIC_ENTRY, Mixed, join_mixed
 from variform.ir.core import Block, Operation, Value
@@ -59,13 +59,6 @@ PARAM = TypeConstraint("TransformParamTypeInterface instance", lambda t: isinsta
 TYPES = "attr-dict `:` functional-type(operands, results)"
 
 
-class Effects(NamedTuple):
-    reads: Sequence[Value]
-    consumes: Sequence[Value]
-    produces: Sequence[Value]
-    changes_payload: bool
-
-
 class TransformOp(Operation):
     """An op reads its operands and produces its results. Beyond that, it declares here which
     handles it consumes, so that they can't be used again, and whether it changes the payload."""
@@ -75,11 +68,6 @@ class TransformOp(Operation):
 
     def consumed_handles(self) -> list[Value]:
         return [getattr(self, field) for field in self.consumes]
-
-    def effects(self) -> Effects:
-        """An op with regions changes the payload if an op inside does."""
-        changes = any(op.changes_payload for op in self.find_all(TransformOp))
-        return Effects(self.operands, self.consumed_handles(), self.results, changes)
 
 
 class YieldOp(TransformOp, Terminator):

@@ -72,15 +72,14 @@ class State:
     def applying(self, op: TransformOp) -> Iterator[None]:
         """Afterwards, invalidates the handles to the ops that `op` consumed, to the ops inside
         those, and to any that it erased."""
-        effects = op.effects()
-        consumed = {target for handle in effects.consumes for target in self[handle]}
-        stale = list(effects.consumes)
+        stale = op.consumed_handles()
+        consumed = {target for handle in stale for target in self[handle]}
         if consumed:
             stale += self._handles(lambda target: not consumed.isdisjoint(target.ancestors()))
         try:
             yield
         finally:
-            if effects.changes_payload:
+            if any(step.changes_payload for step in op.find_all(TransformOp)):
                 stale += self._handles(lambda target: not self.root.contains(target))
             for handle in stale:
                 self._invalidated_by.setdefault(handle, op)
