@@ -275,14 +275,12 @@ class SelectOp(Elementwise):
     condition = Operand(BOOL_LIKE)
     true_value = Operand()
     false_value = Operand()
+    result = Result(like="true_value")
 
     syntax = """
         $condition `,` $true_value `,` $false_value attr-dict `:`
         custom<types>(type($condition), type($result))
     """
-
-    def infer_types(self) -> Sequence[Type]:
-        return (self.true_value.type,)
 
     def check(self) -> None:
         if not self.true_value.type is self.false_value.type is self.result.type:

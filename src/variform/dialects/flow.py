@@ -33,7 +33,7 @@ from variform.ir.fields import (
     numbered_enum,
 )
 from variform.ir.inlining import INLINE_ANYWHERE
-from variform.ir.interning import Attribute, Type
+from variform.ir.interning import Attribute
 from variform.ir.symbols import SymbolCache, SymbolUser
 from variform.ir.traits import Pure, ReadOnly, Terminator
 from variform.ir.types import DYNAMIC, I32, INDEX, TensorType
@@ -123,10 +123,7 @@ class GuardOp(Pure):
     fallback = Operand()
     message = OptionalAttr(STRING)
     code = OptionalAttr(INT64)
-    result = Result()
-
-    def infer_types(self) -> Sequence[Type]:
-        return (self.value.type,)
+    result = Result(like="value")
 
     def fold(self, constants: Sequence[Attribute | None]) -> Sequence[Value | Attribute] | None:
         return (self.value,) if constants[0] is TRUE else None

@@ -1,7 +1,5 @@
 """What the threads of a GPU workgroup know about themselves, and do together."""
 
-from collections.abc import Sequence
-
 from variform.dialects.vector import KIND
 from variform.ir.attributes import DenseArrayAttr
 from variform.ir.context import Dialect
@@ -107,10 +105,7 @@ class MatrixProductOp(Operation):
     a = Operand(MatrixType)
     b = Operand(MatrixType)
     c = Operand(MatrixType)
-    result = Result(MatrixType)
-
-    def infer_types(self) -> Sequence[Type]:
-        return (self.c.type,)
+    result = Result(MatrixType, like="c")
 
 
 GPU = Dialect.of_module("gpu", globals())

@@ -195,11 +195,9 @@ class FPowIOp(Elementwise, KeepsShape):
     base = Operand(FLOAT_LIKE)
     exponent = Operand(INTEGER_LIKE)
     fastmath = fastmath_flags()
+    result = Result(like="base")
 
     syntax = f"$base `,` $exponent {FASTMATH} attr-dict `:` type($base) `,` type($exponent)"
-
-    def infer_types(self) -> Sequence[Type]:
-        return (self.base.type,)
 
     def check(self) -> None:
         if self.result.type is not self.base.type:

@@ -1,13 +1,10 @@
 """Buffers. After bufferization each is flat: one dimension, and one index to an element."""
 
-from collections.abc import Sequence
-
 from variform.dialects.interfaces import shaped_type
 from variform.ir.context import Dialect
 from variform.ir.core import Operation, Value
 from variform.ir.fields import BOOL, INT32, INT64, Attr, Operand, Operands, OptionalAttr, Result
 from variform.ir.inlining import INLINE_ANYWHERE
-from variform.ir.interning import Type
 from variform.ir.op_parser import Parser
 from variform.ir.op_printer import Printer
 from variform.ir.traits import ReadOnly
@@ -49,15 +46,12 @@ class LoadOp(IndexedOp, ReadOnly):
     name = "memref.load"
     buffer = Operand(MemRefType)
     indices = Operands(INDEX)
-    result = Result()
+    result = Result(element_of="buffer")
 
     syntax = "$buffer `[` $indices `]` attr-dict `:` type($buffer)"
 
     def check(self) -> None:
         self.check_element(self.result)
-
-    def infer_types(self) -> Sequence[Type]:
-        return (shaped_type(self.buffer).element,)
 
 
 class StoreOp(IndexedOp):

@@ -127,10 +127,7 @@ class LayerNormOp(Pure, KnowsShape):
     input = Operand(TensorType)
     axis = Attr(INT64)
     epsilon = Attr(_DOUBLE)
-    result = Result(TensorType)
-
-    def infer_types(self) -> Sequence[Type]:
-        return (self.input.type,)
+    result = Result(TensorType, like="input")
 
     def result_shape(self, index: int) -> list[Mixed] | Value:
         return self.input

@@ -16,7 +16,6 @@ from variform.ir.context import Dialect
 from variform.ir.core import Operation, Value
 from variform.ir.expressions import Expr, Size, substitute, unknowns
 from variform.ir.fields import INT64, Attr, Operand, Operands, Result, instance_of
-from variform.ir.interning import Type
 from variform.ir.traits import Pure, ReadOnly
 from variform.ir.types import I1, INDEX, MemRefType, ShapedType, TensorType
 
@@ -67,10 +66,7 @@ class WriteOp(MappedOp, Pure, DestinationStyle):
     symbols = Operands(INDEX)
     limits = Operands(INDEX)
     map = Attr(_MAP)
-    result = Result(TensorType)
-
-    def infer_types(self) -> Sequence[Type]:
-        return (self.destination.type,)
+    result = Result(TensorType, like="destination")
 
     @property
     def destinations(self) -> tuple[Value, ...]:

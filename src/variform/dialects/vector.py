@@ -143,16 +143,13 @@ class ExtractOp(Pure):
     source = Operand(VectorType)
     dynamic_position = Operands(INDEX)
     static_position = Attr(INT64S)
-    result = Result()
+    result = Result(element_of="source")
 
     syntax = f"$source `` {_POSITION} attr-dict `:` type($result) `from` type($source)"
 
     @staticmethod
     def build(source: Value, lane: Mixed) -> "ExtractOp":
         return ExtractOp(source, *split_mixed([lane]))
-
-    def infer_types(self) -> Sequence[Type]:
-        return (shaped_type(self.source).element,)
 
     @property
     def lane(self) -> Mixed:
@@ -169,7 +166,7 @@ class InsertOp(Pure):
     destination = Operand(VectorType)
     dynamic_position = Operands(INDEX)
     static_position = Attr(INT64S)
-    result = Result(VectorType)
+    result = Result(VectorType, like="destination")
 
     syntax = f"""
         $value `,` $destination {_POSITION} attr-dict `:` type($value) `into` type($destination)
@@ -178,9 +175,6 @@ class InsertOp(Pure):
     @staticmethod
     def build(value: Value, destination: Value, lane: Mixed) -> "InsertOp":
         return InsertOp(value, destination, *split_mixed([lane]))
-
-    def infer_types(self) -> Sequence[Type]:
-        return (self.destination.type,)
 
     @property
     def lane(self) -> Mixed:
@@ -220,14 +214,11 @@ class ReductionOp(Pure):
     kind = Attr(KIND)
     source = Operand(VectorType)
     fastmath = fastmath_flags()
-    result = Result()
+    result = Result(element_of="source")
 
     syntax = f"""
         stripped($kind) `,` $source {FASTMATH} attr-dict `:` type($source) `into` type($result)
     """
-
-    def infer_types(self) -> Sequence[Type]:
-        return (shaped_type(self.source).element,)
 
     def check(self) -> None:
         _check_lanes(self, self.source, self.result)
@@ -265,15 +256,12 @@ class MaskedLoadOp(IndexedOp, ReadOnly):
     indices = Operands(INDEX)
     mask = Operand(VectorType)
     pass_through = Operand(VectorType)
-    result = Result(VectorType)
+    result = Result(VectorType, like="pass_through")
 
     syntax = f"""
         {_PLACE} `,` $mask `,` $pass_through attr-dict `:`
         type($buffer) `,` type($mask) `,` type($pass_through) `into` type($result)
     """
-
-    def infer_types(self) -> Sequence[Type]:
-        return (self.pass_through.type,)
 
     def check(self) -> None:
         _check_masked(self, self.mask, self.pass_through)
@@ -304,15 +292,12 @@ class GatherOp(IndexedOp, ReadOnly):
     offsets = Operand(VectorType)
     mask = Operand(VectorType)
     pass_through = Operand(VectorType)
-    result = Result(VectorType)
+    result = Result(VectorType, like="pass_through")
 
     syntax = f"""
         {_PLACE} ` ` `[` $offsets `]` `,` $mask `,` $pass_through attr-dict `:` type($buffer) `,`
         type($offsets) `,` type($mask) `,` type($pass_through) `into` type($result)
     """
-
-    def infer_types(self) -> Sequence[Type]:
-        return (self.pass_through.type,)
 
     def check(self) -> None:
         _check_masked(self, self.mask, self.pass_through)

@@ -179,7 +179,7 @@ class Operation(metaclass=DeclaringType):
 
     def infer_types(self) -> Sequence[Type]:
         """The result types that follow from the operands and attributes."""
-        return self.declaration.fixed_result_types()
+        return self.declaration.default_result_types(self)
 
     def check(self) -> None:
         """Verifies what the declaration can't. Every base class's `check` runs too."""

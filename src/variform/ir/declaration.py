@@ -78,6 +78,9 @@ class Field:
         """A builder's argument in the form that the op stores."""
         return argument
 
+    def default_type(self, op: Any) -> Constraint:
+        """Of results only: the type that one has if none is given."""
+
 
 _HOLDERS = {kind: f"{kind}s" for kind in ("operand", "result", "region", "successor")}
 
@@ -178,8 +181,8 @@ class Declaration:
             attributes[SEGMENT_SIZES] = DenseArrayAttr(I32, tuple(sizes))
         return parts["operand"], attributes, parts["region"], parts["successor"]
 
-    def fixed_result_types(self) -> list[Type]:
-        types = [field.constraint for field in self.by_kind["result"] if field.arity == "one"]
+    def default_result_types(self, op: Any) -> list[Type]:
+        types = [field.default_type(op) for field in self.by_kind["result"] if field.arity == "one"]
         if not all(isinstance(type, Type) for type in types):
             raise TypeError(f"{self.op_class.__name__} needs its result type: pass type=")
         return types

@@ -96,7 +96,18 @@ class Operands(_OperandField):
 
 
 class Result(_Parts):
+    """Unless `type=` is given, it has the type of the operand named by `like`, or the element type
+    of the one named by `element_of`, or else its constraint, if that is a type."""
+
     kind = "result"
+
+    def __init__(self, constraint: Constraint = None, like: str = "", element_of: str = "") -> None:
+        self.constraint, self.like, self.element_of = constraint, like, element_of
+
+    def default_type(self, op: Operation) -> Constraint:
+        if self.element_of:
+            return getattr(op, self.element_of).type.element
+        return getattr(op, self.like).type if self.like else self.constraint
 
     def __get__(self, op: Operation, owner: type) -> OpResult:
         position = op.declaration.fixed_positions.get(self)

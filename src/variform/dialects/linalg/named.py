@@ -14,7 +14,7 @@ from variform.ir.builder import Builder
 from variform.ir.core import Block, Region, Value
 from variform.ir.declaration import SEGMENT_SIZES
 from variform.ir.fields import Attr, Operand, OptionalAttr, Result, instance_of
-from variform.ir.interning import Attribute, Type
+from variform.ir.interning import Attribute
 from variform.ir.types import I32, ShapedType, TensorType, element_type
 
 RESULTS = "custom<results>(type($result_tensors))"
@@ -78,14 +78,11 @@ class FillOp(ImpliedBody):
     name = "linalg.fill"
     value = Operand()
     output = Operand(TensorType)
-    result = Result(TensorType)
+    result = Result(TensorType, like="output")
 
     syntax = (
         "attr-dict `ins` `(` typed($value) `)` `outs` `(` typed($output) `)` `->` type($result)"
     )
-
-    def infer_types(self) -> Sequence[Type]:
-        return (self.output.type,)
 
     def maps(self) -> Sequence[AffineMap]:
         rank = shaped_type(self.output).rank

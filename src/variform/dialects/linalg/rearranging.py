@@ -10,7 +10,7 @@ from variform.ir.affine import AffineMap
 from variform.ir.builder import Builder
 from variform.ir.core import Block, Region, Value
 from variform.ir.fields import INT64S, Attr, Body, Operand, Operands, Result, Results
-from variform.ir.interning import Attribute, Type
+from variform.ir.interning import Attribute
 from variform.ir.op_parser import Parser
 from variform.ir.op_printer import Printer
 from variform.ir.types import TensorType, element_type
@@ -25,10 +25,7 @@ def _other_axes(op: StructuredOp, rank: int, axes: Sequence[int]) -> AffineMap:
 class MovingOp(ImpliedBody):
     input = Operand(TensorType)
     output = Operand(TensorType)
-    result = Result(TensorType)
-
-    def infer_types(self) -> Sequence[Type]:
-        return (self.output.type,)
+    result = Result(TensorType, like="output")
 
     def check(self) -> None:
         self.check_structure()

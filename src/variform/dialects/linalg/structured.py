@@ -253,15 +253,12 @@ class SoftmaxOp(Pure, DestinationStyle):
     input = Operand(TensorType)
     output = Operand(TensorType)
     dimension = Attr(INT64)
-    result = Result(TensorType)
+    result = Result(TensorType, like="output")
 
     syntax = """
         attr-dict `dimension` `(` $dimension `)`
         `ins` `(` typed($input) `)` `outs` `(` typed($output) `)` `->` type($result)
     """
-
-    def infer_types(self) -> Sequence[Type]:
-        return (self.output.type,)
 
     def check(self) -> None:
         if not shapes_agree(shaped_type(self.input).shape, shaped_type(self.output).shape):

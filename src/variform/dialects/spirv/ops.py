@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from functools import cache
 
-from variform.dialects.interfaces import shaped_type
 from variform.dialects.spirv import attributes as enums
 from variform.dialects.spirv.attributes import EnumAttr, VceAttr
 from variform.dialects.spirv.availability import Entry
@@ -254,10 +253,7 @@ class AtomicOp(SpirvOp):
     memory_scope = Attr(_SCOPE)
     semantics = Attr(_SEMANTICS)
     value = Operand()
-    result = Result()
-
-    def infer_types(self) -> Sequence[Type]:
-        return (self.value.type,)
+    result = Result(like="value")
 
 
 class AtomicAndOp(AtomicOp):
@@ -348,10 +344,7 @@ class MatrixMulAddOp(SpirvOp):
     a = Operand()
     b = Operand()
     c = Operand()
-    result = Result()
-
-    def infer_types(self) -> Sequence[Type]:
-        return (self.c.type,)
+    result = Result(like="c")
 
 
 # Vectors.
@@ -367,10 +360,7 @@ class CompositeExtractOp(SpirvOp, Pure):
     name = "spirv.CompositeExtract"
     composite = Operand()
     indices = Attr(array_of(INT32))
-    result = Result()
-
-    def infer_types(self) -> Sequence[Type]:
-        return (shaped_type(self.composite).element,)
+    result = Result(element_of="composite")
 
 
 class CompositeInsertOp(SpirvOp, Pure):
@@ -378,20 +368,14 @@ class CompositeInsertOp(SpirvOp, Pure):
     part = Operand()
     composite = Operand()
     indices = Attr(array_of(INT32))
-    result = Result()
-
-    def infer_types(self) -> Sequence[Type]:
-        return (self.composite.type,)
+    result = Result(like="composite")
 
 
 class VectorExtractDynamicOp(SpirvOp, Pure):
     name = "spirv.VectorExtractDynamic"
     vector = Operand()
     position = Operand()
-    result = Result()
-
-    def infer_types(self) -> Sequence[Type]:
-        return (shaped_type(self.vector).element,)
+    result = Result(element_of="vector")
 
 
 class VectorInsertDynamicOp(SpirvOp, Pure):
@@ -399,7 +383,4 @@ class VectorInsertDynamicOp(SpirvOp, Pure):
     vector = Operand()
     part = Operand()
     position = Operand()
-    result = Result()
-
-    def infer_types(self) -> Sequence[Type]:
-        return (self.vector.type,)
+    result = Result(like="vector")

@@ -89,12 +89,9 @@ class ExtractOp(Pure, FoldsToConstants):
     name = "tensor.extract"
     tensor = Operand(TensorType)
     indices = Operands(INDEX)
-    result = Result()
+    result = Result(element_of="tensor")
 
     syntax = "$tensor `[` $indices `]` attr-dict `:` type($tensor)"
-
-    def infer_types(self) -> Sequence[Type]:
-        return (shaped_type(self.tensor).element,)
 
     def check(self) -> None:
         if len(self.indices) != shaped_type(self.tensor).rank:

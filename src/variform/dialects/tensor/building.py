@@ -8,7 +8,7 @@ from variform.dialects.mixed import DYNAMIC_ENTRY, Mixed, join_mixed
 from variform.ir.attributes import ElementsAttr, FloatAttr, IntegerAttr
 from variform.ir.core import Block, Operation, Value
 from variform.ir.fields import INT64, INT64S, Attr, Body, Flag, Operand, Operands, Result
-from variform.ir.interning import Attribute, Type
+from variform.ir.interning import Attribute
 from variform.ir.traits import Pure, RecursivelyPure, Terminator
 from variform.ir.types import DYNAMIC, INDEX, TensorType, has_dtype
 
@@ -91,12 +91,9 @@ class InsertOp(Pure, DestinationStyle):
     value = Operand()
     destination = Operand(TensorType)
     indices = Operands(INDEX)
-    result = Result(TensorType)
+    result = Result(TensorType, like="destination")
 
     syntax = "$value `into` $destination `[` $indices `]` attr-dict `:` type($destination)"
-
-    def infer_types(self) -> Sequence[Type]:
-        return (self.destination.type,)
 
     @property
     def destinations(self) -> tuple[Value, ...]:

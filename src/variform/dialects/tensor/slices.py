@@ -148,10 +148,7 @@ class InsertingOp(SliceOp):
 
 class InsertSliceOp(InsertingOp, Pure, DestinationStyle):
     name = "tensor.insert_slice"
-    result = Result(TensorType)
-
-    def infer_types(self) -> Sequence[Type]:
-        return (self.destination.type,)
+    result = Result(TensorType, like="destination")
 
     @property
     def destinations(self) -> tuple[Value, ...]:
