@@ -48,123 +48,44 @@ def _fpowi(base: Array, exponent: Array) -> Any:
     return np.power(base.astype(np.float64), exponent).astype(base.dtype)
 
 
-class AbsFOp(FloatUnaryOp):
-    name, function = "math.absf", np.abs
-
-
 class AbsIOp(UnaryOp):
     name, function = "math.absi", np.abs
     result = Result(INTEGER_LIKE)
 
 
-class SqrtOp(FloatUnaryOp):
-    name, function = "math.sqrt", np.sqrt
-
-
-class RsqrtOp(FloatUnaryOp):
-    name, function = "math.rsqrt", _rsqrt
-
-
-class FloorOp(FloatUnaryOp):
-    name, function = "math.floor", np.floor
-
-
-class CeilOp(FloatUnaryOp):
-    name, function = "math.ceil", np.ceil
-
-
-class TruncOp(FloatUnaryOp):
-    name, function = "math.trunc", np.trunc
-
-
-class RoundEvenOp(FloatUnaryOp):
-    name, function = "math.roundeven", np.rint
+AbsFOp = FloatUnaryOp.named("math.absf", function=np.abs)
+SqrtOp = FloatUnaryOp.named("math.sqrt", function=np.sqrt)
+RsqrtOp = FloatUnaryOp.named("math.rsqrt", function=_rsqrt)
+FloorOp = FloatUnaryOp.named("math.floor", function=np.floor)
+CeilOp = FloatUnaryOp.named("math.ceil", function=np.ceil)
+TruncOp = FloatUnaryOp.named("math.trunc", function=np.trunc)
+RoundEvenOp = FloatUnaryOp.named("math.roundeven", function=np.rint)
+Exp2Op = FloatUnaryOp.named("math.exp2", function=np.exp2)
+Log2Op = FloatUnaryOp.named("math.log2", function=np.log2)
+Log10Op = FloatUnaryOp.named("math.log10", function=np.log10)
+ExpOp = FloatUnaryOp.named("math.exp", function=np.exp)
+ExpM1Op = FloatUnaryOp.named("math.expm1", function=np.expm1)
+LogOp = FloatUnaryOp.named("math.log", function=np.log)
+Log1pOp = FloatUnaryOp.named("math.log1p", function=np.log1p)
+TanhOp = FloatUnaryOp.named("math.tanh", function=np.tanh)
+ErfOp = FloatUnaryOp.named("math.erf", function=erf)
+SinOp = FloatUnaryOp.named("math.sin", function=np.sin)
+CosOp = FloatUnaryOp.named("math.cos", function=np.cos)
+TanOp = FloatUnaryOp.named("math.tan", function=np.tan)
+AsinOp = FloatUnaryOp.named("math.asin", function=np.arcsin)
+AcosOp = FloatUnaryOp.named("math.acos", function=np.arccos)
+AtanOp = FloatUnaryOp.named("math.atan", function=np.arctan)
+SinhOp = FloatUnaryOp.named("math.sinh", function=np.sinh)
+CoshOp = FloatUnaryOp.named("math.cosh", function=np.cosh)
+AsinhOp = FloatUnaryOp.named("math.asinh", function=np.arcsinh)
+AcoshOp = FloatUnaryOp.named("math.acosh", function=np.arccosh)
+AtanhOp = FloatUnaryOp.named("math.atanh", function=np.arctanh)
 
 
 class RoundOp(FloatUnaryOp):
     """Halves go away from zero."""
 
     name, function = "math.round", _round
-
-
-class Exp2Op(FloatUnaryOp):
-    name, function = "math.exp2", np.exp2
-
-
-class Log2Op(FloatUnaryOp):
-    name, function = "math.log2", np.log2
-
-
-class Log10Op(FloatUnaryOp):
-    name, function = "math.log10", np.log10
-
-
-class ExpOp(FloatUnaryOp):
-    name, function = "math.exp", np.exp
-
-
-class ExpM1Op(FloatUnaryOp):
-    name, function = "math.expm1", np.expm1
-
-
-class LogOp(FloatUnaryOp):
-    name, function = "math.log", np.log
-
-
-class Log1pOp(FloatUnaryOp):
-    name, function = "math.log1p", np.log1p
-
-
-class TanhOp(FloatUnaryOp):
-    name, function = "math.tanh", np.tanh
-
-
-class ErfOp(FloatUnaryOp):
-    name, function = "math.erf", erf
-
-
-class SinOp(FloatUnaryOp):
-    name, function = "math.sin", np.sin
-
-
-class CosOp(FloatUnaryOp):
-    name, function = "math.cos", np.cos
-
-
-class TanOp(FloatUnaryOp):
-    name, function = "math.tan", np.tan
-
-
-class AsinOp(FloatUnaryOp):
-    name, function = "math.asin", np.arcsin
-
-
-class AcosOp(FloatUnaryOp):
-    name, function = "math.acos", np.arccos
-
-
-class AtanOp(FloatUnaryOp):
-    name, function = "math.atan", np.arctan
-
-
-class SinhOp(FloatUnaryOp):
-    name, function = "math.sinh", np.sinh
-
-
-class CoshOp(FloatUnaryOp):
-    name, function = "math.cosh", np.cosh
-
-
-class AsinhOp(FloatUnaryOp):
-    name, function = "math.asinh", np.arcsinh
-
-
-class AcoshOp(FloatUnaryOp):
-    name, function = "math.acosh", np.arccosh
-
-
-class AtanhOp(FloatUnaryOp):
-    name, function = "math.atanh", np.arctanh
 
 
 class PowFOp(FloatBinaryOp):
@@ -215,16 +136,9 @@ class ClassifyOp(Elementwise, KeepsShape):
         return (with_element(self.operand.type, I1),)
 
 
-class IsNanOp(ClassifyOp):
-    name, function = "math.isnan", np.isnan
-
-
-class IsInfOp(ClassifyOp):
-    name, function = "math.isinf", np.isinf
-
-
-class IsFiniteOp(ClassifyOp):
-    name, function = "math.isfinite", np.isfinite
+IsNanOp = ClassifyOp.named("math.isnan", function=np.isnan)
+IsInfOp = ClassifyOp.named("math.isinf", function=np.isinf)
+IsFiniteOp = ClassifyOp.named("math.isfinite", function=np.isfinite)
 
 
 MATH = Dialect.of_module("math", globals(), INLINE_ANYWHERE)

@@ -28,7 +28,7 @@ class Dialect:
     def of_module(
         name: str, namespace: Mapping[str, object], inliner: DialectInterface | None = None
     ) -> "Dialect":
-        """Gathers the classes in a module's `globals()` whose names start with the dialect's."""
+        """Gathers the dialect's classes from a module's `globals()`, and from the lists there."""
         return _gather(name, namespace.values(), inliner)
 
     @staticmethod
@@ -43,7 +43,8 @@ class Dialect:
 def _gather(name: str, members: Iterable[object], inliner: DialectInterface | None) -> Dialect:
     classes = dict.fromkeys(
         member
-        for member in members
+        for entry in members
+        for member in (entry if isinstance(entry, list) else [entry])
         if isinstance(member, type) and str(vars(member).get("name")).startswith(f"{name}.")
     )
     return Dialect(
@@ -102,5 +103,5 @@ class Context:
 
     def unregistered_op(self, name: str) -> type[Operation]:
         if name not in self._unregistered:
-            self._unregistered[name] = type("Unregistered", (UnregisteredOp,), {"name": name})
+            self._unregistered[name] = UnregisteredOp.named(name)
         return self._unregistered[name]

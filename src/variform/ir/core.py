@@ -135,6 +135,11 @@ class Operation(metaclass=DeclaringType):
         self.define_results((type,) if isinstance(type, Type) else type)
 
     @classmethod
+    def named(cls, name: str, **settings: Any) -> type[Self]:
+        """A kind of op that differs from this one only in its name and some class variables."""
+        return type(name, (cls,), {"name": name, **settings})
+
+    @classmethod
     def create(
         cls,
         operands: Iterable[Value] = (),

@@ -106,106 +106,31 @@ class PoolingOp(WindowOp):
         return scalars.apply(builder, self.function, total, value)
 
 
-class MatmulOp(RemappableOp):
-    name, indices = "linalg.matmul", "m k, k n, m n"
-
-
-class BatchMatmulOp(RemappableOp):
-    name, indices = "linalg.batch_matmul", "b m k, b k n, b m n"
-
-
-class DotOp(ContractionOp):
-    name, indices = "linalg.dot", "k, k,"
-
-
-class MatvecOp(ContractionOp):
-    name, indices = "linalg.matvec", "m k, k, m"
-
-
-class VecmatOp(ContractionOp):
-    name, indices = "linalg.vecmat", "k, k n, n"
-
-
-class BatchMatvecOp(ContractionOp):
-    name, indices = "linalg.batch_matvec", "b m k, b k, b m"
-
-
-class BatchVecmatOp(ContractionOp):
-    name, indices = "linalg.batch_vecmat", "b k, b k n, b n"
-
-
-class Conv1DOp(ContractionOp):
-    name, indices = "linalg.conv_1d", "x+j, j, x"
-
-
-class Conv2DOp(ContractionOp):
-    name, indices = "linalg.conv_2d", "y+i x+j, i j, y x"
-
-
-class Conv1DNcwFcwOp(WindowOp):
-    name, indices = "linalg.conv_1d_ncw_fcw", "n c x+j, f c j, n f x"
-
-
-class Conv1DNwcWcfOp(WindowOp):
-    name, indices = "linalg.conv_1d_nwc_wcf", "n x+j c, j c f, n x f"
-
-
-class Conv2DNchwFchwOp(WindowOp):
-    name, indices = "linalg.conv_2d_nchw_fchw", "n c y+i x+j, f c i j, n f y x"
-
-
-class Conv2DNhwcHwcfOp(WindowOp):
-    name, indices = "linalg.conv_2d_nhwc_hwcf", "n y+i x+j c, i j c f, n y x f"
-
-
-class Conv2DNhwcFhwcOp(WindowOp):
-    name, indices = "linalg.conv_2d_nhwc_fhwc", "n y+i x+j c, f i j c, n y x f"
-
-
-class Conv2DNgchwGfchwOp(WindowOp):
-    name, indices = "linalg.conv_2d_ngchw_gfchw", "n g c y+i x+j, g f c i j, n g f y x"
-
-
-class Conv3DNcdhwFcdhwOp(WindowOp):
-    name, indices = "linalg.conv_3d_ncdhw_fcdhw", "n c z+h y+i x+j, f c h i j, n f z y x"
-
-
-class Conv3DNdhwcDhwcfOp(WindowOp):
-    name, indices = "linalg.conv_3d_ndhwc_dhwcf", "n z+h y+i x+j c, h i j c f, n z y x f"
-
-
-class DepthwiseConv2DNchwChwOp(WindowOp):
-    name, indices = "linalg.depthwise_conv_2d_nchw_chw", "n c y+i x+j, c i j, n c y x"
-
-
-class DepthwiseConv2DNhwcHwcOp(WindowOp):
-    name, indices = "linalg.depthwise_conv_2d_nhwc_hwc", "n y+i x+j c, i j c, n y x c"
-
-
-class DepthwiseConv2DNhwcHwcmOp(WindowOp):
-    name, indices = "linalg.depthwise_conv_2d_nhwc_hwcm", "n y+i x+j c, i j c m, n y x c m"
-
-
-class PoolingNchwMaxOp(PoolingOp):
-    name, function = "linalg.pooling_nchw_max", "max_signed"
-    indices = "n c y+i x+j, i j, n c y x"
-
-
-class PoolingNchwSumOp(PoolingOp):
-    name, function = "linalg.pooling_nchw_sum", "add"
-    indices = "n c y+i x+j, i j, n c y x"
-
-
-class PoolingNhwcMaxOp(PoolingOp):
-    name, function = "linalg.pooling_nhwc_max", "max_signed"
-    indices = "n y+i x+j c, i j, n y x c"
-
-
-class PoolingNhwcMinOp(PoolingOp):
-    name, function = "linalg.pooling_nhwc_min", "min_signed"
-    indices = "n y+i x+j c, i j, n y x c"
-
-
-class PoolingNhwcSumOp(PoolingOp):
-    name, function = "linalg.pooling_nhwc_sum", "add"
-    indices = "n y+i x+j c, i j, n y x c"
+_NCHW_POOL, _NHWC_POOL = "n c y+i x+j, i j, n c y x", "n y+i x+j c, i j, n y x c"
+CONTRACTION_OPS = [
+    RemappableOp.named("linalg.matmul", indices="m k, k n, m n"),
+    RemappableOp.named("linalg.batch_matmul", indices="b m k, b k n, b m n"),
+    ContractionOp.named("linalg.dot", indices="k, k,"),
+    ContractionOp.named("linalg.matvec", indices="m k, k, m"),
+    ContractionOp.named("linalg.vecmat", indices="k, k n, n"),
+    ContractionOp.named("linalg.batch_matvec", indices="b m k, b k, b m"),
+    ContractionOp.named("linalg.batch_vecmat", indices="b k, b k n, b n"),
+    ContractionOp.named("linalg.conv_1d", indices="x+j, j, x"),
+    ContractionOp.named("linalg.conv_2d", indices="y+i x+j, i j, y x"),
+    WindowOp.named("linalg.conv_1d_ncw_fcw", indices="n c x+j, f c j, n f x"),
+    WindowOp.named("linalg.conv_1d_nwc_wcf", indices="n x+j c, j c f, n x f"),
+    WindowOp.named("linalg.conv_2d_nchw_fchw", indices="n c y+i x+j, f c i j, n f y x"),
+    WindowOp.named("linalg.conv_2d_nhwc_hwcf", indices="n y+i x+j c, i j c f, n y x f"),
+    WindowOp.named("linalg.conv_2d_nhwc_fhwc", indices="n y+i x+j c, f i j c, n y x f"),
+    WindowOp.named("linalg.conv_2d_ngchw_gfchw", indices="n g c y+i x+j, g f c i j, n g f y x"),
+    WindowOp.named("linalg.conv_3d_ncdhw_fcdhw", indices="n c z+h y+i x+j, f c h i j, n f z y x"),
+    WindowOp.named("linalg.conv_3d_ndhwc_dhwcf", indices="n z+h y+i x+j c, h i j c f, n z y x f"),
+    WindowOp.named("linalg.depthwise_conv_2d_nchw_chw", indices="n c y+i x+j, c i j, n c y x"),
+    WindowOp.named("linalg.depthwise_conv_2d_nhwc_hwc", indices="n y+i x+j c, i j c, n y x c"),
+    WindowOp.named("linalg.depthwise_conv_2d_nhwc_hwcm", indices="n y+i x+j c, i j c m, n y x c m"),
+    PoolingOp.named("linalg.pooling_nchw_max", function="max_signed", indices=_NCHW_POOL),
+    PoolingOp.named("linalg.pooling_nchw_sum", function="add", indices=_NCHW_POOL),
+    PoolingOp.named("linalg.pooling_nhwc_max", function="max_signed", indices=_NHWC_POOL),
+    PoolingOp.named("linalg.pooling_nhwc_min", function="min_signed", indices=_NHWC_POOL),
+    PoolingOp.named("linalg.pooling_nhwc_sum", function="add", indices=_NHWC_POOL),
+]

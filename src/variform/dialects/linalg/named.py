@@ -174,89 +174,9 @@ class CopyOp(PointwiseOp):
         return ImpliedBody.compute(self, builder, arguments)
 
 
-class AbsOp(PointwiseOp):
-    name, function = "linalg.abs", "abs"
-
-
-class AddOp(PointwiseOp):
-    name, function = "linalg.add", "add"
-
-
-class CeilOp(PointwiseOp):
-    name, function = "linalg.ceil", "ceil"
-
-
-class DivOp(PointwiseOp):
-    name, function = "linalg.div", "div"
-
-
-class DivUnsignedOp(PointwiseOp):
-    name, function = "linalg.div_unsigned", "div_unsigned"
-
-
-class ErfOp(PointwiseOp):
-    name, function = "linalg.erf", "erf"
-
-
-class ExpOp(PointwiseOp):
-    name, function = "linalg.exp", "exp"
-
-
-class FloorOp(PointwiseOp):
-    name, function = "linalg.floor", "floor"
-
-
-class LogOp(PointwiseOp):
-    name, function = "linalg.log", "log"
-
-
-class MaxOp(PointwiseOp):
-    name, function = "linalg.max", "max_signed"
-
-
-class MinOp(PointwiseOp):
-    name, function = "linalg.min", "min_signed"
-
-
-class MulOp(PointwiseOp):
-    name, function = "linalg.mul", "mul"
-
-
-class NegFOp(PointwiseOp):
-    name, function = "linalg.negf", "negf"
-
-
-class PowFOp(PointwiseOp):
-    name, function = "linalg.powf", "powf"
-
-
-class ReciprocalOp(PointwiseOp):
-    name, function = "linalg.reciprocal", "reciprocal"
-
-
-class RoundOp(PointwiseOp):
-    name, function = "linalg.round", "round"
-
-
-class RsqrtOp(PointwiseOp):
-    name, function = "linalg.rsqrt", "rsqrt"
-
-
-class SelectOp(PointwiseOp):
-    name, function = "linalg.select", "select"
-
-
-class SqrtOp(PointwiseOp):
-    name, function = "linalg.sqrt", "sqrt"
-
-
-class SquareOp(PointwiseOp):
-    name, function = "linalg.square", "square"
-
-
-class SubOp(PointwiseOp):
-    name, function = "linalg.sub", "sub"
-
-
-class TanhOp(PointwiseOp):
-    name, function = "linalg.tanh", "tanh"
+# `linalg.add`, `linalg.max` and so on. Only `linalg.elementwise` has the unsigned extremes.
+POINTWISE_OPS = [
+    PointwiseOp.named(f"linalg.{function.removesuffix('_signed')}", function=function)
+    for function in scalars.FUNCTION_NAMES
+    if function not in ("max_unsigned", "min_unsigned")
+]

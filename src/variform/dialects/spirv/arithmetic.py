@@ -68,173 +68,46 @@ class FmaOp(BinaryOp, SameOperandsAndResultType):
     addend = Operand()
 
 
-class IAddOp(IntegerOp):
-    name = "spirv.IAdd"
-
-
-class ISubOp(IntegerOp):
-    name = "spirv.ISub"
-
-
-class IMulOp(IntegerOp):
-    name = "spirv.IMul"
-
-
-class SDivOp(IntegerOp):
-    name = "spirv.SDiv"
-
-
-class UDivOp(IntegerOp):
-    name = "spirv.UDiv"
-
-
-class UModOp(IntegerOp):
-    name = "spirv.UMod"
-
-
-class BitwiseAndOp(IntegerOp):
-    name = "spirv.BitwiseAnd"
-
-
-class BitwiseOrOp(IntegerOp):
-    name = "spirv.BitwiseOr"
-
-
-class BitwiseXorOp(IntegerOp):
-    name = "spirv.BitwiseXor"
-
-
-class ShiftLeftLogicalOp(BinaryOp):
-    name = "spirv.ShiftLeftLogical"
-
-
-class ShiftRightLogicalOp(BinaryOp):
-    name = "spirv.ShiftRightLogical"
-
-
-class ShiftRightArithmeticOp(BinaryOp):
-    name = "spirv.ShiftRightArithmetic"
-
-
-class FindUMsbOp(UnaryOp):
-    name = "spirv.GL.FindUMsb"
-
-
-class FAddOp(FloatOp):
-    name = "spirv.FAdd"
-
-
-class FSubOp(FloatOp):
-    name = "spirv.FSub"
-
-
-class FMulOp(FloatOp):
-    name = "spirv.FMul"
-
-
-class FDivOp(FloatOp):
-    name = "spirv.FDiv"
-
-
-class FNegateOp(UnaryOp):
-    name = "spirv.FNegate"
-
-
-class FAbsOp(UnaryOp):
-    name = "spirv.GL.FAbs"
-
-
-class SqrtOp(UnaryOp):
-    name = "spirv.GL.Sqrt"
-
-
-class FloorOp(UnaryOp):
-    name = "spirv.GL.Floor"
-
-
-class CeilOp(UnaryOp):
-    name = "spirv.GL.Ceil"
-
-
-class TruncOp(UnaryOp):
-    name = "spirv.GL.Trunc"
-
-
-class RoundEvenOp(UnaryOp):
-    name = "spirv.GL.RoundEven"
-
-
-class UnpackHalf2x16Op(UnaryOp):
-    name = "spirv.GL.UnpackHalf2x16"
-
-
-class LogicalAndOp(CompareOp):
-    name = "spirv.LogicalAnd"
-
-
-class LogicalOrOp(CompareOp):
-    name = "spirv.LogicalOr"
-
-
-class LogicalNotEqualOp(CompareOp):
-    name = "spirv.LogicalNotEqual"
-
-
-class LogicalNotOp(UnaryOp):
-    name = "spirv.LogicalNot"
-
-
-class IEqualOp(CompareOp):
-    name = "spirv.IEqual"
-
-
-class SLessThanOp(CompareOp):
-    name = "spirv.SLessThan"
-
-
-class ULessThanOp(CompareOp):
-    name = "spirv.ULessThan"
-
-
-class FOrdEqualOp(CompareOp):
-    name = "spirv.FOrdEqual"
-
-
-class FOrdLessThanOp(CompareOp):
-    name = "spirv.FOrdLessThan"
-
-
-class FOrdLessThanEqualOp(CompareOp):
-    name = "spirv.FOrdLessThanEqual"
-
-
-class SConvertOp(UnaryOp):
-    name = "spirv.SConvert"
-
-
-class UConvertOp(UnaryOp):
-    name = "spirv.UConvert"
-
-
-class FConvertOp(UnaryOp):
-    name = "spirv.FConvert"
-
-
-class ConvertSToFOp(UnaryOp):
-    name = "spirv.ConvertSToF"
-
-
-class ConvertUToFOp(UnaryOp):
-    name = "spirv.ConvertUToF"
-
-
-class ConvertFToSOp(UnaryOp):
-    name = "spirv.ConvertFToS"
-
-
-class ConvertFToUOp(UnaryOp):
-    name = "spirv.ConvertFToU"
-
-
-class BitcastOp(UnaryOp):
-    name = "spirv.Bitcast"
+IAddOp = IntegerOp.named("spirv.IAdd")
+ISubOp = IntegerOp.named("spirv.ISub")
+IMulOp = IntegerOp.named("spirv.IMul")
+SDivOp = IntegerOp.named("spirv.SDiv")
+UDivOp = IntegerOp.named("spirv.UDiv")
+UModOp = IntegerOp.named("spirv.UMod")
+BitwiseAndOp = IntegerOp.named("spirv.BitwiseAnd")
+BitwiseOrOp = IntegerOp.named("spirv.BitwiseOr")
+BitwiseXorOp = IntegerOp.named("spirv.BitwiseXor")
+ShiftLeftLogicalOp = BinaryOp.named("spirv.ShiftLeftLogical")
+ShiftRightLogicalOp = BinaryOp.named("spirv.ShiftRightLogical")
+ShiftRightArithmeticOp = BinaryOp.named("spirv.ShiftRightArithmetic")
+FindUMsbOp = UnaryOp.named("spirv.GL.FindUMsb")
+FAddOp = FloatOp.named("spirv.FAdd")
+FSubOp = FloatOp.named("spirv.FSub")
+FMulOp = FloatOp.named("spirv.FMul")
+FDivOp = FloatOp.named("spirv.FDiv")
+FNegateOp = UnaryOp.named("spirv.FNegate")
+FAbsOp = UnaryOp.named("spirv.GL.FAbs")
+SqrtOp = UnaryOp.named("spirv.GL.Sqrt")
+FloorOp = UnaryOp.named("spirv.GL.Floor")
+CeilOp = UnaryOp.named("spirv.GL.Ceil")
+TruncOp = UnaryOp.named("spirv.GL.Trunc")
+RoundEvenOp = UnaryOp.named("spirv.GL.RoundEven")
+UnpackHalf2x16Op = UnaryOp.named("spirv.GL.UnpackHalf2x16")
+LogicalAndOp = CompareOp.named("spirv.LogicalAnd")
+LogicalOrOp = CompareOp.named("spirv.LogicalOr")
+LogicalNotEqualOp = CompareOp.named("spirv.LogicalNotEqual")
+LogicalNotOp = UnaryOp.named("spirv.LogicalNot")
+IEqualOp = CompareOp.named("spirv.IEqual")
+SLessThanOp = CompareOp.named("spirv.SLessThan")
+ULessThanOp = CompareOp.named("spirv.ULessThan")
+FOrdEqualOp = CompareOp.named("spirv.FOrdEqual")
+FOrdLessThanOp = CompareOp.named("spirv.FOrdLessThan")
+FOrdLessThanEqualOp = CompareOp.named("spirv.FOrdLessThanEqual")
+SConvertOp = UnaryOp.named("spirv.SConvert")
+UConvertOp = UnaryOp.named("spirv.UConvert")
+FConvertOp = UnaryOp.named("spirv.FConvert")
+ConvertSToFOp = UnaryOp.named("spirv.ConvertSToF")
+ConvertUToFOp = UnaryOp.named("spirv.ConvertUToF")
+ConvertFToSOp = UnaryOp.named("spirv.ConvertFToS")
+ConvertFToUOp = UnaryOp.named("spirv.ConvertFToU")
+BitcastOp = UnaryOp.named("spirv.Bitcast")

@@ -256,16 +256,9 @@ class AtomicOp(SpirvOp):
     result = Result(like="value")
 
 
-class AtomicAndOp(AtomicOp):
-    name = "spirv.AtomicAnd"
-
-
-class AtomicOrOp(AtomicOp):
-    name = "spirv.AtomicOr"
-
-
-class AtomicUMaxOp(AtomicOp):
-    name = "spirv.AtomicUMax"
+AtomicAndOp = AtomicOp.named("spirv.AtomicAnd")
+AtomicOrOp = AtomicOp.named("spirv.AtomicOr")
+AtomicUMaxOp = AtomicOp.named("spirv.AtomicUMax")
 
 
 # Work shared among invocations.
@@ -285,36 +278,14 @@ class GroupReductionOp(SpirvOp, SameOperandsAndResultType):
     result = Result()
 
 
-class GroupNonUniformFAddOp(GroupReductionOp):
-    name = "spirv.GroupNonUniformFAdd"
-
-
-class GroupNonUniformFMulOp(GroupReductionOp):
-    name = "spirv.GroupNonUniformFMul"
-
-
-class GroupNonUniformFMaxOp(GroupReductionOp):
-    name = "spirv.GroupNonUniformFMax"
-
-
-class GroupNonUniformFMinOp(GroupReductionOp):
-    name = "spirv.GroupNonUniformFMin"
-
-
-class GroupNonUniformIAddOp(GroupReductionOp):
-    name = "spirv.GroupNonUniformIAdd"
-
-
-class GroupNonUniformSMaxOp(GroupReductionOp):
-    name = "spirv.GroupNonUniformSMax"
-
-
-class GroupNonUniformSMinOp(GroupReductionOp):
-    name = "spirv.GroupNonUniformSMin"
-
-
-class GroupNonUniformLogicalOrOp(GroupReductionOp):
-    name = "spirv.GroupNonUniformLogicalOr"
+GroupNonUniformFAddOp = GroupReductionOp.named("spirv.GroupNonUniformFAdd")
+GroupNonUniformFMulOp = GroupReductionOp.named("spirv.GroupNonUniformFMul")
+GroupNonUniformFMaxOp = GroupReductionOp.named("spirv.GroupNonUniformFMax")
+GroupNonUniformFMinOp = GroupReductionOp.named("spirv.GroupNonUniformFMin")
+GroupNonUniformIAddOp = GroupReductionOp.named("spirv.GroupNonUniformIAdd")
+GroupNonUniformSMaxOp = GroupReductionOp.named("spirv.GroupNonUniformSMax")
+GroupNonUniformSMinOp = GroupReductionOp.named("spirv.GroupNonUniformSMin")
+GroupNonUniformLogicalOrOp = GroupReductionOp.named("spirv.GroupNonUniformLogicalOr")
 
 
 class GroupNonUniformElectOp(SpirvOp):
