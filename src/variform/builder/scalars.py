@@ -20,6 +20,8 @@ from variform.ir.types import INDEX, bit_width
 
 Number: TypeAlias = float | Expr
 Rule: TypeAlias = Callable[..., "Scalar"]
+# Takes `Element`s of one class, and gives another.
+_Operator: TypeAlias = Callable[..., Any]
 
 
 class Body:
@@ -86,32 +88,32 @@ class Body:
         return [Scalar(self, *pair) for pair in zip(loop.results, kinds[1:], strict=True)]
 
 
-def _by_kind(floats: Any, signed: Any, unsigned: Any = None) -> Rule:
+def _by_kind(floats: Any, signed: Any, unsigned: Any = None) -> _Operator:
     """A rule that picks an op for the operands' type."""
 
-    def rule(first: Scalar, *others: Scalar) -> Scalar:
+    def rule(first: Element, *others: Element) -> Element:
         integers = signed if first.dtype.kind == "i" or unsigned is None else unsigned
         kind = floats if dtypes.is_float(first.dtype) else integers
-        return first.body.emit(kind(first.value, *(other.value for other in others)), first.dtype)
+        return first.emit(kind(first.value, *(other.value for other in others)), first.dtype)
 
     return rule
 
 
-def _comparison(floats: str, integers: str) -> Rule:
-    def rule(lhs: Scalar, rhs: Scalar) -> Scalar:
+def _comparison(floats: str, integers: str) -> _Operator:
+    def rule(lhs: Element, rhs: Element) -> Element:
         if dtypes.is_float(lhs.dtype):
-            return lhs.body.emit(arith.CmpFOp(floats, lhs.value, rhs.value), BOOL)
+            return lhs.emit(arith.CmpFOp(floats, lhs.value, rhs.value), BOOL)
         sign = "" if integers in ("eq", "ne") else "s" if lhs.dtype.kind == "i" else "u"
-        return lhs.body.emit(arith.CmpIOp(sign + integers, lhs.value, rhs.value), BOOL)
+        return lhs.emit(arith.CmpIOp(sign + integers, lhs.value, rhs.value), BOOL)
 
     return rule
 
 
-def _negate(x: Scalar) -> Scalar:
+def _negate(x: Element) -> Element:
     return x.call(arith.NegFOp) if dtypes.is_float(x.dtype) else 0 - x
 
 
-def _absolute(x: Scalar) -> Scalar:
+def _absolute(x: Element) -> Element:
     return x if x.dtype.kind == "u" else _by_kind(math.AbsFOp, math.AbsIOp)(x)
 
 
@@ -130,7 +132,7 @@ class Arithmetic:
 
     dtype: DType
 
-    def apply(self, rule: Rule, *operands: Any) -> Self:
+    def apply(self, rule: _Operator, *operands: Any) -> Self:
         raise NotImplementedError
 
     def __add__(self, other: Self | Number) -> Self:
@@ -244,7 +246,32 @@ class Arithmetic:
         raise TypeError("this value is only known when the model runs")
 
 
-class Scalar(Arithmetic):
+class Element(Arithmetic):
+    """One scalar IR value. A subclass says where its ops and constants are written."""
+
+    value: Value
+
+    def emit(self, op: Operation, dtype: DType) -> Self:
+        raise NotImplementedError
+
+    def like(self, other: Self | Number) -> Self:
+        """A number as a scalar of this one's type."""
+        raise NotImplementedError
+
+    def apply(self, rule: Callable[..., Self], *operands: Any) -> Self:
+        scalars = [self.like(operand) for operand in operands]
+        assert all(each.value.type is self.value.type for each in scalars), "types differ"
+        return rule(*scalars)
+
+    def select(self, if_true: Self | Number, if_false: Self | Number) -> Self:
+        """Chooses by this boolean. At least one side is a scalar."""
+        typed = if_true if isinstance(if_true, Element) else if_false
+        assert isinstance(typed, Element)
+        sides = (typed.like(side).value for side in (if_true, if_false))
+        return self.emit(arith.SelectOp(self.value, *sides), typed.dtype)
+
+
+class Scalar(Element):
     """An element in a kernel's body. The dtype of an `index` is int64."""
 
     def __init__(self, body: Body, value: Value, dtype: DType) -> None:
@@ -252,25 +279,15 @@ class Scalar(Arithmetic):
         self.value = value
         self.dtype = dtype
 
+    def emit(self, op: Operation, dtype: DType) -> Scalar:
+        return self.body.emit(op, dtype)
+
     def like(self, other: Scalar | Number) -> Scalar:
-        """A number as a scalar of this one's type."""
         if isinstance(other, Scalar):
             return other
         if self.value.type is INDEX:
             return self.body.index(other if isinstance(other, Expr) else int(other))
         return self.body.number(other, self.dtype)
-
-    def apply(self, rule: Rule, *operands: Any) -> Scalar:
-        scalars = [self.like(operand) for operand in operands]
-        assert all(each.value.type is self.value.type for each in scalars), "types differ"
-        return rule(*scalars)
-
-    def select(self, if_true: Scalar | Number, if_false: Scalar | Number) -> Scalar:
-        """Chooses by this boolean. At least one side is a scalar."""
-        typed = if_true if isinstance(if_true, Scalar) else if_false
-        assert isinstance(typed, Scalar)
-        sides = (typed.like(side).value for side in (if_true, if_false))
-        return self.body.emit(arith.SelectOp(self.value, *sides), typed.dtype)
 
     def checked(self, condition: Scalar, fallback: Number, message: str) -> Scalar:
         """This value; but where the condition fails it is `fallback`, and the call fails."""

@@ -5,7 +5,6 @@ from __future__ import annotations
 from dataclasses import dataclass
 from fractions import Fraction
 
-from variform.ir.types import dtype_of
 from variform.transforms.math.scalar import Scalar, fma
 
 LN2 = Fraction("0.6931471805599453094172321214581765680755")
@@ -14,7 +13,7 @@ PI = Fraction("3.1415926535897932384626433832795028841972")
 
 def split_constant(value: Fraction, like: Scalar) -> tuple[float, float]:
     """The nearest float of a type, and what that leaves over."""
-    high = float(dtype_of(like.type).type(float(value)))
+    high = float(like.dtype.type(float(value)))
     return high, float(value - Fraction(high))
 
 
