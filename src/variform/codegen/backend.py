@@ -1,38 +1,46 @@
 """What the compiler needs from a device family's back end."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol, TypeVar
 
 from variform.codegen.schedules import default_schedule
-from variform.dialects.func import FuncOp
+from variform.dialects.func import FuncOp, ReturnOp
+from variform.dialects.sizes import SizeEmitter
 from variform.dialects.transform.tune import AlternativesOp, KnobOp
 from variform.errors import CompileError
+from variform.ir.builder import Builder
 from variform.ir.builtin import ModuleOp
+from variform.ir.core import Block, Value
+from variform.ir.expressions import Expr, Size, substitute
+from variform.ir.types import INDEX
 from variform.transforms.graph.families import FamilyPasses
 from variform.transforms.hal.conditions import Requirement as Requirement
 from variform.transforms.hal.executables import VariantDescription
-from variform.transforms.schedule.choices import Choices
+from variform.transforms.schedule.choices import Choices, fill_choices
 
 _T = TypeVar("_T")
 
 
 @dataclass(frozen=True)
 class Plan:
-    """A kernel's family, that family's script with its choices open, and the cost model's."""
+    """A copy of a kernel that is ready for a schedule, its family, that family's script with its
+    choices open, and the cost model's choices."""
 
+    kernel: FuncOp
     family: str
     script: ModuleOp
     choices: Choices
 
     @staticmethod
-    def shipped(device_family: str, family: str, choices: Choices) -> "Plan":
+    def shipped(kernel: FuncOp, device_family: str, family: str, choices: Choices) -> "Plan":
         script = default_schedule(device_family, family)
         labels = {op.label for op in script.walk() if isinstance(op, KnobOp | AlternativesOp)}
         # Not a `CompileError`, which would only make the kernel fall back to the plain schedule.
         if unknown := sorted(choices.keys() - labels):
             raise LookupError(f"the {device_family} schedule {family!r} has no knob {unknown[0]!r}")
-        return Plan(family, script, choices)
+        return Plan(kernel, family, script, choices)
 
 
 @dataclass(frozen=True)
@@ -101,12 +109,39 @@ class DeviceFamily:
     is_optional: bool = False
 
 
-def or_plain(build: Callable[[bool], _T]) -> _T:
-    """`build(plain)` with the family's schedule, or else the plain one. The first error counts."""
+def follow_plan(
+    make_plan: Callable[[bool], Plan],
+    generate: Callable[[Plan], _T],
+    script: ModuleOp | None,
+    choices: Choices | None,
+) -> _T:
+    """Generates code from `make_plan(plain)`, once its script's choices are filled in.
+
+    What `script` already selects wins over `choices`, and they over the cost model. With neither,
+    a kernel that its family's schedule can't take gets the plain one.
+    """
+
+    def build(plain: bool) -> _T:
+        plan = make_plan(plain)
+        if script is not None:
+            plan = replace(plan, script=script.clone())
+        fill_choices(plan.script, {**plan.choices, **(choices or {})})
+        return generate(plan)
+
     try:
         return build(False)
     except CompileError as error:
-        try:
-            return build(True)
-        except CompileError:
-            raise error from None
+        if script is None and not choices:
+            with suppress(CompileError):
+                return build(True)
+        raise error from None
+
+
+def launch_function(kernel: FuncOp, sizes: Sequence[Value], results: Sequence[Size]) -> FuncOp:
+    """A function of a kernel's `sizes` that computes expressions over them."""
+    block = Block(INDEX for _ in sizes)
+    arguments = dict(zip(sizes, map(Expr.of, block.arguments), strict=True))
+    emitter = SizeEmitter(Builder(block, kernel.location))
+    values = [emitter.value(substitute(result, arguments.get)) for result in results]
+    emitter.builder.insert(ReturnOp(values))
+    return FuncOp.from_block(f"{kernel.sym_name}_launch", block)

@@ -5,6 +5,7 @@ import pytest
 
 from tests.support.cpus import SCHEDULES
 from tests.support.kernels import KernelBuilder, NativeKernel, guarded, multiply_add
+from variform.codegen.llvm.backend import plan_kernel
 from variform.dialects import arith, flow, linalg, math, scf, tensor
 from variform.errors import CompileError
 from variform.ir.builder import Builder
@@ -104,7 +105,7 @@ def softmax(axis):
 def test_softmax(target, axis):
     kernel = NativeKernel(softmax(axis), target)
     assert kernel.generated.family == "reduction"
-    assert kernel.generated.choices["lanes"] == 1 - axis
+    assert plan_kernel(kernel.kernel, target).choices["lanes"] == 1 - axis
     for shape in [(1, 1), (3, 37), (70, 64), (5, 129), (0, 3), (3, 0)]:
         kernel.check(list(shape), [normal(*shape) - 200])
 

@@ -1,8 +1,9 @@
 """From a kernel on tensors to LLVM IR, by way of its schedule."""
 
 from dataclasses import dataclass
+from functools import partial
 
-from variform.codegen.backend import Plan, or_plain
+from variform.codegen.backend import Plan, follow_plan
 from variform.codegen.llvm import cost_model
 from variform.codegen.llvm.emit import emit_llvm
 from variform.codegen.llvm.targets import CpuTarget
@@ -15,23 +16,27 @@ from variform.transforms.kernel.lowering import lower_kernel
 from variform.transforms.kernel.preparing import prepare_kernel
 from variform.transforms.kernel.summing import sum_in_blocks
 from variform.transforms.math import expand_math
-from variform.transforms.schedule.choices import Choices, fill_choices
+from variform.transforms.schedule.choices import Choices
 from variform.transforms.schedule.interpreter import apply_script
 
 
 @dataclass(frozen=True)
 class GeneratedKernel:
-    """`lowered` is what `llvm_ir` was translated from. `launch` gives workgroups and scratch."""
+    """`launch` gives the workgroups and the scratch bytes."""
 
     llvm_ir: str
-    lowered: FuncOp
     launch: FuncOp
     family: str
-    choices: Choices
 
 
 def plan_kernel(kernel: FuncOp, target: CpuTarget, plain: bool = False) -> Plan:
-    return _plan(_prepared(kernel), target, plain)
+    kernel = kernel.clone()
+    prepare_kernel(kernel)
+    group_byte_products(kernel)
+    expand_math(kernel)
+    found = Classification.of(kernel)
+    found = found._replace(family="plain") if plain else found
+    return Plan.shipped(kernel, "cpu", found.family, cost_model.choose(found, target))
 
 
 def generate_kernel(
@@ -40,39 +45,11 @@ def generate_kernel(
     script: ModuleOp | None = None,
     choices: Choices | None = None,
 ) -> GeneratedKernel:
-    """What `script` already selects wins over `choices`, and they over the cost model.
+    def generate(plan: Plan) -> GeneratedKernel:
+        apply_script(plan.script, plan.kernel)
+        lowered = lower_kernel(plan.kernel, cost_model.native_width(target))
+        sum_in_blocks(lowered)
+        launch = assign_workgroups(lowered)
+        return GeneratedKernel(emit_llvm(lowered, target.features), launch, plan.family)
 
-    With neither, a kernel that its family's schedule can't take gets the plain one.
-    """
-
-    def build(plain: bool) -> GeneratedKernel:
-        prepared = _prepared(kernel)
-        plan = _plan(prepared, target, plain)
-        own = plan.script if script is None else script.clone()
-        return _apply(prepared, target, Plan(plan.family, own, {**plan.choices, **(choices or {})}))
-
-    return or_plain(build) if script is None and not choices else build(False)
-
-
-def _apply(kernel: FuncOp, target: CpuTarget, plan: Plan) -> GeneratedKernel:
-    selected = fill_choices(plan.script, plan.choices)
-    apply_script(plan.script, kernel)
-    lowered = lower_kernel(kernel, cost_model.native_width(target))
-    sum_in_blocks(lowered)
-    launch = assign_workgroups(lowered)
-    llvm_ir = emit_llvm(lowered, target.features)
-    return GeneratedKernel(llvm_ir, lowered, launch, plan.family, selected)
-
-
-def _prepared(kernel: FuncOp) -> FuncOp:
-    kernel = kernel.clone()
-    prepare_kernel(kernel)
-    group_byte_products(kernel)
-    expand_math(kernel)
-    return kernel
-
-
-def _plan(kernel: FuncOp, target: CpuTarget, plain: bool) -> Plan:
-    found = Classification.of(kernel)
-    found = found._replace(family="plain" if plain else found.family)
-    return Plan.shipped("cpu", found.family, cost_model.choose(found, target))
+    return follow_plan(partial(plan_kernel, kernel, target), generate, script, choices)

@@ -1,14 +1,13 @@
 """Making a kernel's outermost parallel loop the workgroups that threads share out."""
 
-from typing import Any
-
-from variform.dialects import arith, func, memref, scf
+from variform.codegen.backend import launch_function
+from variform.dialects import arith, memref, scf
 from variform.dialects.func import FuncOp
 from variform.dialects.interfaces import shaped_type
 from variform.dialects.sizes import SizeEmitter, size_of
 from variform.ir.builder import Builder
-from variform.ir.core import Block, Value
-from variform.ir.expressions import Expr, Size, ceildiv, product, substitute, total, unknowns
+from variform.ir.core import Value
+from variform.ir.expressions import Size, ceildiv, product, total, unknowns
 from variform.ir.traits import is_pure
 from variform.ir.types import INDEX, FunctionType, byte_width
 
@@ -36,7 +35,7 @@ def assign_workgroups(function: FuncOp) -> FuncOp:
         emitter = SizeEmitter(Builder.before(loop))
         _run_in_turn(loop, emitter.value(0), emitter.value(_trip_count(loop)))
     scratch = total(map(_scratch_bytes, function.find_all(memref.AllocaOp)))
-    return _launch_function(function, sizes, [count, 1, 1, scratch])
+    return launch_function(function, sizes, [count, 1, 1, scratch])
 
 
 def _scratch_bytes(alloca: memref.AllocaOp) -> Size:
@@ -63,14 +62,3 @@ def _run_in_turn(loop: scf.ForallOp, begin: Value, end: Value) -> None:
     plain.body.extend(loop.body.without_terminator())
     builder.insert(scf.YieldOp())
     loop.erase()
-
-
-def _launch_function(kernel: FuncOp, sizes: list[Any], results: list[Size]) -> FuncOp:
-    block = Block(INDEX for _ in sizes)
-    arguments = {old: Expr.of(new) for old, new in zip(sizes, block.arguments, strict=True)}
-    emitter = SizeEmitter(Builder(block, kernel.location))
-    values = [emitter.value(substitute(result, arguments.get)) for result in results]
-    emitter.builder.insert(func.ReturnOp(values))
-    launch = FuncOp.from_block(f"{kernel.sym_name}_launch", block)
-    launch.location = kernel.location
-    return launch

@@ -3,8 +3,9 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
-from variform.codegen.backend import Plan, Requirement, or_plain
+from variform.codegen.backend import Plan, Requirement, follow_plan, launch_function
 from variform.codegen.spirv import cost_model
 from variform.codegen.spirv.addressing import use_addresses
 from variform.codegen.spirv.conversion.interface import PARAMETER_BLOCK
@@ -15,17 +16,15 @@ from variform.codegen.spirv.requirements import deduce_requirements
 from variform.codegen.spirv.serializer import serialize
 from variform.codegen.spirv.steps import finish_mapping, steps_for
 from variform.codegen.spirv.targets import WIDE_SUBGROUP, VulkanTarget
-from variform.dialects import func, gpu, memref
+from variform.dialects import gpu, memref
 from variform.dialects.func import FuncOp
 from variform.dialects.interfaces import shaped_type
-from variform.dialects.sizes import SizeEmitter, size_of
+from variform.dialects.sizes import size_of
 from variform.dialects.spirv import ops
 from variform.dialects.spirv.attributes import TargetEnvAttr, VceAttr
 from variform.errors import CompileError
 from variform.ir.builder import Builder
 from variform.ir.builtin import ModuleOp
-from variform.ir.core import Block, Value
-from variform.ir.expressions import Expr, Size, substitute
 from variform.ir.types import INDEX, MemRefType, ShapedType, byte_width
 from variform.runtime.vulkan import abi
 from variform.transforms.dce import eliminate_dead_code
@@ -36,7 +35,7 @@ from variform.transforms.kernel.preparing import prepare_kernel
 from variform.transforms.kernel.summing import sum_in_blocks
 from variform.transforms.math import expand_math
 from variform.transforms.math.quotient import correct_rounded_quotients
-from variform.transforms.schedule.choices import Choices, fill_choices
+from variform.transforms.schedule.choices import Choices
 from variform.transforms.schedule.interpreter import apply_script
 
 # What every device has, or nearly: a kernel that may need more also gets an addressed form.
@@ -56,12 +55,16 @@ class GeneratedKernel:
     launch: FuncOp
     requirements: tuple[Requirement, ...]
     export: abi.Export
-    family: str
-    choices: Choices
 
 
 def plan_kernel(kernel: FuncOp, target: VulkanTarget, plain: bool = False) -> Plan:
-    return _plan(_prepared(kernel), narrowed(target, kernel), plain)
+    target, kernel = narrowed(target, kernel), kernel.clone()
+    prepare_kernel(kernel)
+    correct_rounded_quotients(kernel)
+    expand_math(kernel)
+    found = Classification.of(kernel)
+    found = found._replace(family="plain") if plain else found
+    return Plan.shipped(kernel, "vulkan", *cost_model.choose(found, target))
 
 
 def generate_kernel(
@@ -71,27 +74,15 @@ def generate_kernel(
     choices: Choices | None = None,
     show: Callable[[ops.ModuleOp], None] = lambda module: None,
 ) -> GeneratedKernel:
-    """What `script` already selects wins over `choices`, and they over the cost model.
-
-    With neither, a kernel that its family's schedule can't take gets the plain one. `show` sees the
-    module that `binary` is made from.
-    """
-    target = narrowed(target, kernel)
-
-    def build(plain: bool) -> GeneratedKernel:
-        prepared = _prepared(kernel)
-        plan = _plan(prepared, target, plain)
-        own = plan.script if script is None else script.clone()
-        chosen = {**plan.choices, **(choices or {})}
-        return _apply(prepared, target, Plan(plan.family, own, chosen), show)
-
-    return or_plain(build) if script is None and not choices else build(False)
+    """`show` sees the module that `binary` is made from."""
+    generate = partial(_generate, narrowed(target, kernel), show)
+    return follow_plan(partial(plan_kernel, kernel, target), generate, script, choices)
 
 
-def _apply(
-    kernel: FuncOp, target: VulkanTarget, plan: Plan, show: Callable[[ops.ModuleOp], None]
+def _generate(
+    target: VulkanTarget, show: Callable[[ops.ModuleOp], None], plan: Plan
 ) -> GeneratedKernel:
-    selected = fill_choices(plan.script, plan.choices)
+    kernel = plan.kernel
     apply_script(plan.script, kernel, steps_for(target))
     finish_mapping(kernel, target)
     sum_in_blocks(kernel)
@@ -124,38 +115,20 @@ def _apply(
         Requirement(abi.PROPERTY, "buffers_per_kernel", min(descriptors, _USUAL_DESCRIPTORS))
     )
     requirements = (*_features(needs), *limits)
-    return GeneratedKernel(binary, addressed, launch, requirements, export, plan.family, selected)
-
-
-def _prepared(kernel: FuncOp) -> FuncOp:
-    kernel = kernel.clone()
-    prepare_kernel(kernel)
-    correct_rounded_quotients(kernel)
-    expand_math(kernel)
-    return kernel
-
-
-def _plan(kernel: FuncOp, target: VulkanTarget, plain: bool) -> Plan:
-    found = Classification.of(kernel)
-    family, choices = cost_model.choose(found._replace(family="plain") if plain else found, target)
-    return Plan.shipped("vulkan", family, choices)
+    return GeneratedKernel(binary, addressed, launch, requirements, export)
 
 
 def _take_workgroup_loop(kernel: FuncOp) -> FuncOp:
     """Leaves the code of one workgroup, and gives the function that counts them."""
     loop = workgroup_loop(kernel)
     sizes = [argument for argument in kernel.entry.arguments if argument.type is INDEX]
-    block = Block(INDEX for _ in sizes)
-    renamed: dict[Value, Size] = dict(zip(sizes, map(Expr.of, block.arguments), strict=True))
-    emitter = SizeEmitter(Builder(block, kernel.location))
-    count = substitute(size_of(loop.upper_bounds[0]), renamed.get)
-    emitter.builder.insert(func.ReturnOp([emitter.value(size) for size in (count, 1, 1, 0)]))
+    launch = launch_function(kernel, sizes, [size_of(loop.upper_bounds[0]), 1, 1, 0])
 
     loop.induction_variables[0].replace_uses(Builder.before(loop).emit(gpu.BlockIdOp()))
     for op in loop.body.without_terminator():
         op.move_before(loop)
     loop.erase()
-    return FuncOp.from_block(f"{kernel.sym_name}_launch", block)
+    return launch
 
 
 def _fits_any_descriptor(type: ShapedType) -> bool:
