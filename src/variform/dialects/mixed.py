@@ -1,8 +1,9 @@
 """Lists of static integers and `index` values, as slices and loop bounds have them."""
 
 from collections.abc import Iterable, Sequence
+from operator import attrgetter
 
-from variform.ir.core import Value
+from variform.ir.core import Operation, Value
 from variform.ir.op_printer import Printer
 from variform.ir.syntax_elements import DYNAMIC_ENTRY as DYNAMIC_ENTRY
 
@@ -20,6 +21,16 @@ def join_mixed(
 ) -> list[Mixed]:
     remaining = iter(values)
     return [next(remaining) if entry == mark else entry for entry in static]
+
+
+class MixedList:
+    """A property of an op that joins two of its fields: the operands, and the static list."""
+
+    def __init__(self, dynamic: str, static: str) -> None:
+        self._fields = attrgetter(dynamic, static)
+
+    def __get__(self, op: Operation, owner: type) -> list[Mixed]:
+        return join_mixed(*self._fields(op))
 
 
 def format_mixed(printer: Printer, entries: Iterable[Mixed]) -> str:

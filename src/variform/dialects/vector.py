@@ -93,12 +93,6 @@ def _check_inferred(op: Operation) -> None:
         op.fail(f"needs a result of type '{expected}'")
 
 
-def _check_masked(op: IndexedOp, mask: Value, value: Value) -> None:
-    op.check_element(value)
-    if mask.type is not shaped_type(value).with_element(I1):
-        op.fail("needs a mask with one i1 for each lane")
-
-
 class BroadcastOp(Pure):
     """A scalar in every lane."""
 
@@ -248,12 +242,25 @@ class StoreOp(IndexedOp):
         self.check_element(self.value)
 
 
-class MaskedLoadOp(IndexedOp, ReadOnly):
+class MaskedOp(IndexedOp):
+    """Its last operand holds the lanes to store, or those that a load passes through."""
+
+    buffer = Operand(MemRefType)
+    indices = Operands(INDEX)
+    mask: Operand
+
+    def check(self) -> None:
+        self.check_element(lanes := self.operands[-1])
+        if self.mask.type is not shaped_type(lanes).with_element(I1):
+            self.fail("needs a mask with one i1 for each lane")
+        if self.results:
+            _check_inferred(self)
+
+
+class MaskedLoadOp(MaskedOp, ReadOnly):
     """Touches no memory for the lanes that the mask leaves out."""
 
     name = "vector.maskedload"
-    buffer = Operand(MemRefType)
-    indices = Operands(INDEX)
     mask = Operand(VectorType)
     pass_through = Operand(VectorType)
     result = Result(VectorType, like="pass_through")
@@ -263,15 +270,9 @@ class MaskedLoadOp(IndexedOp, ReadOnly):
         type($buffer) `,` type($mask) `,` type($pass_through) `into` type($result)
     """
 
-    def check(self) -> None:
-        _check_masked(self, self.mask, self.pass_through)
-        _check_inferred(self)
 
-
-class MaskedStoreOp(IndexedOp):
+class MaskedStoreOp(MaskedOp):
     name = "vector.maskedstore"
-    buffer = Operand(MemRefType)
-    indices = Operands(INDEX)
     mask = Operand(VectorType)
     value = Operand(VectorType)
 
@@ -279,16 +280,11 @@ class MaskedStoreOp(IndexedOp):
         {_PLACE} `,` $mask `,` $value attr-dict `:` type($buffer) `,` type($mask) `,` type($value)
     """
 
-    def check(self) -> None:
-        _check_masked(self, self.mask, self.value)
 
-
-class GatherOp(IndexedOp, ReadOnly):
+class GatherOp(MaskedOp, ReadOnly):
     """Lane i reads `buffer[index + offsets[i]]`."""
 
     name = "vector.gather"
-    buffer = Operand(MemRefType)
-    indices = Operands(INDEX)
     offsets = Operand(VectorType)
     mask = Operand(VectorType)
     pass_through = Operand(VectorType)
@@ -299,15 +295,9 @@ class GatherOp(IndexedOp, ReadOnly):
         type($offsets) `,` type($mask) `,` type($pass_through) `into` type($result)
     """
 
-    def check(self) -> None:
-        _check_masked(self, self.mask, self.pass_through)
-        _check_inferred(self)
 
-
-class ScatterOp(IndexedOp):
+class ScatterOp(MaskedOp):
     name = "vector.scatter"
-    buffer = Operand(MemRefType)
-    indices = Operands(INDEX)
     offsets = Operand(VectorType)
     mask = Operand(VectorType)
     value = Operand(VectorType)
@@ -316,9 +306,6 @@ class ScatterOp(IndexedOp):
         {_PLACE} ` ` `[` $offsets `]` `,` $mask `,` $value attr-dict `:`
         type($buffer) `,` type($offsets) `,` type($mask) `,` type($value)
     """
-
-    def check(self) -> None:
-        _check_masked(self, self.mask, self.value)
 
 
 VECTOR = Dialect.of_module("vector", globals(), INLINE_ANYWHERE)

@@ -213,9 +213,7 @@ class _Emitter:
         name = self.writer.define(f"getelementptr {type_text(element)}, ptr {base}, {index}")
         return Pointer("ptr", name, byte_width(element))
 
-    def _masked_address(
-        self, op: vector.MaskedLoadOp | vector.MaskedStoreOp | vector.GatherOp | vector.ScatterOp
-    ) -> Pointer:
+    def _masked_address(self, op: vector.MaskedOp) -> Pointer:
         first = self._address(op.buffer, op.indices)
         if not isinstance(op, vector.GatherOp | vector.ScatterOp):
             return first

@@ -8,11 +8,11 @@ from variform.dialects.hal.executables import ExportOp, LookupFunctionOp, find_e
 from variform.dialects.hal.flags import Category, Mode, Stage, Usage, flag_set, flag_syntax
 from variform.dialects.hal.syntax import (
     ATTRIBUTES,
+    BINDINGS,
     NO_FLAGS,
+    BindsRanges,
     HasNoFlags,
     group,
-    parse_ranges,
-    print_ranges,
     subject,
 )
 from variform.dialects.hal.types import EXECUTABLE, BufferType, CommandBufferType, DeviceType
@@ -30,8 +30,6 @@ from variform.ir.fields import (
     array_of,
 )
 from variform.ir.interning import Attribute, Type
-from variform.ir.op_parser import Parser
-from variform.ir.op_printer import Printer
 from variform.ir.symbols import SymbolCache, SymbolUser
 from variform.ir.types import I8, I16, I32, I64, INDEX
 
@@ -180,7 +178,7 @@ class CopyOp(CommandOp):
         (self.source, self.source_offset), (self.target, self.target_offset) = places
 
 
-class DispatchOp(CommandOp):
+class DispatchOp(BindsRanges, CommandOp):
     """`messages[code - 1]` explains the failure of the kernel's guard with that code."""
 
     name, category = "hal.command_buffer.dispatch", Category.Dispatch
@@ -196,16 +194,8 @@ class DispatchOp(CommandOp):
     syntax = (
         f"{_SUBJECT} {group('target', 'typed($executable)')} `[` $function `]`"
         " `workgroups` `(` `[` $workgroups `]` `)` (`constants` `(` `[` $constants^ `]` `)`)?"
-        f" {group('bindings', 'custom<bindings>($buffers, $offsets, $lengths)')}"
-        f" {NO_FLAGS} {ATTRIBUTES}"
+        f" {BINDINGS} {NO_FLAGS} {ATTRIBUTES}"
     )
-
-    def print_bindings(self, printer: Printer) -> str:
-        return print_ranges(printer, self.buffers, self.offsets, self.lengths)
-
-    @classmethod
-    def parse_bindings(cls, parser: Parser) -> tuple[list[Value], ...]:
-        return parse_ranges(parser)
 
     def implied_parts(self) -> tuple[dict[str, Attribute], list[Region]]:
         """For IREE, each workgroup count is a segment of its own."""
@@ -241,8 +231,6 @@ class DispatchOp(CommandOp):
     def check(self) -> None:
         if len(self.workgroups) != 3:
             self.fail("needs three workgroup counts")
-        if not len(self.buffers) == len(self.offsets) == len(self.lengths):
-            self.fail("needs an offset and a length for each buffer")
 
     def check_references(self, symbols: SymbolCache) -> None:
         if export := self.export(symbols):

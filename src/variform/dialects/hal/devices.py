@@ -7,12 +7,12 @@ from variform.dialects.hal.commands import CommandOp, CreateOp
 from variform.dialects.hal.executables import returned_types
 from variform.dialects.hal.syntax import (
     ATTRIBUTES,
+    BINDINGS,
     NO_FLAGS,
+    BindsRanges,
     HasNoFlags,
     group,
     listed,
-    parse_ranges,
-    print_ranges,
     subject,
 )
 from variform.dialects.hal.types import (
@@ -26,7 +26,7 @@ from variform.dialects.hal.types import (
 )
 from variform.dialects.util import GlobalOp, NullOp
 from variform.ir.attributes import FALSE, TRUE, DenseArrayAttr, IntegerAttr
-from variform.ir.core import Operation, Value
+from variform.ir.core import Operation
 from variform.ir.declaration import SEGMENT_SIZES
 from variform.ir.fields import (
     STRING,
@@ -40,8 +40,6 @@ from variform.ir.fields import (
     instance_of,
 )
 from variform.ir.interning import Attribute, Type
-from variform.ir.op_parser import Parser
-from variform.ir.op_printer import Printer
 from variform.ir.symbols import SymbolCache, SymbolUser, lookup_symbol
 from variform.ir.traits import Pure, constant_of
 from variform.ir.types import I1, I32, I64, INDEX, IndexType, IntegerType
@@ -151,24 +149,14 @@ class ExecuteOp(SubmitOp):
     syntax = f"{_SUBMISSION} {NO_FLAGS} {ATTRIBUTES}"
 
 
-class ExecuteIndirectOp(SubmitOp, SymbolUser):
+class ExecuteIndirectOp(BindsRanges, SubmitOp, SymbolUser):
     """Brings the table of buffers for the commands' slots."""
 
     name = "hal.device.queue.execute.indirect"
     buffers = Operands(BufferType)
     offsets = Operands(INDEX)
     lengths = Operands(INDEX)
-    syntax = (
-        f"{_SUBMISSION} {group('bindings', 'custom<bindings>($buffers, $offsets, $lengths)')}"
-        f" {NO_FLAGS} {ATTRIBUTES}"
-    )
-
-    def print_bindings(self, printer: Printer) -> str:
-        return print_ranges(printer, self.buffers, self.offsets, self.lengths)
-
-    @classmethod
-    def parse_bindings(cls, parser: Parser) -> tuple[list[Value], ...]:
-        return parse_ranges(parser)
+    syntax = f"{_SUBMISSION} {BINDINGS} {NO_FLAGS} {ATTRIBUTES}"
 
     def drop_implied_parts(self) -> None:
         """IREE states no sizes for the table's columns, which are equally long."""
@@ -176,10 +164,6 @@ class ExecuteIndirectOp(SubmitOp, SymbolUser):
         fixed = len(SubmitOp.declaration.by_kind["operand"])
         sizes = (1,) * fixed + ((len(self.operands) - fixed) // 3,) * 3
         self.attributes.setdefault(SEGMENT_SIZES, DenseArrayAttr(I32, sizes))
-
-    def check(self) -> None:
-        if not len(self.buffers) == len(self.offsets) == len(self.lengths):
-            self.fail("needs an offset and a length for each buffer")
 
     def check_references(self, symbols: SymbolCache) -> None:
         for command in self._recorded():

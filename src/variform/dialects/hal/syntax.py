@@ -1,15 +1,15 @@
 """Pieces of syntax that many hal ops share."""
 
-from collections.abc import Sequence
-
 from variform.ir.attributes import IntegerAttr
 from variform.ir.core import Operation, Region, Value
+from variform.ir.fields import Operands
 from variform.ir.interning import Attribute
 from variform.ir.op_parser import Parser
 from variform.ir.op_printer import Printer
 from variform.ir.types import I64
 
 NO_FLAGS = '`flags` `(` `"None"` `)`'
+BINDINGS = "`bindings` `(` custom<bindings>($buffers, $offsets, $lengths) `)`"
 ATTRIBUTES = "attr-dict-with-keyword"
 
 
@@ -39,24 +39,35 @@ def listed(word: str, field: str) -> str:
     return group(word, f"`[` ${field} `]`")
 
 
-def print_ranges(printer: Printer, *columns: Sequence[Value]) -> str:
-    """`[(%buffer : type)[%offset, %length], ...]`, one to a line."""
-    rows = [
-        f"\n{printer.indent}  ({printer.typed([buffer])})[{printer.values(range)}]"
-        for buffer, *range in zip(*columns, strict=True)
-    ]
-    return f"[{','.join(rows)}\n{printer.indent}]" if rows else "[]"
+class BindsRanges(Operation):
+    """Lists ranges of buffers, as `BINDINGS` writes them. Subclasses declare the fields."""
 
+    buffers: Operands
+    offsets: Operands
+    lengths: Operands
 
-def parse_ranges(parser: Parser) -> tuple[list[Value], ...]:
-    def row() -> list[Value]:
-        parser.expect("(")
-        buffer = parser.typed()
-        parser.expect(")")
-        range = parser.listed("[", parser.operand, "]")
-        if (len(buffer), len(range)) != (1, 2):
-            parser.fail_after_last_token("expected (%buffer : type)[%offset, %length]")
-        return [*buffer, *range]
+    def check(self) -> None:
+        if not len(self.buffers) == len(self.offsets) == len(self.lengths):
+            self.fail("needs an offset and a length for each buffer")
 
-    rows = parser.listed("[", row, "]")
-    return tuple([values[column] for values in rows] for column in range(3))
+    def print_bindings(self, printer: Printer) -> str:
+        """`[(%buffer : type)[%offset, %length], ...]`, one to a line."""
+        rows = [
+            f"\n{printer.indent}  ({printer.typed([buffer])})[{printer.values(range)}]"
+            for buffer, *range in zip(self.buffers, self.offsets, self.lengths, strict=True)
+        ]
+        return f"[{','.join(rows)}\n{printer.indent}]" if rows else "[]"
+
+    @classmethod
+    def parse_bindings(cls, parser: Parser) -> tuple[list[Value], ...]:
+        def row() -> list[Value]:
+            parser.expect("(")
+            buffer = parser.typed()
+            parser.expect(")")
+            range = parser.listed("[", parser.operand, "]")
+            if (len(buffer), len(range)) != (1, 2):
+                parser.fail_after_last_token("expected (%buffer : type)[%offset, %length]")
+            return [*buffer, *range]
+
+        rows = parser.listed("[", row, "]")
+        return tuple([values[column] for values in rows] for column in range(3))

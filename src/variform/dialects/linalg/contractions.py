@@ -4,15 +4,14 @@ from collections.abc import Sequence
 from typing import ClassVar
 
 from variform.dialects.linalg import scalars
-from variform.dialects.linalg.named import MAPS_CLAUSE, RESULTS, NamedOp, cast_kind
+from variform.dialects.linalg.named import MAPS_CLAUSE, RESULTS, NamedOp, Remappable, cast_kind
 from variform.dialects.linalg.structured import MAPS, OPERANDS
 from variform.ir.affine import AffineMap, dim
 from variform.ir.attributes import ElementsAttr
 from variform.ir.builder import Builder
-from variform.ir.core import Region, Value
+from variform.ir.core import Value
 from variform.ir.expressions import Size
 from variform.ir.fields import Attr, OptionalAttr, instance_of
-from variform.ir.interning import Attribute
 from variform.ir.types import I64
 
 
@@ -49,24 +48,13 @@ class ContractionOp(NamedOp):
         return scalars.apply(builder, "add", total, scalars.apply(builder, "mul", *factors))
 
 
-class RemappableOp(ContractionOp):
+class MatmulOp(Remappable, ContractionOp):
     """Its own `indexing_maps` may transpose and broadcast the operands."""
 
     indexing_maps = OptionalAttr(MAPS)
     cast = cast_kind()
 
     syntax = f"{MAPS_CLAUSE} attr-dict {OPERANDS} {RESULTS}"
-
-    def maps(self) -> Sequence[AffineMap]:
-        return self.indexing_maps or super().maps()
-
-    def implied_parts(self) -> tuple[dict[str, Attribute], list[Region]]:
-        return {"indexing_maps": MAPS.wrap(self.maps())}, [Region(self.new_body())]
-
-    def drop_implied_parts(self) -> None:
-        super().drop_implied_parts()
-        if self.attributes.get("indexing_maps") is MAPS.wrap(super().maps()):
-            self.indexing_maps = None
 
 
 class ContractOp(ContractionOp):
@@ -108,8 +96,8 @@ class PoolingOp(WindowOp):
 
 _NCHW_POOL, _NHWC_POOL = "n c y+i x+j, i j, n c y x", "n y+i x+j c, i j, n y x c"
 CONTRACTION_OPS = [
-    RemappableOp.named("linalg.matmul", indices="m k, k n, m n"),
-    RemappableOp.named("linalg.batch_matmul", indices="b m k, b k n, b m n"),
+    MatmulOp.named("linalg.matmul", indices="m k, k n, m n"),
+    MatmulOp.named("linalg.batch_matmul", indices="b m k, b k n, b m n"),
     ContractionOp.named("linalg.dot", indices="k, k,"),
     ContractionOp.named("linalg.matvec", indices="m k, k, m"),
     ContractionOp.named("linalg.vecmat", indices="k, k n, n"),

@@ -110,6 +110,24 @@ class NamedOp(ListsOperands, ImpliedBody):
         self.new_body()
 
 
+class Remappable(NamedOp):
+    """Its `indexing_maps`, if it has any, replace those that its next base class gives."""
+
+    indexing_maps: OptionalAttr[tuple[AffineMap, ...]]
+
+    def maps(self) -> Sequence[AffineMap]:
+        return self.indexing_maps or super().maps()
+
+    def implied_parts(self) -> tuple[dict[str, Attribute], list[Region]]:
+        return {"indexing_maps": MAPS.wrap(self.maps())}, [Region(self.new_body())]
+
+    def drop_implied_parts(self) -> None:
+        super().drop_implied_parts()
+        has_output = self.operands and isinstance(self.operands[-1].type, ShapedType)
+        if has_output and self.attributes.get("indexing_maps") is MAPS.wrap(super().maps()):
+            self.indexing_maps = None
+
+
 class PointwiseOp(NamedOp):
     """Applies `function` element by element."""
 
@@ -134,7 +152,7 @@ class PointwiseOp(NamedOp):
         return scalars.apply(builder, self.applied, *arguments[:-1])
 
 
-class ElementwiseOp(PointwiseOp):
+class ElementwiseOp(Remappable, PointwiseOp):
     """Applies a function element by element. Its maps may broadcast and transpose."""
 
     name = "linalg.elementwise"
@@ -146,18 +164,6 @@ class ElementwiseOp(PointwiseOp):
     @property
     def applied(self) -> str:
         return self.kind.function
-
-    def maps(self) -> Sequence[AffineMap]:
-        return self.indexing_maps or super().maps()
-
-    def implied_parts(self) -> tuple[dict[str, Attribute], list[Region]]:
-        return {"indexing_maps": MAPS.wrap(self.maps())}, [Region(self.new_body())]
-
-    def drop_implied_parts(self) -> None:
-        super().drop_implied_parts()
-        has_output = self.operands and isinstance(self.operands[-1].type, ShapedType)
-        if has_output and self.attributes.get("indexing_maps") is MAPS.wrap(super().maps()):
-            self.indexing_maps = None
 
 
 class CopyOp(PointwiseOp):

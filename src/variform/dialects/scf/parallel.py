@@ -3,7 +3,13 @@
 from collections.abc import Sequence
 from typing import Self
 
-from variform.dialects.mixed import DYNAMIC_ENTRY, Mixed, format_mixed, join_mixed, split_mixed
+from variform.dialects.mixed import (
+    DYNAMIC_ENTRY,
+    Mixed,
+    MixedList,
+    format_mixed,
+    split_mixed,
+)
 from variform.dialects.scf.carried import (
     parse_carried,
     parse_variable,
@@ -68,17 +74,9 @@ class ForallOp(RecursivelyPure):
     def infer_types(self) -> Sequence[Type]:
         return types_of(self.inits)
 
-    @property
-    def lower_bounds(self) -> list[Mixed]:
-        return join_mixed(self.dynamic_lower_bounds, self.static_lower_bounds)
-
-    @property
-    def upper_bounds(self) -> list[Mixed]:
-        return join_mixed(self.dynamic_upper_bounds, self.static_upper_bounds)
-
-    @property
-    def steps(self) -> list[Mixed]:
-        return join_mixed(self.dynamic_steps, self.static_steps)
+    lower_bounds = MixedList("dynamic_lower_bounds", "static_lower_bounds")
+    upper_bounds = MixedList("dynamic_upper_bounds", "static_upper_bounds")
+    steps = MixedList("dynamic_steps", "static_steps")
 
     @property
     def induction_variables(self) -> list[BlockArgument]:

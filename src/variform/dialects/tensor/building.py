@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from variform.dialects.elementwise import Folded, FoldsToConstants
 from variform.dialects.interfaces import DestinationStyle, SizedResult, shaped_type, shapes_agree
-from variform.dialects.mixed import DYNAMIC_ENTRY, Mixed, join_mixed
+from variform.dialects.mixed import DYNAMIC_ENTRY, MixedList
 from variform.ir.attributes import ElementsAttr, FloatAttr, IntegerAttr
 from variform.ir.core import Block, Operation, Value
 from variform.ir.fields import INT64, INT64S, Attr, Body, Flag, Operand, Operands, Result
@@ -126,13 +126,8 @@ class PadOp(RecursivelyPure):
         $body attr-dict `:` type($source) `to` type($result)
     """
 
-    @property
-    def low(self) -> list[Mixed]:
-        return join_mixed(self.dynamic_low, self.static_low)
-
-    @property
-    def high(self) -> list[Mixed]:
-        return join_mixed(self.dynamic_high, self.static_high)
+    low = MixedList("dynamic_low", "static_low")
+    high = MixedList("dynamic_high", "static_high")
 
     def check(self) -> None:
         source, result = shaped_type(self.source), shaped_type(self.result)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any, Self
 
 from variform.dialects.interfaces import DestinationStyle, KnowsShape, shaped_type, static_shape
-from variform.dialects.mixed import DYNAMIC_ENTRY, Mixed, join_mixed, split_mixed
+from variform.dialects.mixed import DYNAMIC_ENTRY, Mixed, MixedList, split_mixed
 from variform.ir.core import Operation, Value
 from variform.ir.fields import INT64S, Attr, Operand, Operands, Result
 from variform.ir.interning import Type
@@ -42,17 +42,9 @@ class SliceOp(Operation):
             fields[f"dynamic_{part}"], fields[f"static_{part}"] = split_mixed(entries)
         return cls(**fields)
 
-    @property
-    def offsets(self) -> list[Mixed]:
-        return join_mixed(self.dynamic_offsets, self.static_offsets)
-
-    @property
-    def sizes(self) -> list[Mixed]:
-        return join_mixed(self.dynamic_sizes, self.static_sizes)
-
-    @property
-    def strides(self) -> list[Mixed]:
-        return join_mixed(self.dynamic_strides, self.static_strides)
+    offsets = MixedList("dynamic_offsets", "static_offsets")
+    sizes = MixedList("dynamic_sizes", "static_sizes")
+    strides = MixedList("dynamic_strides", "static_strides")
 
     def check(self) -> None:
         for static, dynamic in (

@@ -6,7 +6,7 @@ A handle stands for a list of payload ops, and a param for a list of attributes.
 from collections.abc import Sequence
 from typing import ClassVar
 
-from variform.dialects.mixed import DYNAMIC_ENTRY, Mixed, join_mixed
+from variform.dialects.mixed import DYNAMIC_ENTRY, MixedList
 from variform.ir.core import Block, Operation, Value
 from variform.ir.declaration import TypeConstraint
 from variform.ir.fields import (
@@ -106,9 +106,7 @@ class TilingOp(TransformOp):
     tiled = Result(HANDLE)
     syntax = f"$target `tile_sizes` mixed($dynamic_sizes, $static_sizes) {TYPES}"
 
-    @property
-    def sizes(self) -> list[Mixed]:
-        return join_mixed(self.dynamic_sizes, self.static_sizes)
+    sizes = MixedList("dynamic_sizes", "static_sizes")
 
     def check(self) -> None:
         check_mixed(self, self.dynamic_sizes, self.static_sizes)

@@ -1,6 +1,6 @@
 """The steps of a schedule that only GPUs have. Each takes a whole kernel."""
 
-from variform.dialects.mixed import Mixed, join_mixed
+from variform.dialects.mixed import MixedList
 from variform.dialects.transform.base import TYPES, AnyOpType, ParamType, TransformOp, check_mixed
 from variform.ir.fields import INT64S, Attr, Operand, Operands
 
@@ -28,9 +28,7 @@ class MappingOp(KernelStepOp):
     static_threads = Attr(INT64S)
     syntax = f"$kernel `threads` ` ` mixed($dynamic_threads, $static_threads) {TYPES}"
 
-    @property
-    def threads(self) -> list[Mixed]:
-        return join_mixed(self.dynamic_threads, self.static_threads)
+    threads = MixedList("dynamic_threads", "static_threads")
 
     def check(self) -> None:
         check_mixed(self, self.dynamic_threads, self.static_threads)
