@@ -224,10 +224,7 @@ def maximum(lhs: Size, rhs: Size) -> Size:
 
 
 def product(sizes: Iterable[Size]) -> Size:
-    result: Size = 1
-    for size in sizes:
-        result = result * size
-    return result
+    return math.prod(sizes)
 
 
 def total(sizes: Iterable[Size]) -> Size:

@@ -4,6 +4,7 @@ import math as constants
 from collections.abc import Callable
 
 from variform.dialects import arith, cf, flow, linalg, math, scf, tensor
+from variform.dialects.linalg.scalars import convert
 from variform.dialects.sizes import SizeEmitter
 from variform.frontends.mlir.tensors import generate
 from variform.host_ops import HOST_OPS
@@ -12,90 +13,68 @@ from variform.ir.core import BlockArgument, Operation, Value
 from variform.ir.interning import Type
 from variform.ir.traits import constant_of
 from variform.ir.types import F64, I32, I64, INDEX, FloatType, IntegerType, TensorType, bit_width
+from variform.transforms.math.scalar import Scalar, copysign
 
 _PROMISES = ("fastmath", "overflowFlags", "isExact")
+_Expansion = Callable[..., Scalar]
 
 
-def _number(at: Builder, value: float, like: Value) -> Value:
-    return at.emit(arith.constant(value, like.type))
-
-
-def _ceil_divide_signed(at: Builder, lhs: Value, rhs: Value) -> Value:
-    inexact = at.emit(arith.CmpIOp("ne", at.emit(arith.RemSIOp(lhs, rhs)), _number(at, 0, lhs)))
-    return _rounded_up(at, at.emit(arith.FloorDivSIOp(lhs, rhs)), inexact)
-
-
-def _ceil_divide_unsigned(at: Builder, lhs: Value, rhs: Value) -> Value:
-    inexact = at.emit(arith.CmpIOp("ne", at.emit(arith.RemUIOp(lhs, rhs)), _number(at, 0, lhs)))
-    return _rounded_up(at, at.emit(arith.DivUIOp(lhs, rhs)), inexact)
-
-
-def _rounded_up(at: Builder, quotient: Value, inexact: Value) -> Value:
-    following = at.emit(arith.AddIOp(quotient, _number(at, 1, quotient)))
-    return at.emit(arith.SelectOp(inexact, following, quotient))
-
-
-def _is_nan(at: Builder, x: Value) -> Value:
-    return at.emit(arith.CmpFOp("uno", x, x))
-
-
-def _skipping_nan(extremum: type[arith.BinaryOp]) -> Callable[..., Value]:
-    def expand(at: Builder, lhs: Value, rhs: Value) -> Value:
-        first = at.emit(arith.SelectOp(_is_nan(at, lhs), rhs, lhs))
-        return at.emit(extremum(first, at.emit(arith.SelectOp(_is_nan(at, rhs), lhs, rhs))))
+def _ceil_divide(floor: type[Operation], remainder: type[Operation]) -> _Expansion:
+    def expand(lhs: Scalar, rhs: Scalar) -> Scalar:
+        is_inexact = lhs.call(remainder, rhs).differs(0)
+        quotient = lhs.call(floor, rhs)
+        return is_inexact.select(quotient + 1, quotient)
 
     return expand
 
 
-def _against_infinity(predicate: str) -> Callable[..., Value]:
-    return lambda at, x: at.emit(
-        arith.CmpFOp(predicate, at.emit(math.AbsFOp(x)), _number(at, constants.inf, x))
-    )
+def _is_nan(x: Scalar) -> Scalar:
+    return x.emit(arith.CmpFOp("uno", x.value, x.value))
 
 
-def _round(at: Builder, x: Value) -> Value:
-    whole = at.emit(math.TruncOp(x))
-    fraction = at.emit(math.AbsFOp(at.emit(arith.SubFOp(x, whole))))
-    away = at.emit(arith.AddFOp(whole, at.emit(math.CopySignOp(_number(at, 1, x), x))))
-    is_far = at.emit(arith.CmpFOp("oge", fraction, _number(at, 0.5, x)))
-    return at.emit(arith.SelectOp(is_far, away, whole))
+def _skipping_nan(extremum: _Expansion) -> _Expansion:
+    return lambda a, b: extremum(_is_nan(a).select(b, a), _is_nan(b).select(a, b))
 
 
-def _in_f64(at: Builder, x: Value, compute: Callable[[Value], Value]) -> Value:
-    if x.type is F64:
+def _round(x: Scalar) -> Scalar:
+    whole = x.call(math.TruncOp)
+    fraction = abs(x - whole)
+    away = whole + copysign(x.like(1), x)
+    return (fraction >= 0.5).select(away, whole)
+
+
+def _in_f64(x: Scalar, compute: _Expansion) -> Scalar:
+    if x.value.type is F64:
         return compute(x)
-    return at.emit(arith.TruncFOp(compute(at.emit(arith.ExtFOp(x, type=F64))), type=x.type))
+    wide = compute(x.emit(arith.ExtFOp(x.value, type=F64)))
+    return x.emit(arith.TruncFOp(wide.value, type=x.value.type))
 
 
-def _logarithm(base: int) -> Callable[..., Value]:
+def _logarithm(base: int) -> _Expansion:
     """In f64, so that a narrower power of the base gives its exponent exactly."""
-
-    def scaled(at: Builder, wide: Value) -> Value:
-        divisor = _number(at, constants.log(base), wide)
-        return at.emit(arith.DivFOp(at.emit(math.LogOp(wide)), divisor))
-
-    return lambda at, x: _in_f64(at, x, lambda wide: scaled(at, wide))
+    return lambda x: _in_f64(x, lambda wide: wide.log() / constants.log(base))
 
 
-def _integer_power(at: Builder, base: Value, exponent: Value) -> Value:
-    count = _resize(at, exponent, I64) if exponent.type is INDEX else exponent
-    known = getattr(constant_of(exponent), "value", None)
+def _integer_power(base: Scalar, exponent: Scalar) -> Scalar:
+    count = exponent.value
+    known = getattr(constant_of(count), "value", None)
     if known is not None and abs(known) <= 256:
-        return at.emit(math.PowFOp(base, _number(at, known, base)))
+        return base.call(math.PowFOp, known)
     # Only f64 holds the parity of every exponent that could matter.
-    power = at.emit(arith.SIToFPOp(count, type=F64))
-    return _in_f64(at, base, lambda wide: at.emit(math.PowFOp(wide, power)))
+    count = _resize(base.builder, count, I64) if count.type is INDEX else count
+    power = base.emit(arith.SIToFPOp(count, type=F64))
+    return _in_f64(base, lambda wide: wide.call(math.PowFOp, power))
 
 
-_EXPANSIONS: dict[type[Operation], Callable[..., Value]] = {
-    arith.CeilDivSIOp: _ceil_divide_signed,
-    arith.CeilDivUIOp: _ceil_divide_unsigned,
-    arith.MaxNumFOp: _skipping_nan(arith.MaximumFOp),
-    arith.MinNumFOp: _skipping_nan(arith.MinimumFOp),
-    math.Exp2Op: lambda at, x: at.emit(math.PowFOp(_number(at, 2, x), x)),
+_EXPANSIONS: dict[type[Operation], _Expansion] = {
+    arith.CeilDivSIOp: _ceil_divide(arith.FloorDivSIOp, arith.RemSIOp),
+    arith.CeilDivUIOp: _ceil_divide(arith.DivUIOp, arith.RemUIOp),
+    arith.MaxNumFOp: _skipping_nan(Scalar.maximum),
+    arith.MinNumFOp: _skipping_nan(Scalar.minimum),
+    math.Exp2Op: lambda x: x.like(2).call(math.PowFOp, x),
     math.FPowIOp: _integer_power,
-    math.IsFiniteOp: _against_infinity("olt"),
-    math.IsInfOp: _against_infinity("oeq"),
+    math.IsFiniteOp: lambda x: abs(x) < constants.inf,
+    math.IsInfOp: lambda x: abs(x).equals(constants.inf),
     math.IsNanOp: _is_nan,
     math.Log2Op: _logarithm(2),
     math.Log10Op: _logarithm(10),
@@ -111,9 +90,7 @@ def _resize(at: Builder, value: Value, type: Type, signed: bool = True) -> Value
         if not signed and type is INDEX:
             value = _resize(at, value, I64, signed=False)
         return at.emit(arith.IndexCastOp(value, type=type))
-    if bit_width(type) < bit_width(value.type):
-        return at.emit(arith.TruncIOp(value, type=type))
-    return at.emit((arith.ExtSIOp if signed else arith.ExtUIOp)(value, type=type))
+    return convert(at, value, type, signed)
 
 
 def expand_scalar_ops(function: Operation) -> None:
@@ -125,7 +102,7 @@ def expand_scalar_ops(function: Operation) -> None:
         if isinstance(op, arith.TruncFOp) and op.rounding not in (None, "to_nearest_even"):
             op.fail(f"rounds {op.rounding}, and only to_nearest_even can be compiled")
         if expand := _EXPANSIONS.get(type(op)):
-            op.replace_with(expand(at, *op.operands))
+            op.replace_with(expand(*(Scalar(at, each) for each in op.operands)).value)
         elif isinstance(op, arith.IndexCastUIOp):
             op.replace_with(_resize(at, op.operand, op.result.type, signed=False))
         elif isinstance(op, scf.ForOp):
@@ -222,7 +199,7 @@ def _pass_in(value: Value, kernel: linalg.GenericOp) -> Value:
     bits = host.emit(arith.BitcastOp(value, type=integer)) if isinstance(type, FloatType) else value
     arrived = _resize(body, word(bits), integer, signed=False)
     if width > 32:
-        high = word(host.emit(arith.ShRSIOp(bits, _number(host, 32, bits))))
-        shifted = arith.ShLIOp(_resize(body, high, integer), _number(body, 32, bits))
+        high = word(host.emit(arith.ShRSIOp(bits, host.emit(arith.constant(32, integer)))))
+        shifted = arith.ShLIOp(_resize(body, high, integer), body.emit(arith.constant(32, integer)))
         arrived = body.emit(arith.OrIOp(arrived, body.emit(shifted)))
     return body.emit(arith.BitcastOp(arrived, type=type)) if type is not integer else arrived

@@ -1,13 +1,12 @@
 """Putting a kernel in the form that schedules and bufferization expect."""
 
+from variform.builder.generics import copy
 from variform.dialects import tensor
 from variform.dialects.func import FuncOp
-from variform.dialects.interfaces import shaped_type
-from variform.dialects.linalg import PARALLEL, FillOp, GenericOp
+from variform.dialects.linalg import FillOp, GenericOp
 from variform.dialects.sizes import SizeEmitter, size_of
-from variform.ir.affine import AffineMap, dims_in
+from variform.ir.affine import dims_in
 from variform.ir.builder import Builder
-from variform.ir.core import Value
 from variform.transforms.dce import eliminate_dead_code
 from variform.transforms.kernel.structure import (
     destination_root,
@@ -55,7 +54,7 @@ def _compute_in_destination(insert: tensor.InsertSliceOp) -> None:
     """Makes the inserted tensor's producer write straight into the slice."""
     first = destination_root(insert.source)
     if first is None or not isinstance(first[0].operands[first[1]].producer, tensor.EmptyOp):
-        insert.source = _copy(insert.source, Builder.before(insert))
+        insert.source = copy(Builder.before(insert), insert.source)
         first = destination_root(insert.source)
     assert first is not None
     writer, position = first
@@ -68,18 +67,6 @@ def _compute_in_destination(insert: tensor.InsertSliceOp) -> None:
     part = tensor.ExtractSliceOp.build(insert.destination, *box)
     part.result.type = writer.operands[position].type
     writer.set_operand(position, emitter.builder.emit(part))
-
-
-def _copy(source: Value, builder: Builder) -> Value:
-    type = shaped_type(source)
-    sizes = [
-        builder.emit(tensor.DimOp(source, SizeEmitter(builder).value(axis)))
-        for axis, size in enumerate(type.shape)
-        if size < 0
-    ]
-    empty = builder.emit(tensor.EmptyOp(sizes, type=type))
-    maps, loops = [AffineMap.identity(type.rank)] * 2, [PARALLEL] * type.rank
-    return builder.emit(GenericOp.build([source], [empty], maps, loops, lambda _, a: a[:1]))
 
 
 def _in_output_order(op: GenericOp) -> list[int]:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from variform.builder.arrays import replaced
 from variform.dialects import arith, flow, linalg, math, scf, tensor, tile, vector
 from variform.dialects.linalg import FillOp, GenericOp
 from variform.dialects.sizes import SizeEmitter, loop_sizes, size_of
@@ -183,7 +184,7 @@ class _Vectorizer:
         extent = self.extents[loop]
 
         def step(builder: Builder, position: Size, values: Sequence[Value]) -> Sequence[Value]:
-            return self._reduce(builder, _with(at, loop, position), depth + 1, values)
+            return self._reduce(builder, replaced(at, loop, position), depth + 1, values)
 
         if depth < len(self.reductions) - 1:
             *between, innermost = (self.extents[each] for each in self.reductions[depth + 1 :])
@@ -197,7 +198,7 @@ class _Vectorizer:
         ) -> list[Value]:
             position = number * self.lanes + dim(len(self.shape))
             shape, limits = [*self.shape, self.lanes], [*self.limits, limit]
-            space = _Space(builder, _with(at, loop, position), shape, limits)
+            space = _Space(builder, replaced(at, loop, position), shape, limits)
             updated = self._compute(space, values)
             if limit == self.lanes:
                 return updated
@@ -299,10 +300,6 @@ def _copy_scalar(op: Operation, space: _Space, values: dict[Value, Value]) -> No
 def _neutral_constant(combiner: Operation) -> arith.ConstantOp:
     type = combiner.results[0].type
     return arith.constant(vector.neutral_value(combiner.__class__, type), type)
-
-
-def _with(positions: Sequence[Size], loop: int, position: Size) -> list[Size]:
-    return [position if i == loop else old for i, old in enumerate(positions)]
 
 
 def _loop(
