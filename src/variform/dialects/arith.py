@@ -46,7 +46,7 @@ def _adjacent_producer(op: Operation) -> Operation | None:
 
 
 class AssociativeOp(IntegerBinaryOp, Commutative):
-    """Its constant goes on the right, where it joins that of a like op on the left."""
+    """Canonicalizes `c op x` to `x op c`, and `(x op c) op d` to `x op (c op d)`."""
 
     def canonicalize(self, rewriter: Rewriter) -> bool:
         lhs, rhs = self.operands

@@ -343,7 +343,7 @@ class Operation(metaclass=DeclaringType):
 
 
 def _collect(op: Operation, found: list[Operation]) -> None:
-    # The hottest loop of the compiler. Regions nest only so deep, so it can recurse.
+    # The compiler's hottest loop. The parser limits how deep regions nest, so recursion is safe.
     found.append(op)
     for region in op.regions:
         for block in region.blocks:

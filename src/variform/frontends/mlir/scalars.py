@@ -131,7 +131,7 @@ def retype(argument: BlockArgument, type: Type, restore: Callable[[Builder, Valu
 
 
 def _assert_by_guard(op: cf.AssertOp) -> None:
-    """A kernel computes only what its results need, so the check becomes a part of them."""
+    """Makes the assertion a guard on the first result, so that it isn't dropped as dead code."""
     if not isinstance(op.parent, linalg.GenericOp):
         op.fail("is under a branch or loop of a structured op's body, which can't be compiled")
     end = op.parent.body.terminator
@@ -184,7 +184,7 @@ def _drop_scalar_inputs(kernel: linalg.GenericOp) -> None:
 
 
 def _pass_in(value: Value, kernel: linalg.GenericOp) -> Value:
-    """A host scalar inside a kernel, whose arguments are 32 bits each, as an `index`."""
+    """Passes a host scalar to a kernel as `index` arguments, which hold 32 bits each."""
     assert kernel.body.first is not None
     host, body = Builder.before(kernel), Builder.before(kernel.body.first)
     if constant_of(value) is not None or isinstance(value.producer, tensor.ExtractOp):

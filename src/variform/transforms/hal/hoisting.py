@@ -28,7 +28,7 @@ class HoistConstantDispatches(Pass):
 
 def _is_movable(op: Operation) -> bool:
     if isinstance(op, flow.DispatchOp):
-        # What is kept from load to load must never be handed to a caller, who may change it.
+        # What is kept between calls must never be handed to a caller, who may change it.
         users = [user for result in op.results for user in content_users(result)]
         return not op.messages and all(isinstance(user, flow.DispatchOp) for user in users)
     return isinstance(op, arith.ConstantOp | flow.ViewOp | tensor.EmptyOp)

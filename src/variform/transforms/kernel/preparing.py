@@ -18,8 +18,11 @@ from variform.transforms.kernel.structure import (
 
 
 def prepare_kernel(kernel: FuncOp) -> None:
-    """Afterwards each op's loops are parallel ones, then reductions. The last parallel loop is
-    contiguous in the result, and the one before it is the best to share that loop's loads."""
+    """Orders each op's loops: the parallel ones first, and then the reductions.
+
+    The last parallel loop is contiguous in the result, and will be the vector lanes. The one
+    before it is chosen so that the rows of a register tile can reuse the vectors that they load.
+    """
     for op in kernel.entry:
         if isinstance(op, GenericOp):
             _own_fills(op)

@@ -27,7 +27,7 @@ def specialize(loop: scf.ForOp, step: int) -> None:
     original = Block([value.type for value in loop.body.arguments])
     for old, new in zip(loop.body.arguments[1:], original.arguments[1:], strict=True):
         old.replace_uses(new)
-    # Found before the ops move: an expression is recognized through the loop around it.
+    # This comes before the ops move, while they are still in the loop that defines the size.
     equal = [op.result for op in loop.find_all(arith.MinSIOp) if size_of(op.result) == size]
     original.extend(loop.body)
     for value in equal:

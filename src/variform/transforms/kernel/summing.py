@@ -24,7 +24,7 @@ _BLOCK_TERMS = 64
 
 
 def is_plain_sum(op: GenericOp) -> bool:
-    """Whether an op adds floats, and is no contraction: those have no registers to spare."""
+    """Whether an op sums floats, and isn't a contraction, which has no registers for this."""
     found = [accumulation_of(op, output) for output in range(len(op.outputs))]
     if not all(each is not None and isinstance(each.combiner, arith.AddFOp) for each in found):
         return False
@@ -38,7 +38,7 @@ def mark_sum(loop: scf.ForOp, terms_per_trip: Size) -> None:
 
 
 def sum_in_blocks(root: Operation) -> None:
-    """Rewrites the marked loops. This comes last, since threads can share only plain ones."""
+    """Rewrites the marked loops. This comes last: threads can't share a loop once it is split."""
     for loop in root.find_all(scf.ForOp):
         trips = loop.attributes.pop(_BLOCK_TRIPS, None)
         if isinstance(trips, IntegerAttr):
@@ -76,7 +76,7 @@ def _add(builder: Builder, part: Value, total: Value, lost: Value) -> Sequence[V
 
 
 def _restored(builder: Builder, total: Value, lost: Value) -> Value:
-    """Beside an infinite total, what was lost is meaningless."""
+    """Adds the rounding error back, unless an infinite total has made that infinite or NaN."""
     size, infinity = builder.emit(math.AbsFOp(lost)), _splat(builder, numbers.inf, lost)
     is_finite = builder.emit(arith.CmpFOp("olt", size, infinity))
     return builder.emit(arith.SelectOp(is_finite, builder.emit(arith.AddFOp(total, lost)), total))
