@@ -1,7 +1,6 @@
 """Writing one `linalg.generic`, at the level of IR values. `Tensor` and `Scalar` build on this."""
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Hashable, Sequence
 from typing import NamedTuple
 
 from variform.builder.views import Shape, splat_of, unreshaped
@@ -61,15 +60,19 @@ class BodyBuilder(Builder):
 
     def emit(self, op: Operation) -> Value:
         key = (type(op), op.operands, tuple(op.attributes.items()), op.results[0].type)
-        if key not in self._emitted:
-            folded = op.fold([constant_of(operand) for operand in op.operands])
-            if folded is None or isinstance(op, arith.ConstantOp):
-                self._emitted[key] = super().emit(op)
-                return self._emitted[key]
-            (new,) = folded
-            self._emitted[key] = new if isinstance(new, Value) else self.constant(new)
-        op.erase()
+        if key in self._emitted:
+            op.erase()
+        else:
+            self._emitted[key] = self.fold(op, self.constant)
         return self._emitted[key]
+
+    def fold(self, op: Operation, constant: Callable[[Attribute], Value]) -> Value:
+        """Inserts an op unless it folds, and merges it with no other."""
+        folded = op.fold([constant_of(operand) for operand in op.operands])
+        if folded is None or isinstance(op, arith.ConstantOp):
+            return super().emit(op)
+        op.erase()
+        return folded[0] if isinstance(folded[0], Value) else constant(folded[0])
 
     def constant(self, value: Attribute) -> Value:
         return self.emit(arith.ConstantOp(value))
@@ -104,14 +107,6 @@ class BodyBuilder(Builder):
             type, position = element_type(access.tensor.type), len(self._arguments)
             self._arguments[access] = self.block.add_argument(type, position)
         return self._arguments[access]
-
-    @contextmanager
-    def inside(self, block: Block) -> Iterator[None]:
-        """Writes into the block of a loop in the body. What is emitted there stays there."""
-        outer = self.block, self._emitted, self._indices.emitted
-        self.block, self._emitted, self._indices.emitted = block, {**outer[1]}, {**outer[2]}
-        yield
-        self.block, self._emitted, self._indices.emitted = outer
 
     def finish(self, yielded: Sequence[Value]) -> Sequence[Value]:
         """Inserts the op with the host's builder, and gives its results."""

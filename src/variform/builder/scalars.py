@@ -34,7 +34,9 @@ class Body:
         self.numbers: dict[Value, Size] = {}
 
     def emit(self, op: Operation, dtype: DType) -> Scalar:
-        return Scalar(self, self.builder.emit(op), dtype)
+        # Merging here would reorder constants, and tuning databases know kernels by their text.
+        value = self.builder.fold(op, lambda new: self.emit(arith.ConstantOp(new), dtype).value)
+        return Scalar(self, value, dtype)
 
     def number(self, number: Number, dtype: DType) -> Scalar:
         if not isinstance(number, Expr):
@@ -80,11 +82,10 @@ class Body:
         lower, upper, one = (self.index(bound).value for bound in (start, stop, 1))
         loop = self.builder.insert(scf.ForOp.build(lower, upper, one, [c.value for c in carried]))
         kinds = [INT64, *(each.dtype for each in carried)]
-        with self.builder.inside(loop.body):
-            arguments = [
-                Scalar(self, *pair) for pair in zip(loop.body.arguments, kinds, strict=True)
-            ]
-            self.builder.insert(scf.YieldOp([each.value for each in step(*arguments)]))
+        arguments = [Scalar(self, *pair) for pair in zip(loop.body.arguments, kinds, strict=True)]
+        outer, self.builder.block = self.builder.block, loop.body
+        self.builder.insert(scf.YieldOp([each.value for each in step(*arguments)]))
+        self.builder.block = outer
         return [Scalar(self, *pair) for pair in zip(loop.results, kinds[1:], strict=True)]
 
 
