@@ -42,3 +42,10 @@ def test_shared_parts_are_visited_once():
     assert size == trimmed(dim(0))
     assert dims_in(size) == {0}
     assert AffineMap(1, (size,))(100) == (20,)
+
+
+def test_a_chain_of_strided_windows_is_one_division():
+    size = dim(0)
+    for _ in range(5):
+        size = (size + 1) // 2
+    assert str(size) == "(d0 + 31) floordiv 32"

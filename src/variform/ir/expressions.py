@@ -9,7 +9,7 @@ import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cached_property
 from math import gcd
-from typing import Any, Literal, Protocol, TypeAlias, Union
+from typing import Any, Literal, Protocol, TypeAlias, Union, cast
 
 from variform.ir.interning import Interned
 
@@ -325,9 +325,10 @@ def _floordiv(dividend: Size, divisor: Size) -> Size:
     quotient, rest = _split_multiples(dividend, divisor)
     if isinstance(rest, int):
         return quotient
-    match rest.atom:
+    offset = rest.terms.get((), 0)
+    match cast(Expr, rest - offset).atom:
         case Call("floordiv", inner, int(inner_divisor)) if inner_divisor > 0:
-            return quotient + inner // (inner_divisor * divisor)
+            return quotient + (inner + offset * inner_divisor) // (inner_divisor * divisor)
     common = math.gcd(divisor, *(c for monomial, c in rest.terms.items() if monomial))
     reduced = from_terms({monomial: c // common for monomial, c in rest.terms.items()})
     return quotient + Expr.of(Call("floordiv", reduced, divisor // common))
