@@ -15,6 +15,7 @@ from variform.transforms.graph.grouping import FormKernels
 from variform.transforms.graph.idioms import RecognizeGelu, SimplifyNormalizations
 from variform.transforms.graph.layouts import ChooseLayouts
 from variform.transforms.graph.normalize import DropUnitDims, ResolveSizes
+from variform.transforms.graph.offsets import PassOffsets
 from variform.transforms.graph.packing import PackWeights
 from variform.transforms.graph.quantization import LowerQuantization
 from variform.transforms.graph.roundings import DropRoundings, KeepIntermediatesWide
@@ -60,4 +61,5 @@ def dispatch_passes(families: Mapping[str, FamilyPasses]) -> list[Pass]:
         AlignInsertions(),
         CSE(),
         *(ForFamily(name, own.outlining) for name, own in families.items()),
+        PassOffsets(),
     ]
