@@ -1,7 +1,7 @@
 """ONNX's standard backend interface: `prepare(model).run(inputs)`."""
 
 from collections.abc import Mapping, Sequence
-from functools import lru_cache
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,82 +9,39 @@ import onnx
 from numpy.typing import NDArray
 from onnx.backend.base import Backend, BackendRep, namedtupledict
 
+from variform.adapters.forms import Forms, Loaded
 from variform.compiler.targets import FAMILIES
 from variform.compiling import compile
 from variform.errors import DeviceError, InputError
-from variform.frontends.onnx import NeedsConstantInputsError, NeedsFixedShapesError
+from variform.format import Archive
 from variform.frontends.onnx.graphs import free_inputs
-from variform.frontends.onnx.ordering import all_nodes
 from variform.frontends.onnx.schemas import NEWEST_OPSET
-from variform.runtime.model import Model, load
+from variform.model_form import Form, Formed
+from variform.runtime.devices import find_device
+from variform.runtime.model import Model
 
 __all__ = ["is_compatible", "prepare", "run_model", "run_node", "supports_device"]
 
-_MOST_SPECIALIZATIONS = 64
 
-_Shapes = tuple[tuple[str, tuple[int, ...]], ...]
-
-
-def _squeezes_any_axis(node: onnx.NodeProto) -> bool:
-    return node.op_type == "Squeeze" and not node.attribute and not any(node.input[1:])
-
-
-def _has_fixed_shape(value: onnx.ValueInfoProto) -> bool:
-    type = value.type.tensor_type
-    return type.HasField("shape") and all(size.HasField("dim_value") for size in type.shape.dim)
+def _load(model: onnx.ModelProto, device: str, form: Form) -> Loaded:
+    target = FAMILIES[device.partition(":")[0]].local_target
+    archive = Archive(compile(Formed(model, form), targets=[target]))
+    return Loaded(Model(archive, find_device(device, None), None), archive.manifest["metadata"])
 
 
 class PreparedModel(BackendRep):
-    """A compiled model. If inputs decide a rank or axes, it is compiled for each value or shape."""
+    """A compiled model. A call that needs another form of it compiles that."""
 
     def __init__(self, model: onnx.ModelProto, device: str) -> None:
-        self._model, self._device = model, device
         self._inputs = [value.name for value in free_inputs(model.graph)]
-        self._defaults = [each.name for each in model.graph.input if each.name not in self._inputs]
-        self._outputs = namedtupledict("Outputs", [value.name for value in model.graph.output])
-        self._constant_inputs: tuple[str, ...] = ()
-        self._fixes_shapes = any(map(_squeezes_any_axis, all_nodes(model.graph.node)))
-        self._specialized = lru_cache(_MOST_SPECIALIZATIONS)(self._load)
-        try:
-            self._specialized((), ())
-        except NeedsConstantInputsError as error:
-            self._constant_inputs = error.inputs
-        except NeedsFixedShapesError:
-            if all(map(_has_fixed_shape, free_inputs(model.graph))):
-                raise
-            self._fixes_shapes = True
-
-    def _load(self, constants: tuple[bytes, ...], shapes: _Shapes) -> Model:
-        model = self._model
-        if constants:
-            model = onnx.ModelProto()
-            model.CopyFrom(self._model)
-            # Of two initializers with one name, the later counts.
-            model.graph.initializer.extend(map(onnx.TensorProto.FromString, constants))
-        target = FAMILIES[self._device.partition(":")[0]].local_target
-        return load(compile(model, targets=[target], shapes=dict(shapes)), device=self._device)
+        self._names = [value.name for value in model.graph.output]
+        self._outputs = namedtupledict("Outputs", self._names)
+        self._forms = Forms(partial(_load, model, device))
 
     def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
         """`inputs` is a dictionary, a list in the model's order, or one array."""
-        given = self._by_name(inputs)
-        while True:
-            fixed = [name for name in (*self._constant_inputs, *self._defaults) if name in given]
-            tensors = (onnx.numpy_helper.from_array(np.asarray(given[n]), n) for n in fixed)
-            constants = tuple(tensor.SerializeToString() for tensor in tensors)
-            shaped = [name for name in self._inputs if self._fixes_shapes and name not in fixed]
-            shapes = tuple((name, np.shape(given[name])) for name in shaped)
-            try:
-                loaded = self._specialized(constants, shapes)
-                break
-            except NeedsConstantInputsError as error:
-                self._constant_inputs += error.inputs
-            except NeedsFixedShapesError:
-                if self._fixes_shapes:
-                    raise
-                self._fixes_shapes = True
-        results = loaded.run({name: given[name] for name in given if name not in fixed})
-        ordered = (results[output.name] for output in self._model.graph.output)
-        outputs: tuple[Any, ...] = self._outputs(*ordered)
+        results = self._forms.run(self._by_name(inputs))
+        outputs: tuple[Any, ...] = self._outputs(*(results[name] for name in self._names))
         return outputs
 
     def _by_name(self, inputs: Any) -> Mapping[str, Any]:
@@ -93,8 +50,6 @@ class PreparedModel(BackendRep):
             if len(listed) != len(self._inputs):
                 raise InputError(f"the model takes {len(self._inputs)} inputs, not {len(listed)}")
             return dict(zip(self._inputs, listed, strict=True))
-        if missing := [name for name in self._inputs if name not in inputs]:
-            raise InputError(f"input {missing[0]!r} is missing")
         return inputs
 
 

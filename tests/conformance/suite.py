@@ -11,7 +11,6 @@ from concurrent.futures import ProcessPoolExecutor
 from functools import cache, partial
 from pathlib import Path
 
-import numpy as np
 import onnx
 from onnx.backend.test.loader import load_model_tests
 
@@ -70,7 +69,7 @@ def run_case(name, device="cpu"):
         return REFUSED, str(error)
     for actual, (_, outputs) in zip(results, case.data_sets, strict=True):
         expected = _arrays(outputs)
-        is_coarse = any(np.asarray(x).dtype.name == "bfloat16" for x in expected)
+        is_coarse = any(x.dtype.name == "bfloat16" for x in expected if hasattr(x, "dtype"))
         rtol = max(case.rtol, BFLOAT16_TOLERANCE) if is_coarse else case.rtol
         try:
             assert_same_outputs(actual, expected, rtol, case.atol)

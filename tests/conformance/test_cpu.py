@@ -1,5 +1,6 @@
 """Every node test passes on the CPU, apart from those in a list that may only shrink."""
 
+import json
 from types import SimpleNamespace
 
 import pytest
@@ -14,6 +15,9 @@ from tests.conformance.suite import (
 )
 from tests.support.onnx_models import run_module
 from variform import onnx_backend
+from variform.adapters.forms import Loaded
+from variform.dialects import flow
+from variform.dialects.func import FuncOp
 from variform.frontends.onnx import import_onnx
 
 pytestmark = pytest.mark.usefixtures("checking_mode")
@@ -47,14 +51,15 @@ def test_two_cases_of_each_op(shard):
 def test_every_case_in_the_reference_interpreter(shard, monkeypatch):
     """This checks the importer, at a small part of the cost of compiling."""
 
-    def imported(model, targets, shapes):
-        module, names = import_onnx(model, shapes=shapes), [out.name for out in model.graph.output]
-        return SimpleNamespace(
+    def imported(model, device, form):
+        module = import_onnx(model, form=form)
+        names = [each.get(flow.NAME).value for each in module.find_all(FuncOp)[0].res_attrs]
+        interpreted = SimpleNamespace(
             run=lambda inputs: dict(zip(names, run_module(module, inputs), strict=True))
         )
+        return Loaded(interpreted, json.loads(module.attributes[flow.METADATA].value))
 
-    monkeypatch.setattr(onnx_backend, "compile", imported)
-    monkeypatch.setattr(onnx_backend, "load", lambda model, device: model)
+    monkeypatch.setattr(onnx_backend, "_load", imported)
     check(sorted({*without_twins(passing_cases())} - {ONLY_COMPILED})[shard::SHARDS])
 
 

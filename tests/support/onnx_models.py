@@ -104,9 +104,14 @@ def run_compiled(model, inputs, targets=("host",), **load_options):
 
 
 def assert_same_outputs(actual, expected, rtol=1e-4, atol=1e-5):
-    """Checks shapes, dtypes and values. Integers must be equal."""
+    """Checks shapes, dtypes and values. Integers must be equal. An output may be a list or None."""
     assert len(actual) == len(expected)
-    for ours, theirs in zip(actual, map(np.asarray, expected), strict=True):
+    for ours, theirs in zip(actual, expected, strict=True):
+        if ours is None or isinstance(ours, list):
+            assert type(theirs) is type(ours)
+            assert_same_outputs(ours or [], theirs or [], rtol, atol)
+            continue
+        theirs = np.asarray(theirs)
         assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype)
         if ours.dtype.kind in "biu":
             np.testing.assert_array_equal(ours, theirs)

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from variform.model_form import Form
 from variform.runtime.driver import Array
 
 
@@ -15,10 +16,9 @@ class Changes:
     denoted_sizes: Mapping[str, int] = field(default_factory=dict)
     # Values for initializers, or for inputs, which then become constants.
     constants: Mapping[str, Array] = field(default_factory=dict)
-    # The inputs that lose their initializers.
-    overridden: tuple[str, ...] = ()
     # The outputs to keep, if not all.
     outputs: tuple[str, ...] = ()
+    form: Form = Form()  # noqa: RUF009 - It is a tuple.
 
     def key(self) -> dict[str, Any]:
         """Without what is unchanged, so that a new field leaves shipped caches valid."""
@@ -26,6 +26,5 @@ class Changes:
             name: [value.dtype.name, value.shape, hashlib.sha256(value.tobytes()).hexdigest()]
             for name, value in self.constants.items()
         }
-        return {
-            name: value for name, value in (vars(self) | {"constants": constants}).items() if value
-        }
+        fields = vars(self) | {"constants": constants, "form": any(self.form) and self.form}
+        return {name: value for name, value in fields.items() if value}

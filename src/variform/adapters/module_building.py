@@ -15,12 +15,11 @@ from variform.format import Module
 from variform.frontends.onnx.files import LocatedModel, parse_model, read_model
 from variform.frontends.onnx.metadata import external_files
 from variform.frontends.onnx.ordering import all_nodes
+from variform.model_form import Formed
 
 # Such an operator counts as this many others in the estimate of a model's work.
 _HEAVY = ("Conv", "MatMul", "Gemm", "Einsum", "Attention", "LSTM", "GRU", "RNN", "Loop", "Scan")
 _HEAVY_WORK = 50
-# Before this version of ONNX, every initializer had to be listed as an input.
-_OVERRIDING_IR_VERSION = 4
 
 
 def build_module(
@@ -32,20 +31,13 @@ def build_module(
         if isinstance(source, Path) and suffix_of(source) in (".mlir", ".pt2"):
             if changes.constants:
                 raise CompileError(f"{source}: only an ONNX model has initializers to replace")
-            origin: dict[str, Any] = {"external": [], "overridable": [], "work": []}
+            origin: dict[str, Any] = {"external": [], "work": []}
             return compiler.compile(source, changes.sizes, options), origin
         model = _read(source)
         _apply(changes, model.graph)
-        origin = {
-            "external": external_files(model),
-            "overridable": _overridable(model),
-            "work": _work_by_outputs(model.graph),
-        }
-        dimensions = (d for value in model.graph.input for d in value.type.tensor_type.shape.dim)
-        names = {dimension.dim_param for dimension in dimensions}
-        sizes = {name: size for name, size in changes.sizes.items() if name in names}
+        origin = {"external": external_files(model), "work": _work_by_outputs(model.graph)}
         located = LocatedModel(model, source) if isinstance(source, Path) else model
-        return compiler.compile(located, sizes, options), origin
+        return compiler.compile(Formed(located, changes.form), None, options), origin
 
 
 def _read(source: Path | bytes) -> onnx.ModelProto:
@@ -59,37 +51,20 @@ def _read(source: Path | bytes) -> onnx.ModelProto:
 def _apply(changes: Changes, graph: onnx.GraphProto) -> None:
     for value in graph.input:
         for dimension in value.type.tensor_type.shape.dim:
+            if dimension.dim_param in changes.sizes:
+                dimension.dim_value = changes.sizes[dimension.dim_param]
             if dimension.denotation.lower() in changes.denoted_sizes:
                 dimension.dim_value = changes.denoted_sizes[dimension.denotation.lower()]
     known = {each.name for each in graph.input} | {each.name for each in graph.initializer}
     for position in reversed(range(len(graph.initializer))):
-        name = graph.initializer[position].name
-        if name in changes.constants or name in changes.overridden:
+        if graph.initializer[position].name in changes.constants:
             del graph.initializer[position]
     for name, array in changes.constants.items():
-        if name in known and name not in changes.overridden:
+        if name in known:
             graph.initializer.append(onnx.numpy_helper.from_array(array, name))
     for position in reversed(range(len(graph.output))):
         if changes.outputs and graph.output[position].name not in changes.outputs:
             del graph.output[position]
-
-
-def _overridable(model: onnx.ModelProto) -> list[Any]:
-    """The name, type and shape of each input that has an initializer."""
-    types = {tensor.name: tensor.data_type for tensor in model.graph.initializer}
-    return [
-        [
-            value.name,
-            f"tensor({onnx.TensorProto.DataType.Name(types[value.name]).lower()})",
-            [
-                each.dim_value if each.HasField("dim_value") else each.dim_param or None
-                for each in value.type.tensor_type.shape.dim
-            ],
-        ]
-        for value in model.graph.input
-        if types.get(value.name) in onnx.TensorProto.DataType.values()
-        and model.ir_version >= _OVERRIDING_IR_VERSION
-    ]
 
 
 def _work_by_outputs(graph: onnx.GraphProto) -> list[tuple[int, int]]:

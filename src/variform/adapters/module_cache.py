@@ -1,9 +1,11 @@
 """Whole modules, kept on disk and keyed by the model's content. A hit imports only the runtime.
 
 `modules/` has those that this compiler made for this machine. `shipped/` has those that were made
-ahead of time, by any release and for many targets.
+ahead of time, by any release and for many targets. Where a form of a model has no module because it
+needs more from a call, a JSON file says what.
 """
 
+import json
 import os
 import time
 from contextlib import suppress
@@ -14,7 +16,9 @@ from variform.adapters.changes import Changes
 from variform.adapters.digests import compiler_digest, content_digest, json_digest
 from variform.caches import cache_folder, trim_folder
 from variform.errors import CompileError, Error
+from variform.files import atomic_file
 from variform.format import Archive, Module, encode_json
+from variform.model_form import NeedsFormError
 from variform.runtime.devices import NamedDevice
 from variform.runtime.variants import variants_of
 
@@ -59,6 +63,8 @@ class CachedModules:
     def fill(self, folder: Path, targets: str | None, changes: Changes) -> Archive | None:
         """Adds a module to a cache that is to be shipped."""
         path = folder / "shipped" / f"{json_digest([self._digest, changes.key()])}.vfm"
+        with suppress(OSError):
+            path.with_suffix(".json").unlink()
         archive = self._read(path)
         if archive and archive.read_json(ORIGIN)["build"] == [compiler_digest(), targets]:
             return archive
@@ -66,7 +72,7 @@ class CachedModules:
             path.parent.mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise Error(f"{folder}: can't make the folder: {error.strerror}") from None
-        self._compile(changes, targets).save(path)
+        self._compile(changes, targets, path).save(path)
         return self._read(path)
 
     def _local(self, name: str, changes: Changes, device: NamedDevice) -> Archive:
@@ -75,14 +81,17 @@ class CachedModules:
         path = self._cache / "modules" / f"{json_digest([name, compiler_digest(), target])}.vfm"
         if archive := self._read(path):
             return archive
-        module = self._compile(changes, "host" if is_cpu else device.family)
-        with suppress(OSError, Error):
+        with suppress(OSError):
             path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
+        module = self._compile(changes, "host" if is_cpu else device.family, path)
+        with suppress(OSError, Error):
             trim_folder(path.parent, _SIZE_LIMIT)
             module.save(path)
         return self._read(path) or Archive(module)
 
     def _read(self, path: Path) -> Archive | None:
+        with suppress(OSError, ValueError, TypeError):
+            raise NeedsFormError(**json.loads(path.with_suffix(".json").read_bytes()))
         with suppress(OSError, Error):
             archive = Archive(path, verify_weights=path.stat().st_mtime_ns % _SECOND != _SOUND)
             external = archive.read_json(ORIGIN)["external"]
@@ -92,13 +101,18 @@ class CachedModules:
                 return archive
         return None
 
-    def _compile(self, changes: Changes, targets: str | None) -> Module:
+    def _compile(self, changes: Changes, targets: str | None, path: Path) -> Module:
         try:
             from variform.adapters.module_building import build_module
         except ModuleNotFoundError as error:
             raise _no_compiler(error) from None
         self._check_unchanged()
-        module, origin = build_module(self._source, changes, targets)
+        try:
+            module, origin = build_module(self._source, changes, targets)
+        except NeedsFormError as need:
+            with suppress(OSError, Error), atomic_file(path.with_suffix(".json")) as file:
+                file.write(encode_json({"message": str(need), **vars(need)}))
+            raise
         self._check_unchanged()
         origin["external"] = self._external or self._digests(origin["external"])
         origin["build"] = [compiler_digest(), targets]

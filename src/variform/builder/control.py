@@ -68,7 +68,7 @@ def _form_outside(x: Tensor, block: Block) -> _Form:
 def _tensors(values: Sequence[object]) -> list[Tensor]:
     tensors = [value for value in values if isinstance(value, Tensor)]
     if len(tensors) < len(values):
-        raise CompileError("only tensors can pass through a run-time branch or a loop")
+        raise CompileError("only tensors can be scanned or stacked")
     return tensors
 
 
@@ -128,8 +128,8 @@ def loop(
         if joined == forms:
             break
         forms = joined
-        for op in reversed(block):
-            op.erase()
+        for unused in (inner for op in block for inner in op.walk()):
+            unused.drop_references()
     starts, ends = list(state), list(result.state)
     for row in _tensors(result.rows):
         form = _form_outside(row, block)

@@ -25,8 +25,7 @@ from variform.ir.builder import Builder
 from variform.ir.core import Block, Operation, Value
 from variform.ir.expressions import Expr, Size
 from variform.ir.types import DYNAMIC, INDEX, TensorType, dtype_of
-
-HIGHEST_RANK = 32
+from variform.model_form import HIGHEST_RANK
 
 
 class NotConstantError(CompileError):

@@ -20,6 +20,7 @@ from variform.ir.builtin import ModuleOp
 from variform.ir.diagnostics import IRError
 from variform.ir.passes import PassManager
 from variform.ir.source import Source
+from variform.model_form import Formed
 from variform.runtime.samples import Shapes, checked_shapes
 from variform.transforms.hal.conversion import family_modules
 from variform.transforms.inline import inline_calls
@@ -35,6 +36,7 @@ def import_model(
     lowering = [step for extension in extensions for step in extension.lowering]
     if shapes is not None:
         shapes = checked_shapes(shapes, CompileError, with_names=not is_mlir(model))
+    model, form = model if isinstance(model, Formed) else (model, None)
     model = local_model(model)
     if is_mlir(model):
         return import_mlir(Source.read(Path(model)), context_with(extensions), shapes, lowering)
@@ -49,7 +51,7 @@ def import_model(
         module = import_onnx(model.model, shapes, aten.OPERATORS | operators)
         model.complete(module)
     else:
-        module = import_onnx(model, shapes, operators)
+        module = import_onnx(model, shapes, operators, form)
     PassManager(lowering, verify_each=True).run(module)
     return module
 

@@ -11,6 +11,7 @@ from variform.adapters.changes import Changes
 from variform.adapters.module_cache import FILL_TARGETS_VARIABLE, FILL_VARIABLE, CachedModules
 from variform.errors import Error
 from variform.files import suffix_of
+from variform.model_form import NeedsFormError
 from variform.onnxruntime.installing import install
 
 
@@ -27,6 +28,8 @@ def main() -> None:
         try:
             for model in command:
                 CachedModules(Path(model)).fill(Path(given.fill), targets or None, Changes())
+        except NeedsFormError as error:
+            sys.exit(f"error: {error}\nIts modules depend on its calls, so give --fill the program")
         except Error as error:
             sys.exit(f"error: {error}")
         return

@@ -5,17 +5,20 @@ import os
 import zipfile
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import lru_cache, partial
 from pathlib import Path
 from threading import Lock
 from typing import Any
 
 from variform.adapters.changes import Changes
+from variform.adapters.forms import Forms, Loaded
 from variform.adapters.module_cache import ORIGIN, CachedModules
 from variform.errors import CompileError, InputError, LoadError
 from variform.files import check_path, suffix_of
 from variform.format import Archive, Module
+from variform.model_form import Form
 from variform.onnxruntime.errors import NoSuchFile
-from variform.onnxruntime.signature import NodeArg, input_args, output_args
+from variform.onnxruntime.signature import node_args
 from variform.runtime.devices import NamedDevice
 from variform.runtime.model import Model
 from variform.runtime.recording import Timing
@@ -34,22 +37,14 @@ class Server:
     """One model on one device."""
 
     def __init__(self, source: Source, changes: Changes, device: NamedDevice) -> None:
-        self._source, self._changes, self._device = source, changes, device
-        if isinstance(source, CachedModules):
-            archive = source.archive(changes, device)
-            origin = archive.read_json(ORIGIN)
-        elif changes.constants:
+        if isinstance(source, Archive) and changes.constants:
             raise LoadError(f"{source.name} is compiled, so its initializers can't be replaced")
-        else:
-            archive, origin = source, {"overridable": [], "work": []}
-        self._whole = Model(archive, device, None)
-        self.metadata: dict[str, Any] = archive.manifest.get("metadata", {})
-        self.inputs = input_args(self._whole.inputs)
-        self.outputs = output_args(self._whole.outputs, self.inputs, self.metadata)
-        self.overridable = [NodeArg(*row) for row in origin["overridable"]]
-        self._overridable_names = {each.name for each in self.overridable}
-        self._work: list[list[int]] = origin["work"]
-        self._loaded: dict[Any, Model] = {}
+        self._source, self._changes, self._device = source, changes, device
+        self._whole = self._forms(())
+        self.metadata = self._whole.metadata
+        self.inputs, self.overridable, self.outputs = node_args(self._whole)
+        self._work: list[list[int]] = self.metadata.get("work", [])
+        self._partial = lru_cache(_MOST_LOADED)(self._forms_or_whole)
         self._loading = Lock()
 
     def run(
@@ -60,14 +55,11 @@ class Server:
         timings: list[Timing] | None,
     ) -> Mapping[str, Any]:
         """The outputs in `names`, and perhaps others, unless `only_these`."""
-        overridden = self._overridable_names and self._overridable_names.intersection(feed)
-        outputs = self._outputs_to_compute(names, only_these)
-        model = (
-            self._model(tuple(sorted(overridden)), outputs)
-            if overridden or outputs
-            else self._whole
-        )
-        return model.run_timed(feed, timings)
+        forms = self._whole
+        if outputs := self._outputs_to_compute(names, only_these):
+            with self._loading:
+                forms = self._partial(outputs)
+        return forms.run(feed, lambda model, inputs: model.run_timed(inputs, timings))
 
     def _outputs_to_compute(self, names: Sequence[str], only_these: bool) -> tuple[str, ...]:
         """Empty for all."""
@@ -79,26 +71,25 @@ class Server:
         enough = 1 if only_these else max(_WORK_WORTH_SAVING, _SHARE_WORTH_SAVING * total)
         return tuple(sorted(set(names))) if saved >= enough else ()
 
-    def _model(self, overridden: tuple[str, ...], outputs: tuple[str, ...]) -> Model:
-        if model := self._loaded.get((overridden, outputs)):
-            return model
-        with self._loading:
-            if (overridden, outputs) not in self._loaded:
-                if len(self._loaded) == _MOST_LOADED:
-                    del self._loaded[next(iter(self._loaded))]
-                self._loaded[overridden, outputs] = self._load(overridden, outputs)
-            return self._loaded[overridden, outputs]
-
-    def _load(self, overridden: tuple[str, ...], outputs: tuple[str, ...]) -> Model:
-        assert isinstance(self._source, CachedModules)
-        changes = replace(self._changes, overridden=overridden, outputs=outputs)
+    def _forms_or_whole(self, outputs: tuple[str, ...]) -> Forms:
         try:
-            return Model(self._source.archive(changes, self._device), self._device, None)
+            return self._forms(outputs)
         except CompileError:
             # Without a compiler or the model's file, every output can still be computed.
-            if not outputs:
-                raise
-            return self._load(overridden, ()) if overridden else self._whole
+            return self._whole
+
+    def _forms(self, outputs: tuple[str, ...]) -> Forms:
+        changes = replace(self._changes, outputs=outputs)
+        return Forms(partial(_load, self._source, changes, self._device))
+
+
+def _load(source: Source, changes: Changes, device: NamedDevice, form: Form) -> Loaded:
+    if isinstance(source, Archive):
+        metadata = source.manifest.get("metadata", {})
+        return Loaded(Model(source, device, None), metadata | {"interface": {}})
+    archive = source.archive(replace(changes, form=form), device)
+    metadata = archive.manifest.get("metadata", {}) | {"work": archive.read_json(ORIGIN)["work"]}
+    return Loaded(Model(archive, device, None), metadata)
 
 
 def open_source(source: Any) -> Source:

@@ -1,9 +1,10 @@
 """What a session says about its model."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import Any
 
+from variform.adapters.forms import Declared, Forms
 from variform.onnxruntime.element_types import type_name
 from variform.runtime.signature import TensorSpec
 
@@ -29,14 +30,31 @@ class ModelMetadata:
     custom_metadata_map: dict[str, str] = field(default_factory=dict)
 
 
-def input_args(inputs: Sequence[TensorSpec]) -> list[NodeArg]:
+def node_args(forms: Forms) -> tuple[list[NodeArg], list[NodeArg], list[NodeArg]]:
+    """The inputs, the overridable initializers and the outputs."""
+    overridable = [_declared_arg(each) for each in forms.inputs if each.has_default]
+    inputs = [_declared_arg(each) for each in forms.inputs if not each.has_default]
+    if forms.plain is None or forms.metadata.get("in_parts"):
+        return inputs, overridable, list(map(_declared_arg, forms.outputs))
+    inputs = inputs or _input_args(forms.plain.inputs)
+    return inputs, overridable, _output_args(forms.plain.outputs, inputs, forms.metadata)
+
+
+def _declared_arg(declared: Declared) -> NodeArg:
+    type = type_name(declared.dtype or "undefined")
+    for wrapper in reversed(declared.wrappers):
+        type = f"{wrapper}({type})"
+    return NodeArg(declared.name, type, [] if "seq" in declared.wrappers else declared.dims or [])
+
+
+def _input_args(inputs: Sequence[TensorSpec]) -> list[NodeArg]:
     return [
         _node_arg(spec, [_unless_anonymous(spec, axis) for axis in range(len(spec.shape))])
         for spec in inputs
     ]
 
 
-def output_args(
+def _output_args(
     outputs: Sequence[TensorSpec], inputs: Sequence[NodeArg], metadata: Mapping[str, Any]
 ) -> list[NodeArg]:
     """A dimension has its size if that is known, or else the name that the model gives it."""
@@ -54,9 +72,9 @@ def output_args(
 
 
 def model_metadata(metadata: Mapping[str, Any]) -> ModelMetadata:
-    stated = {key: value for key, value in metadata.items() if value is not None}
-    stated.pop("output_dims", None)
-    return ModelMetadata(custom_metadata_map=dict(stated.pop("custom", {})), **stated)
+    names = (each.name for each in fields(ModelMetadata))
+    stated = {name: metadata[name] for name in names if metadata.get(name) is not None}
+    return ModelMetadata(custom_metadata_map=dict(metadata.get("custom", {})), **stated)
 
 
 def _unless_anonymous(spec: TensorSpec, axis: int) -> int | str | None:

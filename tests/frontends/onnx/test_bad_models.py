@@ -84,10 +84,9 @@ def test_all_unsupported_nodes_are_listed_at_once():
     refuses(parse_model(text), f"2 nodes are not supported:\n.*{first}\n.*{inner}")
 
 
-@pytest.mark.parametrize("opset", [6, 999])
-def test_an_opset_where_an_operator_may_mean_something_else(opset):
+def test_an_opset_where_an_operator_may_mean_something_else():
     text = "g (float[2] x) => (y) { y = Add(x, x) }"
-    refuses(parse_model(text, opset), rf"\(Add, opset {opset}\) is not supported")
+    refuses(parse_model(text, 999), r"\(Add, opset 999\) is not supported")
 
 
 def test_limits_on_rank_and_nesting():

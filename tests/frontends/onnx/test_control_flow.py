@@ -120,3 +120,16 @@ def test_only_a_loop_with_a_condition_input_heeds_its_body(condition, trips):
         go = Not(on)  w = Add(v, x) }}> }}"""
     model = variform.load(variform.compile(parse_model(text), targets="host"))
     assert model(np.int64(5), np.float32(1)) == 1 + trips
+
+
+def test_a_branch_that_cannot_be_built_fails_only_the_calls_that_take_it(capsys):
+    text = """g (float[n, 3] x, bool c) => (y) {
+        r = Relu(x)
+        y = If(c) <then_branch = t () => (a) { m = Neg(r)  [odd] a = Transpose<perm=[2, 1, 0]>(m) },
+                   else_branch = e () => (b) { b = Abs(x) }>
+    }"""
+    model = load_on("cpu", parse_model(text))
+    assert "warning" in capsys.readouterr().err
+    np.testing.assert_array_equal(model(X, False), abs(X))
+    with pytest.raises(variform.InputError, match="branch can't run.*'odd'.*not a permutation"):
+        model(X, True)

@@ -6,9 +6,10 @@ import pytest
 import variform
 from tests.conformance.suite import listed_outcomes, node_cases
 from tools import generate_operators
-from variform.frontends.onnx import NeedsConstantInputsError, import_onnx
+from variform.frontends.onnx import import_onnx
 from variform.frontends.onnx.schemas import find_schema
 from variform.ir.verifier import verify
+from variform.model_form import NeedsFormError
 
 TYPES = [name for names in generate_operators.TYPE_GROUPS.values() for name in names] + ["bool"]
 
@@ -41,7 +42,7 @@ def test_the_first_input_may_have_each_allowed_type(type_name):
         try:
             verify(import_onnx(model))
             imported += 1
-        except NeedsConstantInputsError:
+        except NeedsFormError:
             continue
         except variform.Error as error:
             # BitCast's target is an attribute, which no longer fits.

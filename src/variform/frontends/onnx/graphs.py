@@ -13,10 +13,12 @@ import onnx
 from variform.builder import Tensor, TensorBuilder
 from variform.builder.dtypes import FLOAT32, HALVES
 from variform.errors import CompileError
-from variform.frontends.onnx import schemas
+from variform.frontends.onnx import old_opsets, schemas
+from variform.frontends.onnx.containers import AnyValue
 from variform.frontends.onnx.expansion import DEEPEST_NESTING, Budget, FunctionKey
 from variform.frontends.onnx.files import TensorReader
-from variform.frontends.onnx.node import Node, TensorSequence
+from variform.frontends.onnx.guesses import Guesses
+from variform.frontends.onnx.node import Node
 from variform.frontends.onnx.ordering import all_nodes, in_order, node_name
 from variform.frontends.onnx.table import Operator, OperatorTable
 from variform.ir.diagnostics import IRError
@@ -46,6 +48,7 @@ class Scope:
     functions: Mapping[FunctionKey, onnx.FunctionProto]
     opsets: Mapping[str, int]
     budget: Budget
+    guesses: Guesses
     values: ChainMap[str, Any] = field(default_factory=ChainMap)
     # What the graph or function says about its values; it needn't say anything.
     declared_ranks: Mapping[str, int] = field(default_factory=dict)
@@ -53,13 +56,14 @@ class Scope:
     arguments: Mapping[str, onnx.AttributeProto] = field(default_factory=dict)
     # False in a body that ONNX supplies, whose ops take the location of the user's node.
     names_nodes: bool = True
-    depth: int = 0
+    # The nodes whose graphs or functions lead here.
+    path: tuple[str, ...] = ()
 
-    def nested(self, **changes: Any) -> Scope:
-        if self.depth >= DEEPEST_NESTING:
+    def nested(self, step: str, **changes: Any) -> Scope:
+        if len(self.path) >= DEEPEST_NESTING:
             raise CompileError(f"graphs and functions nest over {DEEPEST_NESTING} deep")
         changes.setdefault("values", self.values.new_child())
-        return replace(self, depth=self.depth + 1, **changes)
+        return replace(self, path=(*self.path, step), **changes)
 
     def unsupported(self, nodes: Iterable[onnx.NodeProto]) -> list[str]:
         """The nodes that have no lowering: among these, inside them, and in what they call."""
@@ -70,7 +74,7 @@ class Scope:
             for node in all_nodes(nodes):
                 key = (node.domain, node.op_type, node.overload)
                 if key not in self.functions:
-                    if not scope._operator(node) and not schemas.has_body(scope._schema(node)):
+                    if not scope._operator(node) and not scope._has_body(node):
                         found.append(_describe(node, scope._opset(node)))
                 elif key not in seen:
                     seen.add(key)
@@ -81,14 +85,18 @@ class Scope:
 
     def run_graph(self, graph: onnx.GraphProto, inputs: Sequence[Any]) -> list[Any]:
         """`inputs` are for the graph's inputs that have no initializer."""
+        names = [value.name for value in free_inputs(graph)]
+        if len(names) != len(inputs):
+            raise CompileError(f"graph {graph.name!r} takes {len(names)} inputs, not {len(inputs)}")
+        return self.run_with(graph, dict(zip(names, inputs, strict=True)))
+
+    def run_with(self, graph: onnx.GraphProto, inputs: Mapping[str, Any]) -> list[Any]:
+        """An input takes the place of an initializer of its name."""
         for tensor in graph.initializer:
             self.values[tensor.name] = self.builder.constant(self.reader.read(tensor))
         for sparse in graph.sparse_initializer:
             self.values[sparse.values.name] = self.builder.constant(self.reader.read_sparse(sparse))
-        names = [value.name for value in free_inputs(graph)]
-        if len(names) != len(inputs):
-            raise CompileError(f"graph {graph.name!r} takes {len(names)} inputs, not {len(inputs)}")
-        self.values.update(zip(names, inputs, strict=True))
+        self.values.update(inputs)
         declared = _ranks_of([*graph.value_info, *graph.output])
         replace(self, declared_ranks=declared)._run_nodes(graph.node)
         for output in graph.output:
@@ -104,7 +112,7 @@ class Scope:
 
     def expand(self, node: Node, inputs: Sequence[Tensor | None]) -> list[Any]:
         schema = self._schema(node.proto)
-        if schema is None or not schemas.has_body(schema):
+        if schema is None or not self._has_body(node.proto):
             raise CompileError("is not supported")
         bound = onnx.NodeProto(
             op_type=node.op_type,
@@ -114,7 +122,10 @@ class Scope:
         for name, attribute in node.attributes.items():
             bound.attribute.append(attribute)
             bound.attribute[-1].name = name
-        body = schemas.function_body(schema, bound, node.opset, inputs)
+        if old_opsets.is_old(schema, node.opset):
+            body = old_opsets.converted(bound, node.opset, inputs)
+        else:
+            body = schemas.function_body(schema, bound, node.opset, inputs)
         return self._call(body, node, inputs, names_nodes=False)
 
     def _call(
@@ -123,6 +134,7 @@ class Scope:
         values: dict[str, Any] = dict.fromkeys(function.input)
         values.update(zip(function.input, inputs, strict=False))
         inner = self.nested(
+            str(node.proto.output),
             values=ChainMap(values),
             opsets={**self.opsets, **opsets_of(function.opset_import)},
             arguments={**{each.name: each for each in function.attribute_proto}, **node.attributes},
@@ -137,6 +149,10 @@ class Scope:
 
     def _schema(self, node: onnx.NodeProto) -> onnx.defs.OpSchema | None:
         return schemas.find_schema(_domain(node.domain), node.op_type, self._opset(node))
+
+    def _has_body(self, node: onnx.NodeProto) -> bool:
+        schema = self._schema(node)
+        return schemas.has_body(schema) or old_opsets.is_old(schema, self._opset(node))
 
     def _operator(self, node: onnx.NodeProto) -> Operator | None:
         domain, opset = _domain(node.domain), self._opset(node)
@@ -215,7 +231,7 @@ def _lower(operator: Operator, node: Node, inputs: list[Any], is_checked: bool) 
     result = operator.lower(node, *inputs)
     if not is_checked:
         _check_attributes(node)
-    outputs: list[Any] = [result] if isinstance(result, Tensor | TensorSequence) else list(result)
+    outputs: list[Any] = [result] if isinstance(result, AnyValue) else list(result)
     if narrow is None:
         return outputs
     return [x.astype(narrow) if x is not None and x.dtype == FLOAT32 else x for x in outputs]

@@ -11,13 +11,10 @@ from onnx import AttributeProto
 
 from variform.builder import Tensor, TensorBuilder
 from variform.builder.dtypes import DType
-from variform.builder.host import HostSizes
+from variform.builder.host import Condition, HostSizes
 from variform.errors import CompileError
 from variform.frontends.onnx.files import TensorReader, dtype_of_code
-
-
-class TensorSequence(tuple[Tensor, ...]):
-    """An ONNX sequence. Its length is known while importing."""
+from variform.frontends.onnx.guesses import Guesses
 
 
 class NodeScope(Protocol):
@@ -32,7 +29,13 @@ class NodeScope(Protocol):
     @property
     def declared_ranks(self) -> Mapping[str, int]: ...
 
-    def nested(self) -> NodeScope: ...
+    @property
+    def guesses(self) -> Guesses: ...
+
+    @property
+    def path(self) -> tuple[str, ...]: ...
+
+    def nested(self, step: str) -> NodeScope: ...
 
     def run_graph(self, graph: onnx.GraphProto, inputs: Sequence[Any]) -> list[Any]: ...
 
@@ -141,13 +144,34 @@ class Node:
             return self.builder.constant(reader.read_sparse(self.attributes[name].sparse_tensor))
         return self.builder.constant(reader.read(self._get(name, AttributeProto.TENSOR)))
 
+    def type(self, name: str) -> onnx.TypeProto:
+        type: onnx.TypeProto = self._get(name, AttributeProto.TYPE_PROTO)
+        return type
+
     def graph(self, name: str) -> onnx.GraphProto:
         graph: onnx.GraphProto = self._get(name, AttributeProto.GRAPH)
         return graph
 
     def run_graph(self, name: str, inputs: Sequence[Any]) -> list[Any]:
         """Imports a graph attribute at the builder's place, and gives its outputs."""
-        return self.scope.nested().run_graph(self.graph(name), inputs)
+        inner = self.scope.nested(f"{self.proto.output} {name}")
+        return inner.run_graph(self.graph(name), inputs)
+
+    def guess(
+        self,
+        condition: Condition,
+        guess: bool,
+        message: str,
+        label: builtins.int = 0,
+        is_doubtful: bool = True,
+    ) -> bool:
+        """How a condition comes out, where the rest of the graph can't be built without knowing.
+
+        Where the guess is wrong, a session compiles another form, and a plain module fails the call
+        with `message`. `label` tells one node's guesses apart.
+        """
+        place = (*self.scope.path, *self.proto.output, label)
+        return self.scope.guesses.take(self.host, place, condition, guess, message, is_doubtful)
 
     def expand(self, *inputs: Tensor | None) -> list[Any]:
         """The outputs of the function body that ONNX defines for this operator."""

@@ -9,6 +9,7 @@ from onnx.defs import OpSchema, SchemaError
 
 from variform.builder import Tensor
 from variform.errors import CompileError
+from variform.frontends.onnx.containers import Maybe
 
 # The lowerings know what each operator means at these opsets of the default domain.
 OLDEST_OPSET, NEWEST_OPSET = 7, 29
@@ -69,8 +70,9 @@ def check_node(schema: OpSchema, node: onnx.NodeProto, inputs: Sequence[Any]) ->
                 raise CompileError(f"needs input {name!r}")
             continue
         if not isinstance(given, Tensor):
-            if not any(each.startswith("seq") for each in allowed):
-                raise CompileError(f"input {name!r} can't be a sequence")
+            kind = "an optional" if isinstance(given, Maybe) else "a sequence"
+            if not any(each.startswith(kind.split()[1][:3]) for each in allowed):
+                raise CompileError(f"input {name!r} can't be {kind}")
             continue
         # Types beyond the schema's are let through if they are of a kind that it allows.
         if not any(_kind(each) == _kind(_type_name(given)) for each in allowed):
@@ -103,7 +105,7 @@ def function_body(
     version = max((each for each in versions if each <= opset), default=min(versions))
     if is_general:
         return _parse_function(native.get_function_with_opset_version(version))
-    types = [_type_proto(each).SerializeToString() for each in inputs]
+    types = [type_of(each).SerializeToString() for each in inputs]
     try:
         body = native.get_context_dependent_function_with_opset_version(
             version, node.SerializeToString(), types
@@ -125,7 +127,7 @@ def _parse_function(serialized: bytes) -> onnx.FunctionProto:
     return function
 
 
-def _type_proto(tensor: Tensor | None) -> onnx.TypeProto:
+def type_of(tensor: Tensor | None) -> onnx.TypeProto:
     if tensor is None:
         return onnx.TypeProto()
     shape = [size if isinstance(size, int) else None for size in tensor.shape]

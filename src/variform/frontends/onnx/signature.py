@@ -11,6 +11,7 @@ from variform.builder.dtypes import DType
 from variform.dialects import flow
 from variform.errors import CompileError
 from variform.frontends.onnx.files import dtype_of_code
+from variform.frontends.onnx.metadata import declared_dims, unwrapped
 from variform.ir.attributes import ArrayAttr, DictionaryAttr, IntegerAttr, StringAttr
 from variform.ir.expressions import Atom, Expr, Size, substitute, unknowns
 from variform.ir.types import DYNAMIC, TensorType
@@ -57,9 +58,8 @@ class _Symbol(NamedTuple):
         return self.name
 
 
-def input_ports(inputs: Sequence[onnx.ValueInfoProto], shapes: Shapes) -> list[Port]:
+def input_ports(ports: Sequence[Port], shapes: Shapes) -> list[Port]:
     """Fixing a named dimension in one input fixes it in all."""
-    ports = [_declared_port(value, shapes.get(value.name)) for value in inputs]
     names = [port.name for port in ports]
     if len(set(names)) < len(names):
         raise CompileError("two inputs have the same name")
@@ -85,31 +85,28 @@ def input_ports(inputs: Sequence[onnx.ValueInfoProto], shapes: Shapes) -> list[P
     return [port._replace(dims=tuple(fixed.get(n, n) for n in port.dims)) for port in ports]
 
 
-def _declared_port(value: onnx.ValueInfoProto, wanted: Sequence[Dimension] | int | None) -> Port:
-    name = str(value.name)
-    if not value.type.HasField("tensor_type"):
-        raise CompileError(f"input {name!r} is not a tensor, and only tensors are supported")
+def declared_dtype(value: onnx.ValueInfoProto) -> DType:
+    tensor = unwrapped(value.type)[0]
+    if not tensor.ByteSize() and not value.type.HasField("tensor_type"):
+        raise CompileError(f"input {value.name!r} is not a tensor, a sequence or an optional")
     try:
-        dtype = dtype_of_code(value.type.tensor_type.elem_type)
+        return dtype_of_code(tensor.elem_type)
     except CompileError as error:
-        raise CompileError(f"input {name!r}: {error}") from None
-    if value.type.tensor_type.HasField("shape"):
-        dims = list(map(_declared_dimension, value.type.tensor_type.shape.dim))
-    elif wanted is None or isinstance(wanted, int):
-        raise NeedsFixedShapesError(f"input {name!r} has no rank; give its shape with --shape")
-    else:
-        dims = [_UNNAMED] * len(wanted)
-    return Port(
-        name, dtype, tuple(f"{name}.{i}" if n == _UNNAMED else n for i, n in enumerate(dims))
-    )
+        raise CompileError(f"input {value.name!r}: {error}") from None
 
 
-def _declared_dimension(dimension: onnx.TensorShapeProto.Dimension) -> Dimension:
-    if dimension.HasField("dim_value") and dimension.dim_value >= 0:
-        return dimension.dim_value
-    # Some exporters write one of these for every size that they don't know.
-    anonymous = dimension.dim_param in ("", "None", "-1", "unk", "*")
-    return _UNNAMED if anonymous else str(dimension.dim_param)
+def declared_port(value: onnx.ValueInfoProto, wanted: Sequence[Dimension] | int | None) -> Port:
+    name, dims = str(value.name), declared_dims(value.type)
+    if dims is None:
+        if wanted is None or isinstance(wanted, int):
+            raise NeedsFixedShapesError(f"input {name!r} has no rank; give its shape with --shape")
+        dims = [None] * len(wanted)
+    return named_port(name, declared_dtype(value), dims)
+
+
+def named_port(name: str, dtype: DType, dims: Sequence[Dimension | None]) -> Port:
+    """A dimension with no name gets one of its own."""
+    return Port(name, dtype, tuple(f"{name}.{i}" if n is None else n for i, n in enumerate(dims)))
 
 
 class Signature:
@@ -125,10 +122,8 @@ class Signature:
             is_new = shape == argument.shape
             self.arguments.append(argument if is_new else builder.with_shape(argument, shape))
 
-    def output_port(self, declared: onnx.ValueInfoProto, result: Any) -> Port:
+    def output_port(self, declared: onnx.ValueInfoProto, result: Tensor) -> Port:
         name = str(declared.name)
-        if not isinstance(result, Tensor):
-            raise CompileError(f"output {name!r} is not a tensor, and only tensors are supported")
         code = declared.type.tensor_type.elem_type
         if code and (dtype := dtype_of_code(code)) != result.dtype:
             raise CompileError(

@@ -24,7 +24,14 @@ from variform.frontends.onnx.ops import (
     signals,
     slicing,
 )
-from variform.frontends.onnx.ops.microsoft import attention, blocks, fused, grouped, rotary
+from variform.frontends.onnx.ops.microsoft import (
+    attention,
+    blocks,
+    channels_last,
+    fused,
+    grouped,
+    rotary,
+)
 from variform.frontends.onnx.ops.microsoft import quantized as microsoft_quantized
 from variform.frontends.onnx.ops.microsoft.declarations import DECLARATIONS
 from variform.frontends.onnx.table import OperatorTable
@@ -34,6 +41,7 @@ _FAMILIES = (
     attention,
     blocks,
     casts,
+    channels_last,
     control,
     convolution,
     creation,

@@ -1,46 +1,80 @@
 """Operators that run graphs."""
 
 from collections.abc import Sequence
-from functools import partial
 from typing import Any
 
 from variform.builder import Tensor, arrays, control
 from variform.builder.control import Step
+from variform.builder.core import NeedsFixedShapesError, NotConstantError
 from variform.builder.dtypes import BOOL, INT64
 from variform.builder.host import LARGEST_SIZE
 from variform.errors import CompileError
+from variform.frontends.onnx import carrying
+from variform.frontends.onnx.containers import Maybe
 from variform.frontends.onnx.node import Node
+from variform.frontends.onnx.ops.sequences import element
 from variform.frontends.onnx.table import OperatorTable
+from variform.ir.diagnostics import IRError
 from variform.ir.expressions import Size
 
 OPERATORS = OperatorTable()
 
 
+# Starts the message of the check that stands for a branch.
+UNBUILT = "its branch can't run on such inputs"
+
+
 @OPERATORS.define("If")
-def if_operator(node: Node, condition: Tensor) -> list[Tensor]:
-    branches = (partial(node.run_graph, name, []) for name in ("then_branch", "else_branch"))
-    return control.branch(node.builder, condition.holds(), *branches)
+def if_operator(node: Node, condition: Tensor) -> list[Any]:
+    """If the sides can't both be built, or differ in rank, only one is, behind a check."""
+    holds, built = condition.holds(), []
+
+    def side(which: bool) -> list[Any]:
+        values = node.run_graph("then_branch" if which else "else_branch", [])
+        built.append(which)
+        return values
+
+    if isinstance(holds, bool):
+        return side(holds)
+    try:
+        return carrying.branch(node.builder, holds, side)
+    except NeedsFixedShapesError:
+        if not node.scope.guesses.can_be_corrected:
+            raise
+        guess, message = True, "its branches differ in rank, and one call takes both"
+    except IRError as error:
+        if isinstance(error.__cause__, NeedsFixedShapesError | NotConstantError):
+            raise
+        guess, message = bool(built), f"{UNBUILT}: {error}"
+    return side(node.guess(holds, guess, message))
 
 
 @OPERATORS.define("Loop")
 def loop(
     node: Node, count: Tensor | None = None, condition: Tensor | None = None, *state: Any
-) -> list[Tensor]:
+) -> list[Any]:
     host, builder = node.host, node.builder
     most = LARGEST_SIZE if count is None else host.clamp(count.size(), 0, LARGEST_SIZE)
     if condition is not None:
         most = host.select(condition.holds(), most, 0)
 
-    def step(position: Size, *carried: Tensor) -> Step:
+    # Optionals that the body gives back plain, and so full.
+    filled: set[int] = set()
+
+    def step(position: Size, *carried: Any) -> Step:
         number = arrays.reshape(builder.constant([position], INT64), [])
         goes_on, *outputs = node.run_graph("body", [number, builder.constant(True, BOOL), *carried])
+        for i, (old, new) in enumerate(zip(carried, outputs, strict=False)):
+            if isinstance(old, Maybe) and not isinstance(new, Maybe):
+                outputs[i] = Maybe.of(builder, new)
+                filled.add(i)
         is_unconditional = condition is None and count is not None
         return Step(
             outputs[: len(state)], outputs[len(state) :], is_unconditional or goes_on.holds()
         )
 
-    final, stacked = control.loop(builder, most, state, step)
-    return [*final, *stacked]
+    final, stacked = carrying.loop(builder, most, state, step)
+    return [*(element(node, x) if i in filled else x for i, x in enumerate(final)), *stacked]
 
 
 def _scan(

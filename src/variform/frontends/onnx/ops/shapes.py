@@ -64,13 +64,10 @@ def flatten(node: Node, x: Tensor) -> Tensor:
 def squeeze(node: Node, x: Tensor, axes: Tensor | None = None) -> Tensor:
     chosen = node.ints("axes", []) if axes is None else axes.numbers("axes")
     if not chosen:
-        chosen = [axis for axis, size in enumerate(x.shape) if node.host.same(size, 1)]
         for axis, size in enumerate(x.shape):
-            if axis not in chosen:
-                message = f"axis {axis} is 1, which changes the rank; fix it with --shape"
-                node.host.require(
-                    node.host.either(node.host.less(size, 1), node.host.less(1, size)), message
-                )
+            message = f"axis {axis} is 1, which changes the rank; fix it with --shape"
+            if node.guess(node.host.equal(size, 1), False, message, label=axis):
+                chosen.append(axis)
     return arrays.squeeze(x, *sorted(set(map(x.axis, chosen))))
 
 

@@ -48,7 +48,10 @@ def split_padding(padding: Size, mode: str) -> tuple[Size, Size]:
     return (less, padding - less) if mode == "SAME_UPPER" else (padding - less, less)
 
 
-def sliding_windows(node: Node, sizes: Sequence[Size], kernel: Sequence[Size]) -> list[Window]:
+def sliding_windows(
+    node: Node, sizes: Sequence[Size], kernel: Sequence[Size], least: int = 1
+) -> list[Window]:
+    """`least` is the least size that an axis may have before it is padded."""
     rank, host, mode = len(sizes), node.host, padding_mode(node)
     if len(kernel) != rank or not rank:
         raise CompileError(
@@ -58,7 +61,7 @@ def sliding_windows(node: Node, sizes: Sequence[Size], kernel: Sequence[Size]) -
     pads = per_axis(node, "pads", 0, 2 * rank, 0) if mode == "NOTSET" else [0] * 2 * rank
     windows = []
     for axis, (size, taps, stride) in enumerate(zip(sizes, kernel, strides, strict=True)):
-        host.require_at_least(size, 1, f"axis {axis + 2} of the input is empty")
+        host.require_at_least(size, least, f"axis {axis + 2} of the input is empty")
         host.require_at_least(taps, 1, "the kernel is empty")
         reach = (taps - 1) * dilations[axis] + 1
         before: Size = pads[axis]
@@ -122,5 +125,17 @@ def group_count(node: Node) -> int:
 
 
 def convolve(node: Node, x: Tensor, weights: Tensor) -> Tensor:
-    slides = sliding_windows(node, x.shape[2:], weights.shape[2:])
+    if any(node.ints("pads", [])):
+        # Padding an axis that may be empty is slower, so that case gets a form of its own.
+        for axis in range(2, x.rank):
+            message = f"axis {axis} of the input is empty"
+            exists = node.host.less(0, x.shape[axis])
+            if not node.guess(exists, True, message, label=axis, is_doubtful=False):
+                x = node.builder.full(arrays.replaced(x.shape, axis, 0), 0, x.dtype)
+                return _convolve(node, x, weights, least=0)
+    return _convolve(node, x, weights, least=1)
+
+
+def _convolve(node: Node, x: Tensor, weights: Tensor, least: int) -> Tensor:
+    slides = sliding_windows(node, x.shape[2:], weights.shape[2:], least)
     return slide(padded(x, slides, 0), weights, slides, group_count(node))

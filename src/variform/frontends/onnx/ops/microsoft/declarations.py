@@ -68,6 +68,7 @@ _MICROSOFT = {
         " past_sequence_length? cache_indirection!",
         _ATTENTION,
     ),
+    "NhwcMaxPool": Declaration("x", "auto_pad ceil_mode dilations kernel_shape pads strides"),
     "QAttention": Declaration(
         "input weight bias input_scale weight_scale mask_index? input_zero_point?"
         " weight_zero_point? past?",
@@ -92,6 +93,10 @@ _MICROSOFT = {
         "auto_pad ceil_mode channels_last count_include_pad kernel_shape pads strides",
     ),
     "QLinearConcat": Declaration("Y_scale Y_zero_point inputs*", "axis"),
+    "QLinearConv": Declaration(
+        "x x_scale x_zero_point w w_scale w_zero_point y_scale y_zero_point B?",
+        "auto_pad channels_last dilations group kernel_shape pads strides",
+    ),
     "QLinearGlobalAveragePool": Declaration(
         "X x_scale x_zero_point y_scale y_zero_point", "channels_last"
     ),
