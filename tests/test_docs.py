@@ -1,7 +1,8 @@
 """The manual's commands and code run, its links lead somewhere, and the reference is current.
 
 A page's `sh` and `python` blocks run in order, in a folder of stand-ins. A block that follows the
-words "as `NAME`:" is saved under that name instead.
+words "as `NAME`:" is saved under that name instead. One that follows "From `NAME`:" must be in that
+file, apart from spacing, locations and what "…" stands for.
 """
 
 import os
@@ -24,6 +25,8 @@ from variform.frontends.onnx import OperatorTable
 DOCS = generate_reference.DOCS
 PAGES = [DOCS.parent / "README.md", *sorted(DOCS.rglob("*.md"))]
 BLOCK = re.compile(r"(?:as `(\S+)`:\n\n)?^```(\w*)\n(.*?)^```", re.DOTALL | re.MULTILINE)
+EXCERPT = re.compile(r"From\s`(\S+)`:\n\n```\w*\n(.*?)^```", re.DOTALL | re.MULTILINE)
+LOCATION = re.compile(r' loc\((unknown|"[^"]*"|fused\[[^]]*\])\)')
 
 # The only lines that aren't run, by how they start.
 NOT_RUN = {
@@ -89,6 +92,11 @@ def test_what_a_page_shows_runs(page, names):
             run_shell(text)
         else:
             exec(compile(text, page.name, "exec"), names)
+    for file, excerpt in EXCERPT.findall(page.read_text()):
+        rest = " ".join(LOCATION.sub("", Path(file).read_text()).split())
+        for piece in filter(None, (" ".join(each.split()) for each in excerpt.split("…"))):
+            _, found, rest = rest.partition(piece)
+            assert found, f"{file} lacks {piece}"
 
 
 def test_every_exception_is_needed():
