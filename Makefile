@@ -9,7 +9,7 @@ demo: $(VENV)/.installed-demo
 	$(BIN)/python examples/rank_sentences.py
 
 test: $(VENV)/.installed-dev
-	$(BIN)/python -m pytest -n auto
+	$(BIN)/python -m pytest -n auto --dist worksteal
 
 test-slow: $(VENV)/.installed-dev $(VENV)/.installed-bench
 	$(BIN)/python -m pytest -m slow
