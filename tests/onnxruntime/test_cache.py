@@ -112,6 +112,15 @@ def test_a_shipped_cache_needs_no_compiler(tmp_path, program):
     assert "compiling needs" in run_bare_python(RUN, moved, VARIFORM_CACHE="cache").stderr
 
 
+def test_a_shipped_cache_keeps_the_forms_that_were_used(tmp_path):
+    onnx.save(parse_model("g (float[] x) => (y) { y = Add(x, x) }"), tmp_path / "m.onnx")
+    fill = ["--fill", "cache", "--target", "host", "-c", RUN]
+    subprocess.run([sys.executable, "-m", "variform.onnxruntime", *fill], cwd=tmp_path, check=True)
+    assert run_bare_python(RUN, tmp_path, VARIFORM_CACHE="cache").stdout == "2.0\n"
+    other_rank = run_bare_python(RUN.replace("[1]", "[[1]]"), tmp_path, VARIFORM_CACHE="cache")
+    assert "compiling needs" in other_rank.stderr
+
+
 @pytest.mark.parametrize("is_terminal", [True, False])
 def test_only_a_slow_compile_shows_progress(monkeypatch, capsys, caplog, is_terminal):
     monkeypatch.setenv("TTY_COMPATIBLE", str(int(is_terminal)))

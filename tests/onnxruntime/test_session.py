@@ -259,3 +259,21 @@ def test_vulkan_is_a_provider():
     session.disable_fallback()
     with pytest.raises(variform.DeviceError):
         session.set_providers(absent)
+
+
+def test_sequences_and_optionals_are_as_in_onnx_runtime():
+    model = parse_model(
+        """g (seq(float[n]) s, optional(float[2]) extra) => (seq(float[n]) y, bool has) {
+            y = SequenceMap<body = b (float[n] x) => (float[n] z) { z = Neg(x) }>(s)
+            has = OptionalHasElement(extra) }"""
+    ).SerializeToString()
+    ours, theirs = (each.InferenceSession(model) for each in (ort, onnxruntime))
+    for listing in "get_inputs", "get_outputs":
+        described = [
+            [(each.name, each.type, each.shape) for each in getattr(session, listing)()]
+            for session in (ours, theirs)
+        ]
+        assert described[0] == described[1]
+    tensors = [np.float32([1, 2, 3]), np.float32([4])]
+    for feed in {"s": tensors}, {"s": tensors[1:], "extra": np.float32([0, 0])}:
+        np.testing.assert_equal(ours.run(None, feed), theirs.run(None, feed))

@@ -89,7 +89,7 @@ class Forms:
                 if not self.outputs or not isinstance(inputs, Mapping):
                     raise
         feed = self._checked(inputs)
-        key = tuple((name, xs and tuple(x.shape for x in xs)) for name, xs in feed.items())
+        key = tuple((name, xs is None, *(x.shape for x in xs or ())) for name, xs in feed.items())
         remembered = facts = self._facts.get(key, ())
         while True:
             try:
