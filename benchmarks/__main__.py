@@ -12,13 +12,15 @@ from rich.console import Console
 from rich.table import Table
 
 import variform
-from benchmarks import chart, costs, race, tuning, vulkan
-from benchmarks.cases import CASES, DEFAULT_CASES
+from benchmarks import chart, commits, costs, race, tuning, vulkan
+from benchmarks.cases import APPLICATION_CASES, CASES, DEFAULT_CASES
 from benchmarks.models import model_path
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 
-CaseNames = Annotated[list[str] | None, typer.Argument(help=f"Any of: {', '.join(CASES)}.")]
+GROUPS = {"default": DEFAULT_CASES, "applications": APPLICATION_CASES}
+_CASE_HELP = f"Any of: {', '.join(CASES)}; or the groups {' and '.join(GROUPS)}."
+CaseNames = Annotated[list[str] | None, typer.Argument(help=_CASE_HELP)]
 Threads = Annotated[int, typer.Option(min=1)]
 Rounds = Annotated[int, typer.Option(min=1, help="How many turns each contender gets.")]
 Json = Annotated[Path | None, typer.Option("--json", help="Also write the rows to this file.")]
@@ -26,9 +28,9 @@ HEADLINE = ["resnet50", "minilm-1x128"]
 
 
 def select(names):
-    if unknown := [name for name in names if name not in CASES]:
+    if unknown := [name for name in names if name not in CASES | GROUPS]:
         raise typer.BadParameter(f"no case {unknown[0]!r}; there are {', '.join(CASES)}")
-    return [CASES[name] for name in names]
+    return [case for name in names for case in GROUPS.get(name) or [CASES[name]]]
 
 
 def compiled_models(cases, target="host"):
@@ -124,6 +126,20 @@ def compile_command(
 
 
 @app.command()
+def since(
+    commit: str,
+    cases: CaseNames = None,
+    threads: Threads = 2,
+    rounds: Rounds = 7,
+    compiles: Annotated[int, typer.Option(min=1, help="Turns at compiling each model.")] = 1,
+    json_path: Json = None,
+):
+    """CPU time of a cold compile for this machine, and a call's time, over those at a commit."""
+    rows = list(commits.compare(commit, select(cases or ["default"]), threads, rounds, compiles))
+    report([*rows, _geometric_mean(rows, threads)], json_path)
+
+
+@app.command()
 def portability(
     cases: CaseNames = None, threads: Threads = 2, rounds: Rounds = 7, json_path: Json = None
 ):
@@ -136,7 +152,7 @@ def portability(
 def startup(
     cases: CaseNames = None, threads: Threads = 2, rounds: Rounds = 7, json_path: Json = None
 ):
-    """Process start to first result, and peak memory at run time."""
+    """Process start to first result, from a module and from a session's cache; and peak memory."""
     rows = [
         costs.startup(case, module, threads, rounds)
         for module, group in compiled_models(select(cases or HEADLINE))

@@ -52,6 +52,31 @@ def _next_token(past, rng):
     }
 
 
+def _file_bytes(rng):
+    return {"bytes": rng.integers(32, 127, (1, 2048), np.int32)}
+
+
+def _audio_chunk(rng):
+    state = np.zeros((2, 1, 128), np.float32)
+    return _normal("input", (1, 576), rng) | {"state": state, "sr": np.array(16000)}
+
+
+def _page(rng):
+    """Dark strokes in lines on white. In plain noise the detector's answer is all zeros."""
+    strokes = rng.random((368, 368)).repeat(2, 0).repeat(2, 1) < 0.4
+    page = np.where(strokes & (np.arange(736) % 48 < 20)[:, None], -1, 1)
+    return {"x": np.tile(page.astype(np.float32), (1, 3, 1, 1))}
+
+
+def _phonemes(length, rng):
+    """Without noise, which each runtime draws in its own way."""
+    return {
+        "input": rng.integers(1, 60, (1, length)),
+        "input_lengths": np.array([length]),
+        "scales": np.float32([0, 1, 0]),
+    }
+
+
 def _classifier(model):
     return Case(model, model, partial(_normal, "pixel_values", (1, 3, 224, 224)))
 
@@ -69,6 +94,18 @@ DEFAULT_CASES = [
     Case("bert-1x384", "bert", partial(_tokens, 1, 384)),
     Case("gpt2-token", "gpt2", partial(_next_token, 128)),
 ]
+# Models that packages on PyPI run through ONNX Runtime, at the sizes that those give them.
+APPLICATION_CASES = [
+    Case(model, model, make_inputs)
+    for model, make_inputs in {
+        "magika": _file_bytes,
+        "silero-vad": _audio_chunk,
+        "rapidocr-det": _page,
+        "rapidocr-cls": partial(_normal, "x", (6, 3, 48, 192)),
+        "rapidocr-rec": partial(_normal, "x", (6, 3, 48, 320)),
+        "piper": partial(_phonemes, 60),
+    }.items()
+]
 _FURTHER_CASES = [
     _minilm(1, 1),
     _minilm(3, 37, padded=True),
@@ -78,7 +115,7 @@ _FURTHER_CASES = [
     Case("t5-encoder-1x128", "t5-encoder", partial(_tokens, 1, 128)),
     Case("whisper-encoder", "whisper-encoder", partial(_normal, "input_features", (1, 80, 3000))),
 ]
-CASES = {case.name: case for case in DEFAULT_CASES + _FURTHER_CASES}
+CASES = {case.name: case for case in DEFAULT_CASES + APPLICATION_CASES + _FURTHER_CASES}
 
 
 def relative_error(outputs, expected):

@@ -33,6 +33,16 @@ def load_variform(path, threads, device="cpu"):
 def load_onnxruntime(path, threads):
     import onnxruntime
 
+    return _session(onnxruntime, path, threads)
+
+
+def load_session(path, threads):
+    import variform.onnxruntime
+
+    return _session(variform.onnxruntime, path, threads)
+
+
+def _session(onnxruntime, path, threads):
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     options.log_severity_level = 3

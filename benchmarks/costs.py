@@ -72,15 +72,18 @@ def startup(case, module, threads, rounds):
     """From process start to the first result, with the files in the page cache; and peak memory."""
     with tempfile.NamedTemporaryFile(suffix=".npz") as inputs:
         np.savez(inputs.name, **case.inputs())
-        files = {"variform": module, "onnxruntime": model_path(case.model)}
+        source = model_path(case.model)
+        files = {"variform": module, "session": source, "onnxruntime": source}
         processes = {name: (name, path, inputs.name, threads) for name, path in files.items()}
+        _first_result(processes["session"])  # This fills the cache.
         results = interleave(processes, rounds, _first_result)
-    row, times = {"case": case.name}, []
+    row, times = {"case": case.name}, {}
     for name, series in results.items():
         seconds, peaks = zip(*series, strict=True)
-        times.append(seconds)
+        times[name] = seconds
         row |= {f"{name} s": statistics.median(seconds), f"{name} MB": max(peaks) / MEGABYTE}
-    return row | {"time / onnxruntime": median_ratio(*times)}
+    theirs = times.pop("onnxruntime")
+    return row | {f"{name} / onnxruntime": median_ratio(s, theirs) for name, s in times.items()}
 
 
 def duel(inputs, runners, rounds):

@@ -49,11 +49,11 @@ def _best_iree_flags(case, threads):
 
 def _try_iree(case, threads, flags):
     call = partial(contenders.load_iree(model_path(case.model), threads, flags), case.inputs())
-    _checker(case, contenders.load_onnxruntime(model_path(case.model), threads))(call())
+    checker(case, contenders.load_onnxruntime(model_path(case.model), threads))(call())
     return time_once(call)
 
 
-def _checker(case, onnxruntime):
+def checker(case, onnxruntime):
     """A function that gives the error of some outputs, and raises if it is too large."""
     expected, tolerance = onnxruntime(case.inputs()), TOLERANCE
     if case.original:
@@ -74,7 +74,7 @@ def _race(case, module, threads, rounds, with_openvino, iree_flags):
         "variform": contenders.load_variform(module, threads),
         "onnxruntime": contenders.load_onnxruntime(path, threads),
     }
-    check = _checker(case, runners["onnxruntime"])
+    check = checker(case, runners["onnxruntime"])
     row = {"case": case.name, "threads": threads, "error": check(runners["variform"](inputs))}
     if with_openvino:
         try:

@@ -12,7 +12,6 @@ import hashlib
 import io
 import json
 import os
-import shutil
 import subprocess
 import sys
 import tempfile
@@ -25,23 +24,12 @@ import platformdirs
 from elftools.elf.constants import SH_FLAGS
 from elftools.elf.elffile import ELFFile
 
+from benchmarks.commits import source_of
 from benchmarks.models import model_path
 from tools.sample_models import SAMPLES
 from variform.files import atomic_file
 
-ROOT = Path(__file__).parents[1]
 RESULTS = platformdirs.user_cache_path("variform-kernel-digests")
-
-
-def source_of(commit, scratch):
-    """A folder with the package as it is at a commit, or for None in the working tree."""
-    tree = Path(tempfile.mkdtemp(dir=scratch))
-    if commit is None:
-        return shutil.copytree(ROOT / "src", tree / "src")
-    export = ["git", "archive", "--output", tree / "src.tar", commit, "src"]
-    subprocess.run(export, cwd=ROOT, check=True)
-    shutil.unpack_archive(tree / "src.tar", tree)
-    return tree / "src"
 
 
 def model_file(name, scratch):
