@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
@@ -19,31 +18,38 @@ INT64: DType = np.dtype(np.int64)
 UINT8: DType = np.dtype(np.uint8)
 UINT32: DType = np.dtype(np.uint32)
 FLOAT16: DType = np.dtype(np.float16)
-BFLOAT16: DType = np.dtype(ml_dtypes.bfloat16)
 FLOAT32: DType = np.dtype(np.float32)
 FLOAT64: DType = np.dtype(np.float64)
 
-HALVES = (FLOAT16, BFLOAT16)
+
+class _Named:
+    """Some dtypes, known by name, because ml_dtypes takes longer to import than the compiler."""
+
+    def __init__(self, *names: str) -> None:
+        self.names = frozenset(names)
+
+    def __contains__(self, dtype: DType) -> bool:
+        return dtype.type.__name__ in self.names
+
+
+HALVES = _Named("float16", "bfloat16")
 # These are only moved and converted. Each element takes a byte, as it does in ml_dtypes.
-NARROW_INTEGERS = tuple(map(np.dtype, ("int2", "int4", "uint2", "uint4")))
-NARROW_FLOATS = tuple(
-    np.dtype(f"float{name}")
-    for name in (
-        "4_e2m1fn",
-        "6_e2m3fn",
-        "6_e3m2fn",
-        "8_e4m3fn",
-        "8_e4m3fnuz",
-        "8_e5m2",
-        "8_e5m2fnuz",
-        "8_e8m0fnu",
-    )
+NARROW_INTEGERS = _Named("int2", "int4", "uint2", "uint4")
+NARROW_FLOATS = _Named(
+    "float4_e2m1fn",
+    "float6_e2m3fn",
+    "float6_e3m2fn",
+    "float8_e4m3fn",
+    "float8_e4m3fnuz",
+    "float8_e5m2",
+    "float8_e5m2fnuz",
+    "float8_e8m0fnu",
 )
-NARROW = (*NARROW_INTEGERS, *NARROW_FLOATS)
+NARROW = _Named(*NARROW_INTEGERS.names, *NARROW_FLOATS.names)
 
 
 def is_float(dtype: DType) -> bool:
-    return dtype in (FLOAT32, FLOAT64, *HALVES)
+    return dtype in (FLOAT32, FLOAT64) or dtype in HALVES
 
 
 def widened(dtype: DType) -> DType:
@@ -52,6 +58,8 @@ def widened(dtype: DType) -> DType:
 
 
 def limits(dtype: DType) -> Any:
+    import ml_dtypes
+
     describe: Any = (
         ml_dtypes.finfo if is_float(dtype) or dtype in NARROW_FLOATS else ml_dtypes.iinfo
     )

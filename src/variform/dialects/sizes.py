@@ -1,7 +1,7 @@
 """Reading `index` arithmetic as expressions, and writing expressions as `index` arithmetic."""
 
 import operator
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 from variform.dialects import arith, linalg, tensor
 from variform.dialects.interfaces import shaped_type
@@ -12,9 +12,9 @@ from variform.ir.attributes import IntegerAttr
 from variform.ir.builder import Builder
 from variform.ir.core import Operation, Value
 from variform.ir.expressions import Atom, Call, Expr, Size, maximum, minimum
-from variform.ir.interning import Type
+from variform.ir.interning import Attribute, Type
 from variform.ir.traits import constant_of
-from variform.ir.types import INDEX, TensorType
+from variform.ir.types import DYNAMIC, INDEX, TensorType
 
 INDEX_ARITHMETIC: dict[type[Operation], Callable[[Size, Size], Size]] = {
     arith.AddIOp: operator.add,
@@ -47,14 +47,14 @@ def size_of(value: Mixed, known: dict[Value, Size] | None = None) -> Size:
 def _read(value: Value, known: dict[Value, Size]) -> "Size | list[Value]":
     """A value's expression, or else the values that must be read before it."""
     op = value.producer
-    if isinstance(constant := constant_of(value), IntegerAttr):
-        return constant.value
     if op is not None and (reader := INDEX_ARITHMETIC.get(type(op))):
         lhs, rhs = map(known.get, op.operands)
         if lhs is None or rhs is None:
             return list(op.operands)
         if rhs != 0 or reader is not operator.floordiv:
             return reader(lhs, rhs)
+    if isinstance(constant := constant_of(value), IntegerAttr):
+        return constant.value
     if isinstance(op, tensor.DimOp) and isinstance(axis := size_of(op.axis, known), int):
         size = _traced_size(op.source, axis)
         return known.get(size, [size]) if isinstance(size, Value) else size
@@ -76,7 +76,11 @@ def _traced_size(value: Value, axis: int) -> "Size | Value":
 
 
 def shape_of(value: Value) -> tuple[Size, ...]:
-    return tuple(axis_size(value, axis) for axis in range(shaped_type(value).rank))
+    shape = shaped_type(value).shape
+    if DYNAMIC not in shape:
+        return shape
+    known: dict[Value, Size] = {}
+    return tuple([axis_size(value, i, known) if n == DYNAMIC else n for i, n in enumerate(shape)])
 
 
 def loop_sizes(op: linalg.GenericOp) -> tuple[Size, ...]:
@@ -109,29 +113,33 @@ class SizeEmitter:
     def empty(self, shape: Iterable[Size], element: Type) -> Value:
         return self.builder.emit(tensor.EmptyOp.build(self.mixed(shape), element))
 
+    def _make(
+        self, kind: type[Operation], operands: Sequence[Value], **attributes: Attribute
+    ) -> Value:
+        return self.builder.emit(kind.create(operands, (INDEX,), attributes))
+
+    def _combine(self, kind: type[Operation], lhs: Size, rhs: Size) -> Value:
+        return self._make(kind, (self.value(lhs), self.value(rhs)))
+
     def _emit(self, size: Size) -> Value:
-        emit = self.builder.emit
         if isinstance(size, int):
-            return emit(arith.constant(size, INDEX))
+            return self._make(arith.ConstantOp, (), value=IntegerAttr(int(size), INDEX))
         if (atom := size.atom) is not None:
             return self._emit_atom(atom)
-        *_, (monomial, coefficient) = size.terms.items()
-        if len(size.terms) > 1:
+        *others, (monomial, coefficient) = size.terms.items()
+        if others:
             last = Expr({monomial: coefficient}) if monomial else coefficient
-            return emit(arith.AddIOp(self.value(size - last), self.value(last)))
+            return self._combine(arith.AddIOp, Expr(dict(others)), last)
         if coefficient != 1:
-            return emit(arith.MulIOp(self.value(Expr({monomial: 1})), self.value(coefficient)))
-        leading, final = Expr({monomial[:-1]: 1}), Expr.of(monomial[-1])
-        return emit(arith.MulIOp(self.value(leading), self.value(final)))
+            return self._combine(arith.MulIOp, Expr({monomial: 1}), coefficient)
+        return self._combine(arith.MulIOp, Expr({monomial[:-1]: 1}), Expr.of(monomial[-1]))
 
     def _emit_atom(self, atom: Atom) -> Value:
         if isinstance(atom, TensorSize):
-            return self.builder.emit(tensor.DimOp(atom.tensor, self.value(atom.axis)))
+            return self._make(tensor.DimOp, (atom.tensor, self.value(atom.axis)))
         if isinstance(atom, Value):
             return atom
         assert isinstance(atom, Call)
         if atom.function == "mod":
             return self.value(atom.lhs - atom.lhs // atom.rhs * atom.rhs)
-        return self.builder.emit(
-            _WRITERS[atom.function](self.value(atom.lhs), self.value(atom.rhs))
-        )
+        return self._combine(_WRITERS[atom.function], atom.lhs, atom.rhs)

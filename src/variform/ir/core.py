@@ -18,9 +18,11 @@ _serials = itertools.count()
 class Value:
     """An SSA value. `users` counts, for each op that uses it, the operands that do."""
 
-    __slots__ = ("index", "serial", "type", "users")
+    __slots__ = ("index", "producer", "serial", "type", "users")
 
     def __init__(self, type: Type, index: int) -> None:
+        # The op whose result this is; None for a block argument.
+        self.producer: Operation | None = None
         self.type = type
         self.index = index
         self.users: dict[Operation, int] = {}
@@ -32,11 +34,6 @@ class Value:
         return (1, self.serial)
 
     @property
-    def producer(self) -> Operation | None:
-        """The op whose result this is; None for a block argument."""
-        return None
-
-    @property
     def block(self) -> Block | None:
         raise NotImplementedError
 
@@ -45,22 +42,19 @@ class Value:
             return
         for user in [user for user in self.users if where is None or where(user)]:
             new.users[user] = new.users.get(user, 0) + self.users.pop(user)
-            user.operands = tuple(new if old is self else old for old in user.operands)
+            user.operands = tuple([new if old is self else old for old in user.operands])
 
 
 class OpResult(Value):
     __slots__ = ("owner",)
+    producer: Operation
 
     def __init__(self, type: Type, owner: Operation, index: int) -> None:
         self.type = type
         self.index = index
         self.users = {}
         self.serial = next(_serials)
-        self.owner = owner
-
-    @property
-    def producer(self) -> Operation:
-        return self.owner
+        self.owner = self.producer = owner
 
     @property
     def block(self) -> Block | None:
@@ -128,7 +122,7 @@ class Operation(metaclass=DeclaringType):
         `type` gives the result types, where `infer_types` doesn't.
         """
         operands, attributes, given, successors = self.declaration.bind(args, kwargs)
-        regions = [Region() if region is None else region for region in given]
+        regions = given and [Region() if region is None else region for region in given]
         self._assemble(operands, attributes, regions, successors, UNKNOWN)
         if type is None:
             type = self.infer_types()
@@ -151,7 +145,7 @@ class Operation(metaclass=DeclaringType):
     ) -> Self:
         """Builds an op from its raw parts, whatever its declaration says."""
         op = object.__new__(cls)
-        op._assemble(operands, dict(attributes or {}), regions, successors, location)
+        op._assemble(operands, {**attributes} if attributes else {}, regions, successors, location)
         op.define_results(result_types)
         return op
 
@@ -168,16 +162,20 @@ class Operation(metaclass=DeclaringType):
         for operand in self.operands:
             operand.users[self] = operand.users.get(self, 0) + 1
         self.attributes = attributes
-        self.regions = tuple(regions)
-        for region in self.regions:
-            region.owner = self
-        self.successors = tuple(successors)
-        for successor in self.successors:
-            successor.predecessors[self] = None
+        self.regions = self.successors = ()
+        if regions:
+            self.regions = tuple(regions)
+            for region in self.regions:
+                region.owner = self
+        if successors:
+            self.set_successors(successors)
         self.location = location
 
     def define_results(self, types: Iterable[Type]) -> None:
-        self.results = tuple([OpResult(type, self, index) for index, type in enumerate(types)])
+        # Most ops have one result, for which this loop is faster than a comprehension.
+        self.results = ()
+        for type in types:
+            self.results += (OpResult(type, self, len(self.results)),)
 
     # What a subclass may define. `rewriter` also looks for a method `canonicalize`, and `syntax`
     # for `print_syntax` and `parse_syntax`.
@@ -232,7 +230,10 @@ class Operation(metaclass=DeclaringType):
         return next((op for op in self.ancestors() if isinstance(op, kind)), None)
 
     def contains(self, other: Operation) -> bool:
-        return any(op is self for op in other.ancestors())
+        op: Operation | None = other
+        while op is not None and op is not self:
+            op = op.parent
+        return op is self
 
     def defines(self, value: Value) -> bool:
         """Whether a value is defined inside this op's regions."""
@@ -241,8 +242,10 @@ class Operation(metaclass=DeclaringType):
 
     def captured_values(self) -> list[Value]:
         """The values that this op's regions use and don't define."""
-        used = {value: None for op in self.walk()[1:] for value in op.operands}
-        return [value for value in used if not self.defines(value)]
+        inside = self.walk()[1:]
+        blocks = {op.block for op in inside}
+        used = {value: None for op in inside for value in op.operands}
+        return [value for value in used if value.block not in blocks]
 
     def is_before(self, other: Operation) -> bool:
         """Whether this op comes before another in their block."""
@@ -291,7 +294,9 @@ class Operation(metaclass=DeclaringType):
 
     def drop_references(self) -> None:
         """Stops using this op's operands and successors."""
-        self.set_operands(())
+        for operand in self.operands:
+            operand.users.pop(self, None)
+        self.operands = ()
         if self.successors:
             self.set_successors(())
 
@@ -334,7 +339,7 @@ class Operation(metaclass=DeclaringType):
             [mapping.get(operand, operand) for operand in self.operands],
             [result.type for result in self.results],
             self.attributes,
-            [region.clone(mapping) for region in self.regions],
+            self.regions and [region.clone(mapping) for region in self.regions],
             self.successors,
             self.location,
         )

@@ -121,6 +121,12 @@ class Declaration:
         if self.has_segments:
             self.attribute_keys.add(SEGMENT_SIZES)
         self._parameters = [field for field in self.fields.values() if field.kind != "result"]
+        # Most ops are built from just this many single operands, which need no sorting.
+        required = [f for f in self._parameters if f.kind != "attribute" or f.arity == "one"]
+        is_plain = required == self._parameters[: len(required)] and all(
+            (field.kind, field.arity) == ("operand", "one") for field in required
+        )
+        self._plain_count = len(required) if is_plain else None
         self._positions = {
             field.name: position
             for fields in self.by_kind.values()
@@ -161,6 +167,8 @@ class Declaration:
         self, args: Sequence[Any], kwargs: dict[str, Any]
     ) -> tuple[list[Any], dict[str, Attribute], list[Any], list[Any]]:
         """Sorts a builder's arguments into operands, attributes, regions and successors."""
+        if len(args) == self._plain_count and not kwargs and None not in args:
+            return [*args], {}, [], []
         parts: dict[str, list[Any]] = {"operand": [], "region": [], "successor": []}
         attributes: dict[str, Attribute] = {}
         sizes = []

@@ -170,7 +170,7 @@ def from_terms(terms: Mapping[Monomial, int]) -> Size:
     if not monomials:
         return constant
     if len(monomials) > 1:
-        monomials.sort(key=lambda monomial: [atom.sort_key for atom in monomial])
+        monomials.sort(key=_monomial_order)
     ordered = {monomial: terms[monomial] for monomial in monomials}
     if constant:
         ordered[()] = constant
@@ -351,6 +351,10 @@ def _sort_key(size: Size) -> tuple[Any, ...]:
     if isinstance(size, Expr):
         return size.sort_key
     return (((), size),) if size else ()
+
+
+def _monomial_order(monomial: Monomial) -> list[Any]:
+    return [monomial[0].sort_key] if len(monomial) == 1 else [atom.sort_key for atom in monomial]
 
 
 def _degree_order(monomial: Monomial) -> tuple[Any, ...]:

@@ -12,6 +12,7 @@ ScaleOp(tensor, 2, type=tensor.type).factor == 2
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from typing import Any, Generic, TypeVar
 
 from variform.ir.attributes import (
@@ -209,7 +210,7 @@ def array_of(element: Codec[_T]) -> Codec[tuple[_T, ...]]:
         f"array of {element.description}",
         lambda a: isinstance(a, ArrayAttr) and all(map(element.accepts, a.elements)),
         lambda values: ArrayAttr(tuple(map(element.wrap, values))),
-        lambda a: tuple(map(element.unwrap, a.elements)),
+        lru_cache(1024)(lambda a: tuple(map(element.unwrap, a.elements))),
     )
 
 

@@ -48,7 +48,8 @@ def test_packed_matmul_with_dynamic_rows(target):
 
 def test_a_knob_changes_the_code_and_not_the_answer():
     inputs = [normal(37, 19), normal(5, 19, 16), normal(70)]
-    settings = [{}, {"rows": 2}, {"columns": 16}, {"unroll": 3}, {"row_tiles": 1}, {"row_step": 0}]
+    settings = [{}, {"rows": 2}, {"columns": 16}, {"unroll": 3}, {"row_tiles": 1}, {"row_step": 1}]
+    settings += [{"last_rows": 0}, {"last_rows": 2}]
     kernels = [NativeKernel(packed_matmul(), WIDEST, choices=choices) for choices in settings]
     assert len({kernel.code for kernel in kernels}) == len(settings)
     assert len({kernel.check([37], inputs).tobytes() for kernel in kernels}) == 1

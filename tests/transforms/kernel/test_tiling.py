@@ -33,6 +33,19 @@ def test_two_levels_of_any_sizes(outer, inner, step, rows):
     np.testing.assert_allclose(run_function(kernel, arguments)[0], expected, atol=1e-6)
 
 
+@pytest.mark.parametrize(("remainder", "versions"), [(1, {8, 1}), (3, {8, 3, 2, 1})])
+def test_a_few_small_tiles_serve_every_remainder(remainder, versions):
+    kernel, original = (packed_matmul(depth=3, columns=35) for _ in range(2))
+    (loop,) = tile(root_of(kernel), [8, 0], fuse=True).loops
+    specialize(loop, 0, remainder)
+    verify(kernel)
+    assert {loop_sizes(op)[0] for op in kernel.find_all(GenericOp)} == versions
+    for rows in range(1, 17):
+        arguments = [rows, normal(rows, 3), normal(3, 3, 16), normal(35)]
+        ours, expected = (run_function(each, arguments)[0] for each in (kernel, original))
+        np.testing.assert_allclose(ours, expected, atol=1e-6)
+
+
 @pytest.mark.parametrize("axis", [0, 1])
 def test_a_softmax_is_fused_only_across_its_rows(axis):
     assert fusable_loops(root_of(softmax(axis))) == [1 - axis]

@@ -27,6 +27,8 @@ _BLOCK_ROWS, _STATIC_BLOCK_ROWS = 64, 112
 # A strip is the weights that one register tile's columns need. Up to the first size, it stays in
 # the second-level cache. A larger one is cut along the reduction into slabs of the second size.
 _STRIP_BYTES, _SLAB_BYTES = 400 << 10, 192 << 10
+# With no more weights than this, leftover rows cost a few microseconds even one at a time.
+_FEW_WEIGHTS = 64 << 10
 # Enough workgroups for the threads of a large machine to share, when there is the work.
 _WORKGROUPS = 16
 # Elements in a workgroup of a kernel that is bound by memory.
@@ -157,6 +159,16 @@ def _slab_choices(shape: _RegisterProduct, rows: int, columns: int) -> dict[str,
     return {"in_slabs": int(is_deep and is_reread and not shape.codes), "slab_terms": terms}
 
 
+def _last_rows(shape: _RegisterProduct, columns: int, target: CpuTarget) -> int:
+    """The tile for the rows that are left over; 0 for one version for each number of them."""
+    if shape.codes:
+        return 0
+    if shape.lines * shape.batch * _estimate(shape.depth, shape.columns) <= _FEW_WEIGHTS:
+        return 1
+    vectors = _ceildiv(min(columns, _estimate(shape.columns)), native_width(target))
+    return 2 if 2 * vectors >= _CHAINS else 4
+
+
 def _product_choices(shape: _RegisterProduct, target: CpuTarget) -> dict[str, int]:
     """A workgroup is one strip of weights by a block of rows. Threads take neighbouring
     workgroups, so each stays on the rows that it wrote in the kernel before."""
@@ -168,13 +180,16 @@ def _product_choices(shape: _RegisterProduct, target: CpuTarget) -> dict[str, in
         total = shape.lines * _estimate(shape.rows)
         most = max(rows, min(_STATIC_BLOCK_ROWS, total * strips // _WORKGROUPS))
     static_columns = isinstance(shape.columns, int)
+    has_any_remainder = static_columns and not known_rows
+    last_rows = _last_rows(shape, columns, target) if has_any_remainder else 0
     return _slab_choices(shape, rows, columns) | {
         "rows": rows,
         "columns": columns,
         "block_lines": _even_share(shape.lines, most // _estimate(shape.rows)),
         "row_tiles": _ceildiv(_even_share(_estimate(shape.rows), most), rows),
         "column_tiles": 1,
-        "row_step": 1 if static_columns and not known_rows else 0,
+        "row_step": int(has_any_remainder and not last_rows),
+        "last_rows": last_rows,
         "column_step": 0 if static_columns else max(native_width(target), 8),
         "unroll": shape.codes or (4 if target.vector_registers <= 16 and not shape.of_bytes else 1),
         "prefetch": 4,
@@ -200,6 +215,7 @@ def _convolution(shape: _RegisterProduct, target: CpuTarget) -> dict[str, int]:
         "row_tiles": 1,
         "column_tiles": 16,
         "row_step": 0,
+        "last_rows": 0,
         "unroll": shape.run if isinstance(shape.run, int) and shape.run <= 7 else 4,
         "prefetch": 0,
     }

@@ -22,6 +22,7 @@ from variform.dialects.interfaces import shaped_type
 from variform.ir.attributes import ElementsAttr, FloatAttr, IntegerAttr
 from variform.ir.core import Block, Operation, Value
 from variform.ir.interning import Type
+from variform.ir.traits import constant_of
 from variform.ir.types import (
     F32,
     F64,
@@ -106,6 +107,8 @@ class _Emitter:
                 return literal(elements.array, elements.type)
             case vector.StepOp():
                 return literal(range(shaped_type(op.result).shape[0]), op.result.type)
+            case vector.BroadcastOp() if constant_of(op.source) is not None:
+                return Operand(op.result.type, f"splat ({values[op.source]})")
             case vector.BroadcastOp():
                 first = self._from_elements([values[op.source]], op.result.type)
                 return self._shuffle(first, first, [0] * shaped_type(op.result).shape[0])

@@ -91,6 +91,7 @@ class SpecializeOp(TransformOp):
     """Gives each loop's full tile code of its own, and one version to every `step` smaller sizes.
 
     Without a step all partial tiles share one masked version, unless there are at most two.
+    With `remainder`, such a version is a loop over tiles of that size, which needs less code.
     Handles to ops inside the loops become stale.
     """
 
@@ -99,7 +100,8 @@ class SpecializeOp(TransformOp):
     changes_payload = True
     loops = Operand(AnyOpType)
     step = OptionalOperand(ParamType)
-    syntax = f"$loops (`step` $step^)? {TYPES}"
+    remainder = OptionalOperand(ParamType)
+    syntax = f"$loops (`step` $step^)? (`remainder` $remainder^)? {TYPES}"
 
 
 class VectorizeOp(TransformOp):

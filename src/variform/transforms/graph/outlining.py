@@ -218,10 +218,11 @@ class _Outliner:
         new = op.clone()
         new.set_operands([*inputs, *outputs])
         body = Builder(new.body, op.location, new.body.first)
+        inside = set(new.walk())
         for value in new.captured_values():
             is_tensor = isinstance(value.type, TensorType)
             inner = self._tensor(value) if is_tensor else self._scalar(value, body)
-            value.replace_uses(inner, new.contains)
+            value.replace_uses(inner, inside.__contains__)
         return self.builder.insert(new).results
 
     def _output(self, value: Value, position: int) -> Value:

@@ -4,6 +4,7 @@ A gather is the last resort: on most CPUs it takes several cycles for each lane.
 """
 
 from collections.abc import Sequence
+from functools import lru_cache
 
 from variform.dialects import arith, memref, vector
 from variform.dialects.interfaces import shaped_type
@@ -34,10 +35,17 @@ def stride_of(address: Piece, width: int) -> tuple[Size, int | None]:
     varying = address - uniform
     if varying == LANE:
         return uniform, 1
+    first, stride = _varying_stride(varying, width)
+    return uniform + first, stride
+
+
+@lru_cache(64)
+def _varying_stride(varying: Size, width: int) -> tuple[Size, int | None]:
+    """The rows of a tile, and the steps of an unrolled loop, ask the same."""
     first = at_lane(varying, 0)
     stride = at_lane(varying, 1) - first
     steady = all(at_lane(varying, lane) - first == stride * lane for lane in range(2, width))
-    return uniform + first, stride if steady and isinstance(stride, int) else None
+    return first, stride if steady and isinstance(stride, int) else None
 
 
 def store(scope: Scope, buffer: Value, address: Size, lanes: Lanes, piece: Piece) -> None:

@@ -16,7 +16,16 @@ from variform.ir.affine import MapArgument
 from variform.ir.attributes import IntegerAttr
 from variform.ir.builder import Builder
 from variform.ir.core import Block, Operation, Value
-from variform.ir.expressions import Call, Expr, Size, from_terms, substitute, terms_of, unknowns
+from variform.ir.expressions import (
+    Atom,
+    Call,
+    Expr,
+    Size,
+    from_terms,
+    substitute,
+    terms_of,
+    unknowns,
+)
 from variform.ir.interning import Attribute, Type
 from variform.ir.locations import Location
 from variform.ir.traits import constant_of
@@ -52,7 +61,7 @@ class Scope(Builder):
         super().__init__(block, location)
         self.known: dict[Any, Value] = {}
         self.chain: tuple[Scope, ...] = (self, *(outer.chain if outer else ()))
-        self.sizes = SizeEmitter(self)
+        self.sizes: SizeEmitter = _SharedSizes(self, outer)
 
     def nested(self, argument_types: Sequence[Type] = ()) -> "Scope":
         return Scope(Block(argument_types), self.location, self)
@@ -137,7 +146,7 @@ class Scope(Builder):
             part = uniform_part(size) or from_terms({monomial: coefficient})
             return combine(arith.AddIOp, part, size - part)
         if coefficient != 1 or len(monomial) > 1:
-            atom = next(atom for atom in monomial if varies_by_lane(Expr.of(atom)))
+            atom = next(atom for atom in monomial if _depends_on_lane(atom))
             rest = list(monomial)
             rest.remove(atom)
             return combine(arith.MulIOp, Expr.of(atom), from_terms({tuple(rest): coefficient}))
@@ -149,10 +158,29 @@ class Scope(Builder):
         return combine(kinds[call.function], call.lhs, call.rhs)
 
 
+class _SharedSizes(SizeEmitter):
+    """Writes no expression that the scopes around have."""
+
+    def __init__(self, scope: Scope, outer: Scope | None) -> None:
+        super().__init__(scope)
+        self.scope = scope
+        if outer:
+            self.emitted.update(outer.sizes.emitted)
+
+    def _make(
+        self, kind: type[Operation], operands: Sequence[Value], **attributes: Attribute
+    ) -> Value:
+        return self.scope.make(kind, operands, INDEX, attributes)
+
+
 def at_lane(size: Size, lane: Size) -> Size:
     return substitute(size, lambda atom: lane if atom == _LANE_ATOM else None)
 
 
 def uniform_part(size: Size) -> Size:
     terms = terms_of(size).items()
-    return from_terms({m: c for m, c in terms if not any(varies_by_lane(Expr.of(a)) for a in m)})
+    return from_terms({m: c for m, c in terms if not any(map(_depends_on_lane, m))})
+
+
+def _depends_on_lane(atom: Atom) -> bool:
+    return _LANE_ATOM in atom.unknowns if isinstance(atom, Call) else atom == _LANE_ATOM

@@ -108,7 +108,9 @@ def _prefetch_following(read: tile.ReadOp, loops: list[scf.ForOp], lines: int) -
     """Splits the next block among the prefetches of all the readings of this one."""
     moving = {atom for index in read.indices(size_of) for atom in unknowns(index)}
     across = [loop for loop in loops if loop.induction_variable in moving]
-    reading, readings = _progress([loop for loop in loops if loop not in across], loops[0])
+    # A loop over a remainder is in a branch of the loop before it, and counts as one of its trips.
+    rereading = [loops[0], *(loop for loop in loops[1:] if not isinstance(loop.parent, scf.IfOp))]
+    reading, readings = _progress([loop for loop in rereading if loop not in across], loops[0])
     trip, trips = _progress(across, loops[0])
     if readings == 1 or trips == 0:
         return

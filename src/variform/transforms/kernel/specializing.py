@@ -3,22 +3,25 @@
 from collections.abc import Sequence
 
 from variform.dialects import arith, scf
-from variform.dialects.sizes import SizeEmitter, size_of
+from variform.dialects.linalg import GenericOp
+from variform.dialects.sizes import SizeEmitter, loop_sizes, size_of
 from variform.ir.builder import Builder
 from variform.ir.core import Block, Value
 from variform.ir.expressions import Size, maximum, minimum, unknowns
 from variform.ir.types import INDEX
 from variform.transforms.kernel.tile_sizes import possible_sizes
+from variform.transforms.kernel.tiling import tile
 
 # With no more sizes than this, each gets its own version whatever the step.
 _FEW_SIZES = 3
 
 
-def specialize(loop: scf.ForOp, step: int) -> None:
+def specialize(loop: scf.ForOp, step: int, remainder: int = 0) -> None:
     """Branches on the size of a loop's tile, so that each version knows more about it.
 
     The full tile has a version. Partial tiles share one for each `step` sizes, or all share one
-    if `step` is 0. A loop whose tiles are all alike is left alone.
+    if `step` is 0. A shared version is masked, or else cut into tiles of `remainder`.
+    A loop whose tiles are all alike is left alone.
     """
     found = _varying_size(loop)
     if found is None:
@@ -34,10 +37,21 @@ def specialize(loop: scf.ForOp, step: int) -> None:
         value.replace_uses(original.arguments[0])
 
     builder = Builder(loop.body, loop.location)
-    versions = _versions(loop, original, size, _size_ranges(possible, step), builder)
-    builder.insert(scf.YieldOp(versions))
+    ranges = _size_ranges(possible, 1 if remainder >= max(possible) - 1 else step)
+    shared: dict[Block, Size] = {}
+    builder.insert(scf.YieldOp(_versions(loop, original, size, ranges, builder, shared)))
     for op in reversed(original):
         op.erase()
+    for block, known in shared.items() if remainder > 0 else ():
+        _cut_version(block, known, remainder)
+
+
+def _cut_version(version: Block, size: Size, piece: int) -> None:
+    for root in [op for op in version if isinstance(op, GenericOp)][-1:]:
+        sizes = [piece if extent == size else 0 for extent in loop_sizes(root)]
+        for loop in tile(root, sizes, fuse=True).loops:
+            assert isinstance(loop, scf.ForOp)
+            specialize(loop, 1)
 
 
 def _varying_size(loop: scf.ForOp) -> tuple[Size, set[int]] | None:
@@ -66,16 +80,20 @@ def _versions(
     size: Size,
     ranges: Sequence[tuple[int, int]],
     builder: Builder,
+    shared: dict[Block, Size],
 ) -> Sequence[Value]:
+    """`shared` learns each version that serves several sizes, and what it knows of the size."""
     (least, greatest), *smaller = ranges
     emitter = SizeEmitter(builder)
     if not smaller:
         known = least if least == greatest else maximum(minimum(size, greatest), least)
+        if least != greatest:
+            shared[builder.block] = known
         return builder.inline(original, [emitter.value(known), *loop.carried])
     condition = builder.emit(arith.CmpIOp("sge", emitter.value(size), emitter.value(least)))
     types = [value.type for value in loop.carried]
     branch = builder.insert(scf.IfOp(condition, Block(), Block(), type=types))
     for region, cases in zip(branch.regions, (ranges[:1], smaller), strict=True):
         inner = Builder(region.blocks[0], builder.location)
-        inner.insert(scf.YieldOp(_versions(loop, original, size, cases, inner)))
+        inner.insert(scf.YieldOp(_versions(loop, original, size, cases, inner, shared)))
     return branch.results

@@ -153,15 +153,18 @@ class _Unroller:
             yield from ((position, self.pieces[value, position]) for position in group)
 
     def _build_together(self, value: Value, positions: Sequence[Position]) -> None:
-        def missing(value: Value) -> list[Position]:
-            return [position for position in positions if (value, position) not in self.pieces]
+        def missing(value: Value) -> bool:
+            for position in positions:  # noqa: SIM110 (twice as fast as `any`)
+                if (value, position) not in self.pieces:
+                    return True
+            return False
 
         # A stack of our own: a fused body may be longer than Python's recursion allows.
         pending = [value] if missing(value) else []
         while pending:
             op = pending[-1].producer
             assert op is not None
-            is_lanewise = isinstance(op, arith.Elementwise | flow.GuardOp)
+            is_lanewise = isinstance(op, (arith.Elementwise, flow.GuardOp))
             if is_lanewise and (needed := list(filter(missing, reversed(op.operands)))):
                 pending += needed
                 continue

@@ -97,7 +97,7 @@ def _specialize(op: kernel_ops.SpecializeOp, state: State) -> Sequence[Payload]:
     # Inner loops first: specializing a loop copies what is in it.
     loops = payload_of(state, op.loops, scf.ForOp)
     for loop in sorted(loops, key=lambda loop: -len(list(loop.ancestors()))):
-        specialize(loop, state.integer(op.step, op))
+        specialize(loop, state.integer(op.step, op), state.integer(op.remainder, op))
     return []
 
 

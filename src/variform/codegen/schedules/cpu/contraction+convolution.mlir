@@ -13,6 +13,7 @@ module attributes {transform.with_named_sequence, variform.family = "contraction
     %rows = transform.tune.knob<"rows"> options = [1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 14] -> !int
     %columns = transform.tune.knob<"columns"> options = [16, 32, 48, 64, 96, 128] -> !int
     %row_step = transform.tune.knob<"row_step"> options = [0, 1, 2, 3, 4] -> !int
+    %last_rows = transform.tune.knob<"last_rows"> options = [0, 1, 2, 3, 4] -> !int
     %column_step = transform.tune.knob<"column_step"> options = [0, 8, 16, 32] -> !int
     %prefetch = transform.tune.knob<"prefetch"> options = [0, 1, 2, 4, 8] -> !int
     %unroll = transform.tune.knob<"unroll"> options = [1, 2, 3, 4, 5, 7, 8] -> !int
@@ -29,7 +30,7 @@ module attributes {transform.with_named_sequence, variform.family = "contraction
       // A register tile holds its accumulators through the whole reduction, and the epilogue
       // runs on them before they are stored.
       %tile, %row_loops = transform.variform.tile_and_fuse %strip tile_sizes [1, %rows, 0] : (!op, !int) -> (!op, !op)
-      transform.variform.specialize %row_loops step %row_step : (!op, !int) -> ()
+      transform.variform.specialize %row_loops step %row_step remainder %last_rows : (!op, !int, !int) -> ()
     }, {
       // A strip too deep for the cache is cut into slabs, between which the sums wait in memory.
       %terms = transform.tune.knob<"slab_terms"> options = [128, 256, 384, 512, 640, 768, 1024, 1536, 2048, 4096] -> !int
@@ -39,7 +40,7 @@ module attributes {transform.with_named_sequence, variform.family = "contraction
       %first, %first_loops = transform.variform.tile %start tile_sizes [1, 0] : (!op) -> (!op, !op)
       %last, %last_loops = transform.variform.tile %epilogue tile_sizes [1, 0] : (!op) -> (!op, !op)
       %tile, %row_loops = transform.variform.tile %slab tile_sizes [1, %rows, 0] : (!op, !int) -> (!op, !op)
-      transform.variform.specialize %row_loops step %row_step : (!op, !int) -> ()
+      transform.variform.specialize %row_loops step %row_step remainder %last_rows : (!op, !int, !int) -> ()
     }
 
     transform.variform.specialize %column_loop step %column_step : (!op, !int) -> ()
