@@ -1,6 +1,13 @@
+import sys
+from types import ModuleType
+
 import numpy as np
 import torch
-from silero_vad import get_speech_timestamps, load_silero_vad
+
+# 6.2 imports this to read files, which isn't done here, and its wheels need PyTorch with CUDA.
+sys.modules["torchaudio"] = ModuleType("torchaudio")
+
+from silero_vad import get_speech_timestamps, load_silero_vad  # noqa: E402
 
 
 def syllables(rate):
