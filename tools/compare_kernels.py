@@ -43,7 +43,7 @@ def kernels(source, model, target):
     """For each variant, the digest of each kernel by its name. Results are kept between runs."""
     key = hashlib.sha256(model.read_bytes() + str(target).encode())
     for path in sorted(source.glob("variform/**/*.*")):
-        if path.suffix != ".pyc":
+        if path.is_file() and path.suffix != ".pyc":
             key.update(path.read_bytes())
     kept = RESULTS / f"{key.hexdigest()}.json"
     if not kept.exists():

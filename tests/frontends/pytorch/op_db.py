@@ -6,6 +6,7 @@ Where values are not defined to the last digit, these rules hold:
 
 - Results that are uninitialized, or that change with the seed, need only their shape and type.
 - Where the positions that `topk` or a median gives differ, they must hold the same values.
+- A sort that needn't be stable may give what eager's stable one does.
 - Floats agree to `TOLERANCE`, with eager's result or with the one that eager gives in `float64`.
 """
 
@@ -148,6 +149,7 @@ def judge_values(sample, actual):
         if (
             problem
             and not picks_equal_values(sample, actual, at)
+            and not is_stable_order(sample, ours)
             and not is_exact(sample, ours, at)
         ):
             return f"result {at}: {problem}"
@@ -163,6 +165,14 @@ def picks_equal_values(sample, actual, at):
     values, positions = (y if y.dim() == x.dim() else y.unsqueeze(axis) for y in actual)
     are_distinct = positions.sort(axis).values.diff(dim=axis).all()
     return are_distinct and not differences(x.gather(axis, positions), values)
+
+
+def is_stable_order(sample, ours):
+    if sample.op.name not in ("sort", "argsort"):
+        return False
+    (x, *rest), options = sample.arguments(sample.tensors)
+    options = dict(zip(("dim", "descending"), rest, strict=False)) | options | {"stable": True}
+    return not differences(ours, torch.argsort(x, **options))
 
 
 def is_exact(sample, ours, at):
