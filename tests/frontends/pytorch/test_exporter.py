@@ -70,6 +70,15 @@ def test_a_result_that_holds_a_cache(torch):
     assert isinstance(module(x)["cache"], SimpleNamespace)
 
 
+def test_the_token_that_orders_effects_is_no_output(torch):
+    class Inverse(torch.nn.Module):
+        def forward(self, x):
+            return torch.linalg.inv(x)
+
+    model = variform.load(variform.compile(Inverse().eval(), torch.ones(0, 0), targets="host"))
+    assert [(each.name, each.shape) for each in model.outputs] == [("output", (0, 0))]
+
+
 def test_state_is_refused(torch):
     class Counter(torch.nn.Module):
         def __init__(self):

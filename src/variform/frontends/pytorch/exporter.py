@@ -51,7 +51,9 @@ def export_model(model: Any, example_inputs: Any, dynamic_shapes: Any) -> Export
         ]
         limits, names = list(_limits(program, inputs)), _output_names(program)
         output = program.graph.output_node()
-        output.args = ([each for each in output.args[0] if isinstance(each, torch.fx.Node)],)
+        pairs = zip(output.args[0], program.graph_signature.output_specs, strict=True)
+        results = (each for each, spec in pairs if spec.kind == OutputKind.USER_OUTPUT)
+        output.args = ([each for each in results if isinstance(each, torch.fx.Node)],)
         translated = translate(program.graph_module)
         _attach_weights(translated.graph, program, inputs)
         if dynamic_shapes is not None:
