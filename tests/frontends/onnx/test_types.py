@@ -18,7 +18,10 @@ def one_case_for_each_operator():
     models, unsupported = {}, listed_outcomes()
     for name, case in node_cases().items():
         (node, *others), (opset, *_) = case.model.graph.node, case.model.opset_import
-        if not others and node.input and not node.domain and name not in unsupported:
+        ports = [*case.model.graph.input, *case.model.graph.output]
+        if others or node.domain or name in unsupported:
+            continue
+        if node.input and all(port.type.HasField("tensor_type") for port in ports):
             models.setdefault(find_schema("", node.op_type, opset.version), case.model)
     return models
 
