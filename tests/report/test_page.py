@@ -102,8 +102,10 @@ def test_names_stay_text_on_vulkan_too(bench):
 def test_the_timeline_has_each_threads_own_times():
     model = variform.load(sample_module(CPU_TARGET_NAMES), threads=2)
     inputs = {"ids": np.ones((32, 500), np.int64), "image": np.ones((32, 3, 9, 9), np.float32)}
-    timelines = (Timeline.of(model.profile(inputs), "cpu") for _ in range(500))
-    timeline = next(each for each in timelines if each.lanes == ["thread 0", "thread 1"])
+    timelines = (Timeline.of(model.profile(inputs), "cpu") for _ in range(5000))
+    # On a busy machine, one thread often does the whole of each command.
+    timeline = next(each for each in timelines if max(map(len, each.commands)) == 2)
+    assert timeline.lanes == ["thread 0", "thread 1"]
     for earlier, later in pairwise(timeline.commands):
         assert max(work.end for work in earlier) <= min(work.start for work in later)
     assert all(0 <= work.start <= work.end for work in timeline.work)
