@@ -217,3 +217,14 @@ def test_every_type_computes(place, load, dtype):
 def test_a_narrowing_store_of_one_last_lane_stays_in_bounds(run, wide, narrow):
     x = np.arange(49, dtype=wide)
     assert run("Cast", x, to=narrow).tolist() == x.tolist()
+
+
+@pytest.mark.parametrize("op", ["LayerNormalization", "RMSNormalization"])
+def test_a_normalization_does_not_grow_to_its_scale(op):
+    text = f"g (float[2, n] x) => (float[2, m] y) {{ y = {op}(x, scale) }}"
+    source = parse_model(text, opset=23, scale=np.arange(6, dtype="f"))
+    model = load_on("cpu", source, RUNNABLE[0])
+    inputs = {"x": np.arange(12, dtype="f").reshape(2, 6)}
+    assert_same_outputs(list(model.run(inputs).values()), run_onnxruntime(source, inputs))
+    with pytest.raises(variform.InputError, match="scale"):
+        model.run({"x": np.ones((2, 1), "f")})

@@ -28,16 +28,22 @@ def _per_channel(parameter: Tensor, x: Tensor) -> Tensor:
     return arrays.along(parameter.astype(x.dtype), 1, x.rank)
 
 
+def _not_grown(result: Tensor, x: Tensor) -> Tensor:
+    """Parameters broadcast to the input, and never the input to them."""
+    arrays.require_shape(result, x.shape, "the input, broadcast with its scale and bias,")
+    return result
+
+
 def layer_norm(x: Tensor, scale: Tensor, bias: Tensor | None, axis: int, epsilon: float) -> Tensor:
     scaled = reducing.standardize(x.widened(), axis, epsilon) * scale.widened()
-    return (scaled if bias is None else scaled + bias.widened()).astype(x.dtype)
+    return _not_grown(scaled if bias is None else scaled + bias.widened(), x).astype(x.dtype)
 
 
 def rms_norm(x: Tensor, scale: Tensor, axis: int, epsilon: float) -> Tensor:
     wide = x.widened()
     power = reducing.mean(wide * wide, range(x.axis(axis), x.rank))
     normal = (wide / (power + epsilon).sqrt()).astype(scale.dtype)
-    return (normal.widened() * scale.widened()).astype(scale.dtype)
+    return _not_grown(normal.widened() * scale.widened(), x).astype(scale.dtype)
 
 
 @OPERATORS.define("LayerNormalization")
