@@ -43,7 +43,7 @@ def test_the_wheel_is_pure_small_and_whole(wheel):
     assert sum(sizes.values()) < 5e6
 
 
-@pytest.mark.parametrize("system", ["darwin", "win32"])
+@pytest.mark.parametrize("system", ["freebsd14", "cygwin"])
 def test_loading_on_another_system_says_so(tmp_path, system):
     script = f"""import ctypes, mmap, os, sys, numpy, variform, variform.format
 sys.platform = {system!r}
@@ -55,7 +55,7 @@ for start in variform.load, variform.InferenceSession:
         print(error)"""
     sample_module().save(tmp_path / "model.vfm")
     result = run_bare_python(script, tmp_path)
-    message = f"Variform runs on 64-bit Linux on x86-64 and Arm; this is {system}"
+    message = f"and on Windows on x86-64; this is {system}"
     assert result.stdout.count(message) == 2, result.stderr
 
 

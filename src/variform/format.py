@@ -136,7 +136,7 @@ def _map_module(module: Module) -> mmap.mmap:
     stream = io.BytesIO()
     module.write(stream)
     data = stream.getbuffer()
-    memory = mmap.mmap(-1, len(data), mmap.MAP_PRIVATE)
+    memory = mmap.mmap(-1, len(data), access=mmap.ACCESS_COPY)
     memory[:] = data
     return memory
 

@@ -141,10 +141,11 @@ def test_ctrl_c_while_the_threads_start(folder):
     script = """
 import signal, os
 import numpy as np, variform
-from variform.runtime.cpu.image import libc
+from variform.runtime.cpu.systems import system
 
 signal.signal(signal.SIGINT, signal.default_int_handler)
 model, inputs = variform.load("model.vfm", threads=4), dict(np.load("inputs.npz"))
+libc = system.libc
 create = libc.pthread_create
 
 def interrupted(*arguments):

@@ -16,7 +16,8 @@ from variform.ir.core import Block
 from variform.ir.expressions import Expr
 from variform.ir.types import DYNAMIC, F32, INDEX, TensorType
 from variform.reference import run_function
-from variform.runtime.cpu.image import MappedImage, libc
+from variform.runtime.cpu.image import MappedImage
+from variform.runtime.cpu.systems import system
 from variform.transforms.graph.classifying import classify
 
 _ENTRY = ctypes.CFUNCTYPE(
@@ -78,7 +79,7 @@ def guarded(array):
     copy = np.ndarray(array.shape, array.dtype, memory, pages - array.nbytes)
     copy[...] = array
     end = ctypes.addressof(ctypes.c_char.from_buffer(memory, pages))
-    assert libc.mprotect(ctypes.c_void_p(end), ctypes.c_size_t(mmap.PAGESIZE), 0) == 0
+    assert system.forbid_access(end, mmap.PAGESIZE)
     return copy
 
 
@@ -88,7 +89,7 @@ class NativeKernel:
         self.generated = generate_kernel(kernel, target, script, choices)
         image = link_for(target, [compile_object(self.generated.llvm_ir, target)])
         self.code = image.data
-        self._mapped = MappedImage(image.data, image.imports)
+        self._mapped = MappedImage(image.data)
         self._entry = _ENTRY(self._mapped.address + image.symbols[kernel.sym_name])
 
     def run(self, sizes, buffers):

@@ -8,7 +8,8 @@ from variform.codegen.llvm.targets import CPU_TARGETS, CpuTarget
 from variform.codegen.llvm.variant import CPU, CpuVariant
 from variform.codegen.spirv.variant import VULKAN
 from variform.errors import CompileError
-from variform.runtime.cpu.features import architecture, cpu_features
+from variform.runtime.cpu.features import cpu_features
+from variform.runtime.devices import architecture
 
 FAMILIES = {family.name: family for family in (CPU, VULKAN)}
 PRECISIONS = ("f32", "f16")

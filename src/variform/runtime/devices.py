@@ -11,6 +11,11 @@ from variform.runtime.driver import Device, OpenDevices
 
 # Each family's driver, which is imported only when it is asked for.
 DRIVERS = {"cpu": "variform.runtime.cpu", "vulkan": "variform.runtime.vulkan"}
+_ARCHITECTURES = {
+    "linux": {"x86_64": "x86_64", "aarch64": "aarch64"},
+    "darwin": {"x86_64": "x86_64", "arm64": "aarch64"},
+    "win32": {"amd64": "x86_64"},
+}
 
 
 class NamedDevice(NamedTuple):
@@ -19,12 +24,19 @@ class NamedDevice(NamedTuple):
     device: Device
 
 
-def check_system() -> None:
+def architecture() -> str:
+    """This machine's, by LLVM's name for it."""
     machine = platform.machine()
-    if sys.platform != "linux" or machine not in ("x86_64", "aarch64") or sys.maxsize < 2**32:
+    if machine.lower() not in _ARCHITECTURES.get(sys.platform, ()) or sys.maxsize < 2**32:
         raise DeviceError(
-            f"Variform runs on 64-bit Linux on x86-64 and Arm; this is {sys.platform} on {machine}"
+            "Variform runs on 64-bit Linux and macOS, on x86-64 and Arm, and on Windows on x86-64; "
+            f"this is {sys.platform} on {machine}"
         )
+    return _ARCHITECTURES[sys.platform][machine.lower()]
+
+
+def check_system() -> None:
+    architecture()
 
 
 def family_devices(family: str, threads: int | None = None) -> Sequence[NamedDevice]:

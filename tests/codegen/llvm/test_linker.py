@@ -8,8 +8,8 @@ from variform.codegen.llvm.executor import link_for
 from variform.codegen.llvm.machine import compile_assembly, compile_object
 from variform.codegen.llvm.targets import CPU_TARGETS
 from variform.errors import CompileError
-from variform.runtime.cpu.features import architecture
 from variform.runtime.cpu.image import MappedImage
+from variform.runtime.devices import architecture
 
 # The plainest target calls the most helpers.
 PLAINEST = [t for t in CPU_TARGETS.values() if t.architecture == architecture()][-1]
@@ -44,7 +44,7 @@ def apply(expression, values, dtype):
     types = {"source": TYPES[values.dtype.type], "target": TYPES[dtype]}
     text = ELEMENTWISE.format(expression=expression.format(**types), **types)
     image = link_for(PLAINEST, [compile_object(text, PLAINEST)])
-    mapped, result = MappedImage(image.data, image.imports), np.empty(len(values), dtype)
+    mapped, result = MappedImage(image.data), np.empty(len(values), dtype)
     function = ctypes.CFUNCTYPE(None, *[ctypes.c_size_t] * 3)(mapped.address + image.symbols["f"])
     function(values.ctypes.data, result.ctypes.data, len(values))
     return result
@@ -85,11 +85,13 @@ def test_narrowing_rounds_to_nearest_even_around_every_tie(wide, narrow):
         assert_same_bits(actual, (expected | sign_bit).astype(np.uint16).view(narrow))
 
 
-def test_constants_and_c_functions_are_bound():
-    values = np.linspace(-9, 9, 50, dtype=np.float32)
-    np.testing.assert_array_equal(
-        apply("frem float %x, 1.75", values, np.float32), np.fmod(values, 1.75)
-    )
+@pytest.mark.parametrize("divisor", [1.75, -3e-300, 5e-324, 1e308, 0.0, np.inf, np.nan])
+@np.errstate(all="ignore")
+def test_the_remainder_is_exact(divisor):
+    bits = np.random.default_rng(0).integers(0, 2**64, 500, np.uint64)
+    values = np.concatenate([bits.view(np.float64), np.linspace(-7, 7, 57), [-0.0, np.inf]])
+    expression = f"frem double %x, 0x{int(np.float64(divisor).view(np.uint64)):016X}"
+    assert_same_bits(apply(expression, values, np.float64), np.fmod(values, divisor))
 
 
 @pytest.mark.parametrize("target", CPU_TARGETS.values(), ids=CPU_TARGETS)

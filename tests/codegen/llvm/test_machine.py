@@ -18,7 +18,7 @@ def test_compiling_frees_its_passes_once():
     dispose.assert_called_once()
 
 
-ARM = CPU_TARGETS["aarch64"]
+ARM, X86 = CPU_TARGETS["aarch64"], CPU_TARGETS["x86-64-v2"]
 
 
 def general_registers(assembly):
@@ -33,8 +33,34 @@ def test_arm_code_that_is_short_of_registers_leaves_x18_alone(target):
     assert set(range(29)) - general_registers(compile_assembly(text, target)) == {18}
 
 
-@pytest.mark.parametrize("name", ["executor.ll", "builtins.ll"])
-def test_so_do_the_executor_and_the_builtins(name, monkeypatch):
+def assembly_of(monkeypatch, triple, *names):
     monkeypatch.setattr(executor, "compile_object", compile_assembly)
-    used = general_registers(executor._compile_file.__wrapped__(name, ARM.triple))
+    return executor._compile(executor._text(*names), triple)
+
+
+@pytest.mark.parametrize("names", [executor._EXECUTOR_FILES, ["builtins.ll"]])
+def test_so_do_the_executor_and_the_builtins(names, monkeypatch):
+    used = general_registers(assembly_of(monkeypatch, ARM.triple, *names))
     assert used and 18 not in used
+
+
+@pytest.mark.parametrize("target", [ARM, X86], ids=lambda t: t.name)
+def test_the_executor_makes_no_system_call(target, monkeypatch):
+    assembly = assembly_of(monkeypatch, target.triple, *executor._EXECUTOR_FILES, "builtins.ll")
+    assert "serve_windows" in assembly and not re.search(r"\b(syscall|svc)\b", assembly)
+
+
+FRAME = """define void @f() nounwind {{
+  %frame = alloca [{} x i8]
+  store volatile i8 1, ptr %frame
+  ret void
+}}"""
+
+
+def test_no_function_writes_below_its_stack_pointer():
+    assert not re.search(r"-\d+\(%rsp\)", compile_assembly(FRAME.format(64), X86))
+
+
+@pytest.mark.parametrize(("target", "step"), [(X86, r"subq\s+\$4096, %rsp"), (ARM, "#1, lsl #12")])
+def test_a_large_frame_grows_a_page_at_a_time(target, step):
+    assert re.search(step, compile_assembly(FRAME.format(100_000), target))

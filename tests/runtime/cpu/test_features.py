@@ -3,7 +3,8 @@ from pathlib import Path
 import pytest
 
 from variform.codegen.llvm.targets import CPU_TARGETS
-from variform.runtime.cpu.features import architecture, cpu_features, x86_features
+from variform.runtime.cpu.features import cpu_features, x86_features
+from variform.runtime.devices import architecture
 
 ALL_BITS = 0xFFFF_FFFF
 

@@ -3,7 +3,7 @@ import os
 import pytest
 
 from variform.errors import DeviceError
-from variform.runtime.cpu.threads import MAX_THREADS, cgroup_limit, thread_count
+from variform.runtime.cpu.threads import MAX_THREADS, thread_count
 
 V1 = "5:cpuset:/\n4:cpu,cpuacct:/docker/abc\n"
 
@@ -33,7 +33,9 @@ def test_cgroup_quotas(tmp_path, groups, files, expected):
     for name, text in contents.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
-    assert cgroup_limit(tmp_path) == expected
+    from variform.runtime.cpu.systems.linux import cgroup_quotas
+
+    assert min(cgroup_quotas(tmp_path), default=MAX_THREADS) == expected
 
 
 def test_the_argument_beats_the_environment_which_beats_affinity(monkeypatch):

@@ -1,5 +1,27 @@
-; Conversions that LLVM calls by name where a CPU has no instruction for them.
-; They use integer arithmetic on the narrow side, so that none of them calls itself.
+; Functions that LLVM calls by name where a CPU has no instruction for them.
+
+define ptr @memcpy(ptr %target, ptr %source, i64 %length) nounwind {
+  %result = call ptr @memmove(ptr %target, ptr %source, i64 %length) nobuiltin
+  ret ptr %result
+}
+
+define ptr @memmove(ptr %target, ptr %source, i64 %length) nounwind {
+  %to = ptrtoint ptr %target to i64
+  %from = ptrtoint ptr %source to i64
+  %address = call i64 @service(i64 $copy, i64 %to, i64 %from, i64 %length, i64 0)
+  %result = inttoptr i64 %address to ptr
+  ret ptr %result
+}
+
+define ptr @memset(ptr %target, i32 %byte, i64 %length) nounwind {
+  %to = ptrtoint ptr %target to i64
+  %word = zext i32 %byte to i64
+  %address = call i64 @service(i64 $fill, i64 %to, i64 %word, i64 %length, i64 0)
+  %result = inttoptr i64 %address to ptr
+  ret ptr %result
+}
+
+; The conversions use integer arithmetic on the narrow side, so that none of them calls itself.
 
 define float @__extendhfsf2(half %x) nounwind {
   %bits16 = bitcast half %x to i16
@@ -100,4 +122,75 @@ define internal float @narrow_to_odd(double %x) nounwind {
   %odd = or i32 %truncated, %sticky
   %result = bitcast i32 %odd to float
   ret float %result
+}
+
+; Subtracts the divisor's multiples by powers of two, largest first. Each subtraction is exact.
+define double @fmod(double %x, double %y) nounwind {
+entry:
+  %dividend = call double @llvm.fabs.f64(double %x)
+  %divisor = call double @llvm.fabs.f64(double %y)
+  %is.finite = fcmp olt double %dividend, 0x7FF0000000000000
+  %divides = fcmp ogt double %divisor, 0.0
+  %is.defined = and i1 %is.finite, %divides
+  br i1 %is.defined, label %check, label %undefined
+undefined:
+  ret double 0x7FF8000000000000
+check:
+  %is.less = fcmp olt double %dividend, %divisor
+  br i1 %is.less, label %exit, label %grow
+grow:
+  %multiple = phi double [%divisor, %check], [%doubled, %grow]
+  %doubled = fmul double %multiple, 2.0
+  %fits = fcmp ole double %doubled, %dividend
+  br i1 %fits, label %grow, label %shrink
+shrink:
+  %part = phi double [%multiple, %grow], [%halved, %shrink]
+  %rest = phi double [%dividend, %grow], [%rest.next, %shrink]
+  %less = fsub double %rest, %part
+  %takes = fcmp oge double %rest, %part
+  %rest.next = select i1 %takes, double %less, double %rest
+  %halved = fmul double %part, 0.5
+  %more = fcmp ogt double %part, %divisor
+  br i1 %more, label %shrink, label %exit
+exit:
+  %magnitude = phi double [%dividend, %check], [%rest.next, %shrink]
+  %result = call double @llvm.copysign.f64(double %magnitude, double %x)
+  ret double %result
+}
+
+; Long division, for the sizes of host programs that pass 64 bits on their way.
+define i128 @__divti3(i128 %a, i128 %b) nounwind {
+entry:
+  %dividend = call i128 @llvm.abs.i128(i128 %a, i1 false)
+  %divisor = call i128 @llvm.abs.i128(i128 %b, i1 false)
+  %either = or i128 %dividend, %divisor
+  %is.short = icmp ule i128 %either, u0xFFFFFFFFFFFFFFFF
+  br i1 %is.short, label %short, label %long
+short:
+  %low = trunc i128 %dividend to i64
+  %low.divisor = trunc i128 %divisor to i64
+  %low.quotient = udiv i64 %low, %low.divisor
+  %at.once = zext i64 %low.quotient to i128
+  br label %exit
+long:
+  %steps = phi i32 [0, %entry], [%steps.next, %long]
+  %rest = phi i128 [0, %entry], [%rest.next, %long]
+  %bits = phi i128 [%dividend, %entry], [%bits.next, %long]
+  %lowered = call i128 @llvm.fshl.i128(i128 %rest, i128 %bits, i128 1)
+  %takes = icmp uge i128 %lowered, %divisor
+  %less = sub i128 %lowered, %divisor
+  %rest.next = select i1 %takes, i128 %less, i128 %lowered
+  %shifted = shl i128 %bits, 1
+  %digit = zext i1 %takes to i128
+  %bits.next = or i128 %shifted, %digit
+  %steps.next = add i32 %steps, 1
+  %more = icmp ult i32 %steps.next, 128
+  br i1 %more, label %long, label %exit
+exit:
+  %magnitude = phi i128 [%at.once, %short], [%bits.next, %long]
+  %signs = xor i128 %a, %b
+  %is.negative = icmp slt i128 %signs, 0
+  %negated = sub i128 0, %magnitude
+  %quotient = select i1 %is.negative, i128 %negated, i128 %magnitude
+  ret i128 %quotient
 }

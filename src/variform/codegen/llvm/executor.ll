@@ -5,7 +5,7 @@
 ; commands, and a command may start once `done` has reached its first number. So a worker that
 ; wakes late, or never, holds nobody up.
 
-; What Python passes for one call. `slots` is the binding table; slot 0 is null.
+; One submission. `slots` is the binding table; slot 0 is null.
 ;             table, pool, scratch, scratch bytes per thread, times, slots
 %Call = type {ptr,   ptr,  ptr,     i64,                      ptr,   [0 x ptr]}
 
@@ -16,27 +16,23 @@
 %Command = type {i64,   i64,     ptr,    i64,   i64,   i64,      i64,       i64, [0 x i64]}
 
 ; A number that only grows during a job, and that threads can sleep on.
-;                value, futex word, sleepers
-%Counter = type {i64,   i32,        i32,      [112 x i8]}
+;                value, sleepers
+%Counter = type {i64,   i64,      [112 x i8]}
 %Line = type {i64, [120 x i8]}
-;            call, first command, fault, threads, stopping, workers so far
-%Job = type {ptr,  ptr,           i64,   i64,     i64,      i64,           [80 x i8]}
+;            call, first command, fault, threads, stopping, workers so far, lock, condition
+%Job = type {ptr,  ptr,           i64,   i64,     i64,      i64,            i64,  i64, [64 x i8]}
 
 ; Bit 0 of `gate` says that workers may join, and the other bits count those that did.
 ; A thread's cursor is the first unclaimed number of its share.
 ;             job,  jobs,     done,     left,     busy,  gate,  cursors
 %Pool = type {%Job, %Counter, %Counter, %Counter, %Line, %Line, [0 x %Line]}
 
-declare i64 @syscall(i64, ...)
-declare i32 @clock_gettime(i32, ptr)
-declare i32 @sched_yield()
-
 ; Returns 0, or a failed command's id in the high half and its guard's code in the low half.
 ; Some libraries leave a thread flushing subnormals to zero, or rounding another way. Kernels run
 ; in IEEE's default mode on every thread, so that an answer doesn't depend on who computed it.
 define i64 @execute(ptr %call) nounwind {
   %callers.mode = call i64 @swap_float_mode(i64 ${default_float_mode})
-  %code = call i64 @replay(ptr %call)
+  %code = call i64 @replay(ptr %call, ptr null)
   call i64 @swap_float_mode(i64 %callers.mode)
   ret i64 %code
 }
@@ -46,14 +42,13 @@ define internal i64 @swap_float_mode(i64 %new) nounwind {
   ret i64 %old
 }
 
-; The caller works alone until a command has several units and the pool is free.
-define internal i64 @replay(ptr %call) nounwind {
+; The caller works alone until a command has several units and the pool is free. Only a compiled
+; host program has a %context.
+define internal i64 @replay(ptr %call, ptr %context) nounwind {
 entry:
   %fault = alloca i64
   store i64 0, ptr %fault
   %table = load ptr, ptr %call
-  %pool.at = getelementptr %Call, ptr %call, i32 0, i32 1
-  %pool = load ptr, ptr %pool.at
   %widest = load i64, ptr %table
   %bindings = alloca ptr, i64 %widest
   %constants = alloca i32, i64 %widest
@@ -69,18 +64,21 @@ next:
   %stop = or i1 %at.end, %failed
   br i1 %stop, label %exit, label %look
 look:
+  call void @heed_cancellation(ptr %context, ptr %fault)
   %units = call i64 @units(ptr %command)
   %several = icmp sgt i64 %units, 1
+  br i1 %several, label %find, label %alone
+find:
+  %pool = call ptr @pool_for(ptr %call, ptr %context, ptr %fault)
   %has.pool = icmp ne ptr %pool, null
-  %wanted = and i1 %several, %has.pool
-  br i1 %wanted, label %ask, label %alone
+  br i1 %has.pool, label %ask, label %alone
 ask:
   %busy = getelementptr %Pool, ptr %pool, i32 0, i32 4
   %was.busy = atomicrmw xchg ptr %busy, i64 1 seq_cst
   %granted = icmp eq i64 %was.busy, 0
   br i1 %granted, label %together, label %alone
 together:
-  %shared.code = call i64 @lead(ptr %pool, ptr %call, ptr %command)
+  %shared.code = call i64 @lead(ptr %pool, ptr %call, ptr %command, ptr %context, ptr %fault)
   store atomic i64 0, ptr %busy release, align 8
   ret i64 %shared.code
 alone:
@@ -94,7 +92,8 @@ exit:
 }
 
 ; Opens a job for the commands from %first on, works as thread 0, and sees every worker out.
-define internal i64 @lead(ptr %pool, ptr %call, ptr %first) nounwind {
+define internal i64 @lead(ptr %pool, ptr %call, ptr %first, ptr %context,
+                          ptr %fault.so.far) nounwind {
 entry:
   %first.at = getelementptr %Job, ptr %pool, i32 0, i32 1
   %fault = getelementptr %Job, ptr %pool, i32 0, i32 2
@@ -106,7 +105,8 @@ entry:
   %threads = load i64, ptr %threads.at
   store ptr %call, ptr %pool
   store ptr %first, ptr %first.at
-  store i64 0, ptr %fault
+  %earlier = load i64, ptr %fault.so.far
+  store i64 %earlier, ptr %fault
   store i64 0, ptr %done
   store i64 0, ptr %left
   br label %reset
@@ -119,11 +119,11 @@ reset:
   br i1 %more, label %reset, label %open
 open:
   store atomic i64 1, ptr %gate seq_cst, align 8
-  call void @advance(ptr %jobs, i64 1)
-  %end = call ptr @work(ptr %pool, i64 0)
+  call void @advance(ptr %pool, ptr %jobs, i64 1)
+  %end = call ptr @work(ptr %pool, i64 0, ptr %context)
   %state = atomicrmw xchg ptr %gate, i64 0 seq_cst
   %joined = lshr i64 %state, 1
-  call void @await(ptr %left, i64 %joined)
+  call void @await(ptr %pool, ptr %left, i64 %joined)
   call void @stamp(ptr %call, ptr %end)
   %code = load i64, ptr %fault
   ret i64 %code
@@ -151,27 +151,32 @@ knock:
   %open = trunc i64 %state to i1
   br i1 %open, label %join, label %rest
 join:
-  call ptr @work(ptr %pool, i64 %thread)
-  call void @advance(ptr %left, i64 1)
+  call ptr @work(ptr %pool, i64 %thread, ptr null)
+  call void @advance(ptr %pool, ptr %left, i64 1)
   br label %rest
 rest:
   %wanted = add i64 %seen, 1
-  call void @await(ptr %jobs, i64 %wanted)
+  call void @await(ptr %pool, ptr %jobs, i64 %wanted)
   br label %look
 exit:
   ret ptr null
+}
+
+define ${windows_convention} ptr @serve_windows(ptr %pool) nounwind {
+  %result = call ptr @serve(ptr %pool) noinline
+  ret ptr %result
 }
 
 define void @stop(ptr %pool) nounwind {
   %stopping = getelementptr %Job, ptr %pool, i32 0, i32 4
   %jobs = getelementptr %Pool, ptr %pool, i32 0, i32 1
   store atomic i64 1, ptr %stopping seq_cst, align 8
-  call void @advance(ptr %jobs, i64 1)
+  call void @advance(ptr %pool, ptr %jobs, i64 1)
   ret void
 }
 
 ; One thread's walk through the open job. Returns the end of the table.
-define internal ptr @work(ptr %pool, i64 %thread) nounwind {
+define internal ptr @work(ptr %pool, i64 %thread, ptr %context) noinline nounwind {
 entry:
   %first.at = getelementptr %Job, ptr %pool, i32 0, i32 1
   %fault = getelementptr %Job, ptr %pool, i32 0, i32 2
@@ -202,12 +207,13 @@ prepare:
   %waits = or i1 %has.barrier, %timed
   br i1 %waits, label %wait, label %ready
 wait:
-  call void @await(ptr %done, i64 %start)
+  call void @await(ptr %pool, ptr %done, i64 %start)
   br i1 %leads, label %note, label %ready
 note:
   call void @stamp(ptr %call, ptr %command)
   br label %ready
 ready:
+  call void @heed_cancellation(ptr %context, ptr %fault)
   %several = icmp sgt i64 %units, 1
   br i1 %several, label %split, label %single
 single:
@@ -215,7 +221,7 @@ single:
 whole:
   call void @run(ptr %call, ptr %command, ptr %bindings, ptr %constants, i64 0, i64 %units,
                  i64 0, ptr %fault)
-  call void @advance(ptr %done, i64 %units)
+  call void @advance(ptr %pool, ptr %done, i64 %units)
   br label %step
 split:
   call void @share(ptr %pool, ptr %command, ptr %bindings, ptr %constants, i64 %start, i64 %thread)
@@ -279,7 +285,7 @@ exit:
   %idle = icmp eq i64 %finished, 0
   br i1 %idle, label %return, label %report
 report:
-  call void @advance(ptr %done, i64 %finished)
+  call void @advance(ptr %pool, ptr %done, i64 %finished)
   br label %return
 return:
   ret void
@@ -305,7 +311,8 @@ define internal i64 @units(ptr %command) nounwind {
 }
 
 ; Turns a command's slots and offsets into addresses, and its constants into 32-bit words.
-define internal void @bind(ptr %call, ptr %command, ptr %bindings, ptr %constants) nounwind {
+define internal void @bind(ptr %call, ptr %command, ptr %bindings,
+                           ptr %constants) noinline nounwind {
 entry:
   %binding.count.at = getelementptr %Command, ptr %command, i32 0, i32 5
   %constant.count.at = getelementptr %Command, ptr %command, i32 0, i32 6
@@ -347,7 +354,7 @@ exit:
 
 ; Calls the kernel on some units, unless there are none or a guard has already failed.
 define internal void @run(ptr %call, ptr %command, ptr %bindings, ptr %constants, i64 %begin,
-                          i64 %end, i64 %thread, ptr %fault) nounwind {
+                          i64 %end, i64 %thread, ptr %fault) noinline nounwind {
 entry:
   %earlier = load atomic i64, ptr %fault monotonic, align 8
   %sound = icmp eq i64 %earlier, 0
@@ -437,28 +444,49 @@ exit:
   ret void
 }
 
-define internal i64 @nanoseconds() nounwind {
+define internal i64 @nanoseconds() noinline nounwind {
+entry:
   %time = alloca [2 x i64]
-  call i32 @clock_gettime(i32 1, ptr %time) ; CLOCK_MONOTONIC
-  %fraction.at = getelementptr i64, ptr %time, i64 1
-  %seconds = load i64, ptr %time
-  %fraction = load i64, ptr %fraction.at
+  %address = ptrtoint ptr %time to i64
+  %rate = call i64 @service_word(i64 $clock_rate)
+  %has.rate = icmp ne i64 %rate, 0
+  br i1 %has.rate, label %ticking, label %split
+ticking:
+  call i64 @service(i64 $clock, i64 %address, i64 0, i64 0, i64 0)
+  %ticks = load i64, ptr %time
+  %full.seconds = udiv i64 %ticks, %rate
+  %rest = urem i64 %ticks, %rate
+  %scaled = mul i64 %rest, 1000000000
+  %part = udiv i64 %scaled, %rate
+  br label %exit
+split:
+  %id = call i64 @service_word(i64 $clock_id)
+  call i64 @service(i64 $clock, i64 %id, i64 %address, i64 0, i64 0)
+  %first = call i64 @get(ptr %time, i64 0)
+  %second = call i64 @get(ptr %time, i64 1)
+  br label %exit
+exit:
+  %seconds = phi i64 [%full.seconds, %ticking], [%first, %split]
+  %fraction = phi i64 [%part, %ticking], [%second, %split]
   %whole = mul i64 %seconds, 1000000000
   %total = add i64 %whole, %fraction
   ret i64 %total
 }
 
-define internal void @advance(ptr %counter, i64 %amount) nounwind {
+define internal void @advance(ptr %pool, ptr %counter, i64 %amount) noinline nounwind {
 entry:
-  %word = getelementptr %Counter, ptr %counter, i32 0, i32 1
-  %sleepers.at = getelementptr %Counter, ptr %counter, i32 0, i32 2
+  %sleepers.at = getelementptr %Counter, ptr %counter, i32 0, i32 1
   atomicrmw add ptr %counter, i64 %amount seq_cst
-  %sleepers = load atomic i32, ptr %sleepers.at seq_cst, align 4
-  %any = icmp ne i32 %sleepers, 0
-  br i1 %any, label %wake, label %exit
-wake:
-  atomicrmw add ptr %word, i32 1 seq_cst
-  call i64 (i64, ...) @syscall(i64 ${futex}, ptr %word, i64 129, i64 2147483647) ; WAKE_PRIVATE
+  %sleepers = load atomic i64, ptr %sleepers.at seq_cst, align 8
+  %any = icmp ne i64 %sleepers, 0
+  br i1 %any, label %rouse, label %exit
+rouse:
+  ; Once the lock has been free, a sleeper has either seen the new value or begun to wait.
+  %mutex = call i64 @get(ptr %pool, i64 6)
+  %condition = call i64 @get(ptr %pool, i64 7)
+  call i64 @service(i64 $lock, i64 %mutex, i64 0, i64 0, i64 0)
+  call i64 @service(i64 $unlock, i64 %mutex, i64 0, i64 0, i64 0)
+  call i64 @service(i64 $wake, i64 %condition, i64 0, i64 0, i64 0)
   br label %exit
 exit:
   ret void
@@ -466,7 +494,7 @@ exit:
 
 ; Waits for a counter to reach %target. Spins for 50 us; up to 2 ms it also offers the core to
 ; other threads, which matters when there are more of them than cores; then it sleeps.
-define internal void @await(ptr %counter, i64 %target) nounwind {
+define internal void @await(ptr %pool, ptr %counter, i64 %target) noinline nounwind {
 entry:
   %at.once = call i1 @spin(ptr %counter, i64 %target)
   br i1 %at.once, label %exit, label %begin
@@ -485,10 +513,10 @@ long:
   %too.long = icmp ugt i64 %waited, 2000000
   br i1 %too.long, label %sleep, label %yield
 yield:
-  call i32 @sched_yield()
+  call i64 @service(i64 $give_way, i64 0, i64 0, i64 0, i64 0)
   br label %again
 sleep:
-  call void @sleep(ptr %counter, i64 %target)
+  call void @sleep(ptr %pool, ptr %counter, i64 %target)
   br label %exit
 exit:
   ret void
@@ -511,23 +539,24 @@ exit:
   ret i1 %reached
 }
 
-define internal void @sleep(ptr %counter, i64 %target) nounwind {
+define internal void @sleep(ptr %pool, ptr %counter, i64 %target) nounwind {
 entry:
-  %word = getelementptr %Counter, ptr %counter, i32 0, i32 1
-  %sleepers = getelementptr %Counter, ptr %counter, i32 0, i32 2
-  atomicrmw add ptr %sleepers, i32 1 seq_cst
+  %sleepers = getelementptr %Counter, ptr %counter, i32 0, i32 1
+  %mutex = call i64 @get(ptr %pool, i64 6)
+  %condition = call i64 @get(ptr %pool, i64 7)
+  call i64 @service(i64 $lock, i64 %mutex, i64 0, i64 0, i64 0)
+  atomicrmw add ptr %sleepers, i64 1 seq_cst
   br label %look
 look:
-  %ticket = load atomic i32, ptr %word seq_cst, align 4
   %value = load atomic i64, ptr %counter seq_cst, align 8
   %reached = icmp sge i64 %value, %target
   br i1 %reached, label %exit, label %block
 block:
-  %expected = zext i32 %ticket to i64
-  call i64 (i64, ...) @syscall(i64 ${futex}, ptr %word, i64 128, i64 %expected, ptr null) ; WAIT
+  call i64 @service(i64 $wait, i64 %condition, i64 %mutex, i64 u0xFFFFFFFF, i64 0)
   br label %look
 exit:
-  atomicrmw sub ptr %sleepers, i32 1 seq_cst
+  atomicrmw sub ptr %sleepers, i64 1 seq_cst
+  call i64 @service(i64 $unlock, i64 %mutex, i64 0, i64 0, i64 0)
   ret void
 }
 

@@ -9,10 +9,30 @@ from variform.codegen.backend import LinkedCode
 from variform.codegen.llvm.linker import Image, link
 from variform.codegen.llvm.machine import compile_object
 from variform.codegen.llvm.targets import CpuTarget
+from variform.runtime.cpu import abi
 
+# A block of memory starts with these words. Its address is that of its count of uses.
+BLOCK = {name: at for at, name in enumerate(("uses", "data", "next", "capacity", "kind"))}
+_EXECUTOR_FILES = "executor.ll", "calls.ll", "blocks.ll"
+_EXPORTS = (
+    *("execute", "serve", "serve_windows", "stop", "copy", "fill", "enter"),
+    *("call", "take", "adopt", "settle", "close"),
+)
+_NUMBERS = {
+    **abi.SERVICES,
+    **abi.CONTEXT,
+    **abi.REQUEST,
+    **abi.TEMPLATE,
+    **BLOCK,
+    **{member.name: member.value for member in (*abi.Status, *abi.Reason)},
+    "request_words": len(abi.REQUEST),
+    "template_words": len(abi.TEMPLATE),
+    "field_bits": abi.FIELD_BITS,
+    "field_mask": (1 << abi.FIELD_BITS) - 1,
+}
 _SPELLINGS = {
     "x86_64": {
-        "futex": "202",
+        "windows_convention": "win64cc",
         "pause": "@llvm.x86.sse2.pause()",
         "default_float_mode": str(0x1F80),
         "swap_float_mode": """
@@ -24,7 +44,7 @@ _SPELLINGS = {
             call void @llvm.x86.sse.ldmxcsr(ptr %word)""",
     },
     "aarch64": {
-        "futex": "98",
+        "windows_convention": "ccc",
         "pause": "@llvm.aarch64.isb(i32 15)",
         "default_float_mode": "0",
         "swap_float_mode": """
@@ -32,11 +52,18 @@ _SPELLINGS = {
             call void @llvm.aarch64.set.fpcr(i64 %new)""",
     },
 }
+# How Windows calls a function of five words or fewer.
+ENTER = """
+define ${windows_convention} i64 @enter(ptr %f, i64 %a, i64 %b, i64 %c, i64 %d, i64 %e) nounwind {
+  %result = call i64 %f(i64 %a, i64 %b, i64 %c, i64 %d, i64 %e)
+  ret i64 %result
+}
+"""
 
 
 def link_for(target: CpuTarget, objects: Sequence[bytes]) -> Image:
     """Links objects, with the functions of `builtins.ll` if they call any."""
-    return link(objects, target.architecture, lambda: _compile_file("builtins.ll", target.triple))
+    return link(objects, target.architecture, lambda: _builtins(target.triple))
 
 
 def link_variant(target: CpuTarget, objects: Sequence[bytes], exports: Iterable[str]) -> LinkedCode:
@@ -45,26 +72,39 @@ def link_variant(target: CpuTarget, objects: Sequence[bytes], exports: Iterable[
     The executor is the same for every target of an architecture, so their models share threads.
     """
     image = link_for(target, objects)
-    executor = _executor(target.triple)
-    where = {"start": len(image.data), "imports": executor.imports, "symbols": executor.symbols}
+    executor = executor_image(target.triple)
+    symbols = {name: executor.symbols[name] for name in _EXPORTS}
     return LinkedCode(
         image.data + executor.data,
-        {"imports": image.imports, "executor": where},
+        {"executor": {"start": len(image.data), "symbols": symbols}},
         [{"entry": image.symbols[name]} for name in exports],
     )
 
 
-def _baseline(triple: str) -> CpuTarget:
+def baseline(triple: str) -> CpuTarget:
+    """What every CPU of an architecture runs."""
     return CpuTarget("baseline", triple, (), 16, 16, has_fma=False)
 
 
-@cache
-def _executor(triple: str) -> Image:
-    return link_for(_baseline(triple), [_compile_file("executor.ll", triple)])
+def spell(text: str, target: CpuTarget) -> str:
+    """Fills in the positions of words, and what differs between architectures."""
+    return Template(text).substitute(_NUMBERS, **_SPELLINGS[target.architecture])
 
 
 @cache
-def _compile_file(name: str, triple: str) -> bytes:
-    baseline = _baseline(triple)
-    text = files(__package__).joinpath(name).read_text()
-    return compile_object(Template(text).substitute(_SPELLINGS[baseline.architecture]), baseline)
+def executor_image(triple: str) -> Image:
+    return link_for(baseline(triple), [_compile(ENTER + _text(*_EXECUTOR_FILES), triple)])
+
+
+@cache
+def _builtins(triple: str) -> bytes:
+    return _compile(_text("builtins.ll"), triple)
+
+
+def _text(*names: str) -> str:
+    folder = files(__package__)
+    return "".join(folder.joinpath(name).read_text("utf-8") for name in ("services.ll", *names))
+
+
+def _compile(text: str, triple: str) -> bytes:
+    return compile_object(spell(text, baseline(triple)), baseline(triple))

@@ -10,37 +10,35 @@ from elftools.elf.constants import SH_FLAGS
 from elftools.elf.elffile import ELFFile
 
 from variform.errors import CompileError
-from variform.runtime.cpu.image import C_FUNCTIONS
+from variform.runtime.cpu.features import CPUID, XGETBV
 
 _CACHE_LINE = 64
+# LLVM has no intrinsic for `cpuid`, and llvmlite assembles text only for its own machine.
+_ASSEMBLED = {"cpuid": CPUID, "xgetbv": XGETBV}
 
 
 @dataclass(frozen=True)
 class Image:
-    """`imports` says where the loader stores the address of each C library function."""
+    """Its first word is `services`, where the loader stores the address of its table."""
 
     data: bytes
     symbols: dict[str, int]
-    imports: dict[str, int]
 
 
 def link(objects: Sequence[bytes], architecture: str, library: Callable[[], bytes]) -> Image:
-    """Join `objects`, and the object from `library` if they need more than the C functions."""
-    data = bytearray()
+    """Join `objects`, and the object from `library` if they call anything outside themselves."""
+    data, symbols = bytearray(8), {"services": 0}
     placed = [_PlacedObject(content, data) for content in objects]
-    if _undefined(placed) - C_FUNCTIONS:
+    if _undefined(placed).difference(symbols, _ASSEMBLED):
         placed.append(_PlacedObject(library(), data))
-    symbols = {name: at for item in placed for name, at in item.exported.items()}
-    imports = {}
-    for name in sorted(_undefined(placed)):
-        if name not in C_FUNCTIONS:
+    for name in sorted(_undefined(placed).difference(symbols)):
+        if name not in _ASSEMBLED:
             raise CompileError(f"the generated code calls '{name}', which no module can provide")
-        stub = _STUBS[architecture]
-        symbols[name] = _append(data, stub + bytes(8), 16)
-        imports[name] = symbols[name] + len(stub)
+        symbols[name] = _append(data, _ASSEMBLED[name], 16)
+    symbols |= {name: at for item in placed for name, at in item.exported.items()}
     for item in placed:
         item.relocate(data, symbols, _RELOCATIONS[architecture])
-    return Image(bytes(data), symbols, imports)
+    return Image(bytes(data), symbols)
 
 
 def _append(data: bytearray, content: bytes, alignment: int) -> int:
@@ -145,10 +143,4 @@ _RELOCATIONS: dict[str, dict[int, _Patch]] = {
         282: _arm_branch,  # JUMP26
         283: _arm_branch,  # CALL26
     },
-}
-
-# Each jumps to the address that follows it.
-_STUBS = {
-    "x86_64": bytes.fromhex("ff2502000000 cccc"),  # jmp [rip + 2]
-    "aarch64": struct.pack("<II", 0x58000050, 0xD61F0200),  # ldr x16, .+8; br x16
 }

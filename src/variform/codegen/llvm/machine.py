@@ -13,6 +13,8 @@ from variform.errors import CompileError
 _BASE_CPU = {"x86_64": "x86-64", "aarch64": "generic"}
 # Apple's systems, Windows and Android keep x18 for themselves.
 _RESERVED = {"x86_64": (), "aarch64": ("reserve-x18",)}
+# Windows has no red zone, and grows a stack only when its pages are touched in order.
+_PORTABLE_FUNCTION = ' nounwind noredzone "probe-stack"="inline-asm" {'
 
 
 def compile_object(llvm_ir: str, target: CpuTarget) -> bytes:
@@ -20,32 +22,43 @@ def compile_object(llvm_ir: str, target: CpuTarget) -> bytes:
     return bytes(_machine(target).emit_object(_optimized(llvm_ir, target)))
 
 
+def compile_quickly(llvm_ir: str, target: CpuTarget) -> bytes:
+    """Like `compile_object`, for long code that needs no optimizing."""
+    return bytes(_machine(target, 0).emit_object(_parsed(llvm_ir, target)))
+
+
 def compile_assembly(llvm_ir: str, target: CpuTarget) -> str:
     return str(_machine(target).emit_assembly(_optimized(llvm_ir, target)))
 
 
 @cache
-def _machine(target: CpuTarget) -> Any:
+def _machine(target: CpuTarget, level: int = 2) -> Any:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     features = *target.features, *_RESERVED[target.architecture]
     return llvm.Target.from_triple(target.triple).create_target_machine(
         cpu=_BASE_CPU[target.architecture],
         features=",".join(f"+{feature}" for feature in features),
-        opt=2,
+        opt=level,
         reloc="pic",
         codemodel="small",
     )
 
 
-def _optimized(llvm_ir: str, target: CpuTarget) -> Any:
-    machine = _machine(target)
-    header = f'target datalayout = "{machine.target_data}" target triple = "{target.triple}" '
+def _parsed(llvm_ir: str, target: CpuTarget) -> Any:
+    layout = _machine(target).target_data
+    header = f'target datalayout = "{layout}" target triple = "{target.triple}" '
+    llvm_ir = llvm_ir.replace(" nounwind {\n", f"{_PORTABLE_FUNCTION}\n")
     try:
         module = llvm.parse_assembly(header + llvm_ir, context=llvm.create_context())
         module.verify()
     except RuntimeError as error:
         raise CompileError(f"LLVM rejects the generated code: {error}") from None
+    return module
+
+
+def _optimized(llvm_ir: str, target: CpuTarget) -> Any:
+    machine, module = _machine(target), _parsed(llvm_ir, target)
     # Schedules decide vectors and unrolling. LLVM only cleans up and hoists.
     options = llvm.create_pipeline_tuning_options(speed_level=2)
     options.loop_vectorization = False

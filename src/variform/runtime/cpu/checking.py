@@ -2,6 +2,7 @@
 
 import ctypes
 import mmap
+import os
 import time
 from collections.abc import Sequence
 from typing import cast
@@ -10,9 +11,9 @@ import numpy as np
 
 from variform.errors import DeviceError
 from variform.runtime.cpu.commands import CpuExecutable, CpuTemplate
-from variform.runtime.cpu.image import libc
 from variform.runtime.cpu.memory import Arenas, HostBuffer, address_of
 from variform.runtime.cpu.pool import Pool
+from variform.runtime.cpu.systems import system
 from variform.runtime.driver import (
     Array,
     Binding,
@@ -26,8 +27,11 @@ from variform.runtime.driver import (
 
 _PAGE = mmap.PAGESIZE
 _SCRATCH_ALIGNMENT = 64
-_POINTER, _INDEX = ctypes.c_void_p, ctypes.c_int64
-_KERNEL = ctypes.CFUNCTYPE(ctypes.c_int32, _POINTER, _POINTER, _INDEX, _INDEX, _POINTER)
+_KERNEL_ARGUMENTS = (ctypes.c_int64,) * 5
+
+
+def checks_memory() -> bool:
+    return os.environ.get("VARIFORM_CHECK_MEMORY", "") not in ("", "0")
 
 
 class CheckedTemplate:
@@ -71,7 +75,8 @@ class _CheckedRecording:
         return whole[offset : offset + length]
 
     def _dispatch(self, command: Dispatch, table: Sequence[Buffer]) -> int:
-        kernel = _KERNEL(cast(CpuExecutable, command.executable).kernels[command.ordinal])
+        executable = cast(CpuExecutable, command.executable)
+        kernel = executable.pool.function(executable.kernels[command.ordinal], *_KERNEL_ARGUMENTS)
         originals = [self._bytes(binding, table) for binding in command.bindings]
         constants = np.array([self._values[field] for field in command.constants], np.int32)
         count, size = self._values[command.workgroups[0]], self._values[command.scratch_bytes]
@@ -83,8 +88,8 @@ class _CheckedRecording:
             singly = [(number, number + 1) for number in reversed(range(count))]
             for span in singly if at_end or not count else [(0, count)]:
                 arguments = address_of(addresses), address_of(constants), *span, address_of(scratch)
-                if code := kernel(*arguments):
-                    return int(code)
+                if code := kernel(*arguments) & 0xFFFF_FFFF:
+                    return code
         pairs = zip(originals, copies, strict=True)
         for original, copy in [pair for pair in pairs if not np.array_equal(*pair)]:
             if not original.flags.writeable:
@@ -95,9 +100,9 @@ class _CheckedRecording:
 
 def _guarded(content: Array, at_end: bool) -> Array:
     usable = len(content) + -len(content) % _PAGE
-    whole = np.frombuffer(mmap.mmap(-1, usable + 2 * _PAGE, mmap.MAP_PRIVATE), np.uint8)
+    whole = np.frombuffer(mmap.mmap(-1, usable + 2 * _PAGE, access=mmap.ACCESS_COPY), np.uint8)
     for guard in 0, _PAGE + usable:
-        if libc.mprotect(_POINTER(address_of(whole) + guard), ctypes.c_size_t(_PAGE), 0):
+        if not system.forbid_access(address_of(whole) + guard, _PAGE):
             raise DeviceError("memory check: can't make a guard page")
     start = _PAGE + (usable - len(content) if at_end else 0)
     copy = whole[start : start + len(content)]

@@ -40,6 +40,7 @@ _Word = tuple[int, Field | None]
 class CpuExecutable:
     image: MappedImage
     kernels: Sequence[int]
+    pool: Pool
 
 
 class CpuTemplate:
@@ -131,7 +132,7 @@ class CpuRecording:
         times = None if seconds is None else _Times(len(template.commands), pool.threads)
         call = _call_packer(len(table))(
             self._address,
-            pool.address,
+            pool.address.value,
             0 if scratch is None else scratch.address,
             stride,
             0 if times is None else times.address,

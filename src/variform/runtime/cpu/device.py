@@ -1,16 +1,16 @@
 """The host's CPU as a device."""
 
-import os
 from collections.abc import Sequence
 from functools import cached_property
 
-from variform.runtime.cpu.checking import CheckedTemplate
+from variform.runtime.cpu.checking import CheckedTemplate, checks_memory
 from variform.runtime.cpu.commands import CpuExecutable, CpuTemplate
-from variform.runtime.cpu.features import architecture, cpu_features, cpu_name
+from variform.runtime.cpu.features import cpu_features, cpu_name
 from variform.runtime.cpu.image import MappedImage
 from variform.runtime.cpu.memory import Arenas, HostBuffer, Results
 from variform.runtime.cpu.pool import Pool, shared_pool
 from variform.runtime.cpu.threads import thread_count
+from variform.runtime.devices import architecture
 from variform.runtime.driver import Code, Command, Device, Template
 
 FEATURE_CATEGORY = "hal.cpu"
@@ -45,12 +45,13 @@ class CpuDevice:
         executor = code.layout["executor"]
         start = executor["start"]
         self._pool = shared_pool(bytes(code.data[start:]), executor, self.threads)
-        image = MappedImage(code.data[:start], code.layout["imports"])
-        return CpuExecutable(image, [image.address + export["entry"] for export in code.exports])
+        image = MappedImage(code.data[:start], code.layout.get("imports"))
+        kernels = [image.address + export["entry"] for export in code.exports]
+        return CpuExecutable(image, kernels, self._pool)
 
     def prepare(self, commands: Sequence[Command]) -> Template:
         assert self._pool is not None, "initializers load the executable before any call"
-        if os.environ.get("VARIFORM_CHECK_MEMORY", "") not in ("", "0"):
+        if checks_memory():
             return CheckedTemplate(commands, self._pool, self._scratch)
         return CpuTemplate(commands, self._pool, self._scratch)
 

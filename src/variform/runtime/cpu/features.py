@@ -1,13 +1,13 @@
 """What this CPU can run, read from its feature bits and never from a model name."""
 
 import ctypes
-import platform
 import struct
 from collections.abc import Callable
 from functools import cache
 
-from variform.runtime.cpu.image import MappedImage, libc
-from variform.runtime.devices import check_system
+from variform.runtime.cpu.systems import system
+from variform.runtime.cpu.systems.interface import Mapped
+from variform.runtime.devices import architecture
 
 Cpuid = Callable[[int, int], tuple[int, ...]]
 
@@ -16,7 +16,7 @@ _EAX, _EBX, _ECX, _EDX = range(4)
 _XMM, _YMM, _ZMM = 0, 0b110, 0b1110_0110
 
 # name: leaf, subleaf, register, bit, saved registers
-_X86_FEATURES = {
+X86_FEATURES = {
     "sse3": (1, 0, _ECX, 0, _XMM),
     "ssse3": (1, 0, _ECX, 9, _XMM),
     "sse4.1": (1, 0, _ECX, 19, _XMM),
@@ -39,13 +39,13 @@ _X86_FEATURES = {
     "avx512vnni": (7, 0, _ECX, 11, _ZMM),
     "avx512bf16": (7, 1, _EAX, 5, _ZMM),
 }
-_OSXSAVE = 1 << 27
+OSXSAVE = 1 << 27
 
-_AT_HWCAP = 16
-_ARM_FEATURES = {"neon": 1, "fullfp16": 10, "dotprod": 20}
+# A compiled host program takes the features as bits, in this order. New ones go at the end.
+FEATURE_BITS = {"x86_64": tuple(X86_FEATURES), "aarch64": ("neon", "fullfp16", "dotprod")}
 
 # The features must be known before any module's code is mapped, so these are assembled here.
-_CPUID = bytes.fromhex(
+CPUID = bytes.fromhex(
     "53"  # push rbx
     "4989d0"  # mov r8, rdx
     "89f8"  # mov eax, edi
@@ -58,16 +58,21 @@ _CPUID = bytes.fromhex(
     "5b"  # pop rbx
     "c3"  # ret
 )
-_XGETBV = bytes.fromhex(
+XGETBV = bytes.fromhex(
     "31c9"  # xor ecx, ecx
     "0f01d0"  # xgetbv
     "c3"  # ret
 )
-
-
-def architecture() -> str:
-    check_system()
-    return platform.machine()
+# Goes right before `CPUID`, and calls it with Windows's arguments.
+_FROM_WINDOWS = bytes.fromhex(
+    "5756"  # push rdi; push rsi
+    "89cf"  # mov edi, ecx
+    "89d6"  # mov esi, edx
+    "4c89c2"  # mov rdx, r8
+    "e803000000"  # call past the ret
+    "5e5f"  # pop rsi; pop rdi
+    "c3"  # ret
+)
 
 
 @cache
@@ -75,14 +80,12 @@ def cpu_features() -> dict[str, bool]:
     """Each feature that a condition can ask for on this architecture, by its name in LLVM."""
     if architecture() == "x86_64":
         return x86_features(_cpuid, _saved_registers)
-    libc.getauxval.restype = ctypes.c_ulong
-    bits = libc.getauxval(ctypes.c_ulong(_AT_HWCAP))
-    return {name: bool(bits >> bit & 1) for name, bit in _ARM_FEATURES.items()}
+    return dict(system.arm_features())
 
 
 def x86_features(cpuid: Cpuid, saved_registers: Callable[[], int]) -> dict[str, bool]:
     cpuid = cache(cpuid)
-    saved = saved_registers() if cpuid(1, 0)[_ECX] & _OSXSAVE else 0
+    saved = saved_registers() if cpuid(1, 0)[_ECX] & OSXSAVE else 0
 
     def has(leaf: int, subleaf: int, register: int, bit: int, registers: int) -> bool:
         # A leaf past the last one answers with another leaf's bits.
@@ -90,7 +93,7 @@ def x86_features(cpuid: Cpuid, saved_registers: Callable[[], int]) -> dict[str, 
         usable = saved & registers == registers
         return exists and usable and bool(cpuid(leaf, subleaf)[register] >> bit & 1)
 
-    return {name: has(*row) for name, row in _X86_FEATURES.items()}
+    return {name: has(*row) for name, row in X86_FEATURES.items()}
 
 
 def cpu_name() -> str:
@@ -101,16 +104,17 @@ def cpu_name() -> str:
 
 
 @cache
-def _probes() -> MappedImage:
-    return MappedImage(_CPUID + _XGETBV, {})
+def _probes() -> Mapped:
+    """`XGETBV`, and after it `CPUID`."""
+    return system.map_code(XGETBV + _FROM_WINDOWS * system.uses_windows_convention + CPUID)
 
 
 def _cpuid(leaf: int, subleaf: int) -> tuple[int, ...]:
     registers = (ctypes.c_uint32 * 4)()
     signature = ctypes.CFUNCTYPE(None, ctypes.c_uint32, ctypes.c_uint32, ctypes.c_void_p)
-    signature(_probes().address)(leaf, subleaf, registers)
+    signature(_probes().address + len(XGETBV))(leaf, subleaf, registers)
     return tuple(registers)
 
 
 def _saved_registers() -> int:
-    return int(ctypes.CFUNCTYPE(ctypes.c_uint32)(_probes().address + len(_CPUID))())
+    return int(ctypes.CFUNCTYPE(ctypes.c_uint32)(_probes().address)())

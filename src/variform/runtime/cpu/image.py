@@ -1,41 +1,51 @@
-"""Maps linked machine code: first writable, then executable, never both."""
+"""Maps linked machine code, gives it the system's services, and calls it."""
 
 import ctypes
-import mmap
-import os
 import struct
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import cache, partial
+from typing import Any
 
-from variform.errors import DeviceError, LoadError
+from variform.runtime.cpu import abi
+from variform.runtime.cpu.systems import system
 
-# All that generated code may call outside its image.
-C_FUNCTIONS = frozenset(
-    {"memcpy", "memmove", "memset", "fma", "fmaf", "fmod", "fmodf"}
-    | {"clock_gettime", "sched_yield", "syscall"}
-)
-
-libc = ctypes.CDLL(None, use_errno=True)
+_WORD = ctypes.c_int64
 
 
 class MappedImage:
-    """Stays mapped for as long as this object lives."""
+    """Stays mapped for as long as this object lives.
 
-    def __init__(self, data: bytes | memoryview, imports: Mapping[str, int]) -> None:
-        size = max(len(data), 1)
-        self._memory = mmap.mmap(-1, size, mmap.MAP_PRIVATE, mmap.PROT_READ | mmap.PROT_WRITE)
-        self._memory[: len(data)] = data
-        for name, offset in imports.items():
-            struct.pack_into("Q", self._memory, offset, _c_function(name))
-        self.address = ctypes.addressof(ctypes.c_char.from_buffer(self._memory))
-        # On Arm, Linux also makes the instruction cache coherent when a page becomes executable.
-        protection = mmap.PROT_READ | mmap.PROT_EXEC
-        if libc.mprotect(ctypes.c_void_p(self.address), ctypes.c_size_t(size), protection):
-            reason = os.strerror(ctypes.get_errno())
-            raise DeviceError(f"this system doesn't let generated code run (mprotect: {reason})")
+    Only code of format 1 has `imports`: where it wants the addresses of C functions.
+    """
+
+    def __init__(self, data: bytes | memoryview, imports: Mapping[str, int] | None = None) -> None:
+        code = bytearray(data) or bytearray(1)
+        if imports is None:
+            struct.pack_into("Q", code, 0, ctypes.addressof(_services()))
+        for name, offset in (imports or {}).items():
+            struct.pack_into("Q", code, offset, address_of_function(system.imported_function(name)))
+        self._pages = system.map_code(code)
+        self.address = self._pages.address
 
 
-def _c_function(name: str) -> int:
-    if name not in C_FUNCTIONS:
-        raise LoadError(f"the module's code calls '{name}', which this runtime doesn't provide")
-    library = libc if hasattr(libc, name) else ctypes.CDLL("libm.so.6")
-    return ctypes.cast(library[name], ctypes.c_void_p).value or 0
+def foreign_function(address: int, thunk: int, *types: Any) -> Callable[..., int]:
+    """Generated code as a Python function. Windows enters through an image's `enter`, `thunk`."""
+    if system.uses_windows_convention:
+        return partial(ctypes.CFUNCTYPE(_WORD, _WORD, *types)(thunk), address)
+    return ctypes.CFUNCTYPE(_WORD, *types)(address)
+
+
+def address_of_function(function: Any) -> int:
+    # `ctypes.cast` would leave a cycle of references.
+    return ctypes.c_size_t.from_address(ctypes.addressof(function)).value
+
+
+@cache
+def _services() -> ctypes.Array[_WORD]:
+    rows = {"convention": int(system.uses_windows_convention), **system.services()}
+    values = (rows.get(name, 0) for name in abi.SERVICES)
+    words = [value if isinstance(value, int) else address_of_function(value) for value in values]
+    table = (_WORD * len(words))(*words)
+    # Daemon threads may use it while the interpreter tears its modules down.
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(table))
+    return table

@@ -2,6 +2,7 @@
 
 import ctypes
 import mmap
+import sys
 import weakref
 from collections import deque
 from contextlib import suppress
@@ -161,10 +162,10 @@ class Arena(HostBuffer):
         self.size = size + size // 4 + mmap.PAGESIZE
         alignment = _HUGE_PAGE if size >= _HUGE_PAGE // 2 else 1
         try:
-            memory = mmap.mmap(-1, self.size + 2 * alignment, mmap.MAP_PRIVATE)
+            memory = mmap.mmap(-1, self.size + 2 * alignment, access=mmap.ACCESS_COPY)
         except (OSError, OverflowError):
             raise _out_of_memory(size) from None
-        if alignment == _HUGE_PAGE:
+        if alignment == _HUGE_PAGE and sys.platform == "linux":
             with suppress(OSError):
                 memory.madvise(mmap.MADV_HUGEPAGE)
         array = np.frombuffer(memory, _BYTE)

@@ -2,20 +2,18 @@
 
 import ctypes
 import mmap
-import os
-import signal
 import struct
 import threading
 import weakref
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
-from variform.runtime.cpu.image import MappedImage, libc
+from variform.runtime.cpu.image import MappedImage, foreign_function
+from variform.runtime.cpu.systems import system
 
 _LINE_BYTES = 128
 _HEADER_LINES = 6
-_THREAD_COUNT_OFFSET = 24
-_FAULTS = {signal.SIGSEGV, signal.SIGBUS, signal.SIGILL, signal.SIGFPE}
+_JOB = struct.Struct("24x q 16x 2Q")  # The number of threads, the lock and the condition.
 
 
 class Pool:
@@ -23,57 +21,57 @@ class Pool:
 
     def __init__(self, code: bytes, layout: Mapping[str, Any], threads: int) -> None:
         self.threads = threads
-        self._image = MappedImage(code, layout["imports"])
-        self.symbols = {name: self._image.address + at for name, at in layout["symbols"].items()}
-        self.execute = ctypes.CFUNCTYPE(ctypes.c_int64)(self.symbols["execute"])
+        self.image = MappedImage(code, layout.get("imports"))
+        self.symbols = {name: self.image.address + at for name, at in layout["symbols"].items()}
+        self.execute = self.function(self.symbols["execute"])
         self._workers: _Workers | None = None
-        self.address = 0  # Null until there are workers; the executor then works alone.
+        # Null until there are workers; the executor then works alone.
+        self.address = ctypes.c_uint64()
+
+    def function(self, address: int, *types: Any) -> Callable[..., int]:
+        return foreign_function(address, self.symbols.get("enter", 0), *types)
 
     def start(self) -> None:
         with _lock:
             if self._workers is None:
                 # Ctrl-C can come at any line, so what threads use has an owner before any runs.
-                workers = _Workers(self._image, self.symbols, self.threads)
+                workers = _Workers(self)
                 self._stop = weakref.finalize(self, workers.stop)
                 self._workers = workers
             self._workers.start()
-            self.address = self._workers.address
+            self.address.value = self._workers.address
 
     def forget_workers(self) -> None:
         """A forked child has none of its parent's threads."""
         if self._workers is not None:
             self._stop.detach()
             self._workers = None
-            self.address = 0
+            self.address.value = 0
 
 
 class _Workers:
-    def __init__(self, image: MappedImage, symbols: Mapping[str, int], threads: int) -> None:
-        self._image = image
-        self._ask_to_stop = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(symbols["stop"])
-        self._state = mmap.mmap(-1, (_HEADER_LINES + threads) * _LINE_BYTES, mmap.MAP_PRIVATE)
-        struct.pack_into("q", self._state, _THREAD_COUNT_OFFSET, threads)
+    def __init__(self, pool: Pool) -> None:
+        self._image = pool.image
+        self._ask_to_stop = pool.function(pool.symbols["stop"], ctypes.c_void_p)
+        self._serve = pool.symbols["serve_windows" if system.uses_windows_convention else "serve"]
+        self._handles = [ctypes.c_void_p() for _ in range(pool.threads - 1)]
+        size = (_HEADER_LINES + pool.threads) * _LINE_BYTES
+        self._state = mmap.mmap(-1, size + 2 * _LINE_BYTES, access=mmap.ACCESS_COPY)
         self.address = ctypes.addressof(ctypes.c_char.from_buffer(self._state))
-        self._serve = symbols["serve"]
-        self._handles = [ctypes.c_ulong() for _ in range(threads - 1)]
+        lock, condition = self.address + size, self.address + size + _LINE_BYTES
+        system.prepare_lock(lock, condition)
+        _JOB.pack_into(self._state, 0, pool.threads, lock, condition)
 
     def start(self) -> None:
-        """Starts the threads that don't run yet."""
-        serve, state = ctypes.c_void_p(self._serve), ctypes.c_void_p(self.address)
-        mask = signal.pthread_sigmask(signal.SIG_BLOCK, ())
-        try:
-            # Workers inherit this mask, so Ctrl-C always reaches a thread that runs Python.
-            signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals() - _FAULTS)
-            for handle in self._handles:
-                if not handle and libc.pthread_create(ctypes.byref(handle), None, serve, state):
-                    handle.value = 0  # The system refused it, so the others take over its share.
-        finally:
-            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        """Starts the threads that don't run yet. The others take the share of one that can't."""
+        for handle in self._handles:
+            if not handle:
+                system.start_thread(self._serve, self.address, handle)
 
     def stop(self) -> None:
         self._ask_to_stop(self.address)
         for handle in filter(None, self._handles):
-            libc.pthread_join(handle, None)
+            system.join_thread(handle)
 
 
 _lock = threading.RLock()
@@ -95,4 +93,4 @@ def _after_fork() -> None:
         pool.forget_workers()
 
 
-os.register_at_fork(after_in_child=_after_fork)
+system.after_fork(_after_fork)
