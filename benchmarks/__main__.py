@@ -12,7 +12,7 @@ from rich.console import Console
 from rich.table import Table
 
 import variform
-from benchmarks import chart, commits, costs, race, tuning, vulkan
+from benchmarks import chart, commits, costs, host, race, tuning, vulkan
 from benchmarks.cases import APPLICATION_CASES, CASES, DEFAULT_CASES
 from benchmarks.models import model_path
 
@@ -163,8 +163,9 @@ def startup(
 
 @app.command()
 def overhead(threads: Threads = 2, rounds: Rounds = 7, json_path: Json = None):
-    """One call of a 4-element Add."""
-    report([costs.call_overhead(threads, rounds)], json_path)
+    """What the host program costs: a tiny call, a long loop of small steps, and new sizes."""
+    rows = [host.tiny_call(threads, rounds), host.long_loop(threads, rounds)]
+    report([*rows, host.new_sizes(threads, rounds)], json_path)
 
 
 @app.command()

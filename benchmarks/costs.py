@@ -12,7 +12,6 @@ from pathlib import Path
 
 import numpy as np
 import psutil
-from onnx import parser
 
 import variform
 from benchmarks import contenders
@@ -23,8 +22,6 @@ from benchmarks.timing import interleave, median_ratio
 from variform.runtime.cpu.threads import thread_count
 
 MEGABYTE = 1e6
-_ADD = """<ir_version: 8, opset_import: ["" : 17]>
-add (float[4] x, float[4] y) => (float[4] z) { z = Add(x, y) }"""
 
 
 def _resident_bytes(process):
@@ -94,17 +91,6 @@ def duel(inputs, runners, rounds):
     times = interleave({name: partial(run, inputs) for name, run in runners.items()}, rounds)
     medians = {name: statistics.median(series) for name, series in times.items()}
     return medians, median_ratio(*times.values())
-
-
-def call_overhead(threads, rounds):
-    model = parser.parse_model(_ADD)
-    runners = {
-        "variform": contenders.load_variform(variform.compile(model, targets=["host"]), threads),
-        "onnxruntime": contenders.load_onnxruntime(model.SerializeToString(), threads),
-    }
-    inputs = {name: np.arange(4, dtype=np.float32) for name in "xy"}
-    seconds, ratio = duel(inputs, runners, rounds)
-    return {f"{name} µs": 1e6 * value for name, value in seconds.items()} | {"/ onnxruntime": ratio}
 
 
 def portability(case, threads, rounds):

@@ -1,4 +1,4 @@
-"""The interpreter and the written programs follow the table, and programs check their inputs."""
+"""The interpreter, the compiler and written programs follow the table. Programs check inputs."""
 
 import inspect
 import re
@@ -11,6 +11,7 @@ import variform
 from tests.fixtures.releases import RELEASES
 from tests.support.modules import sample_module
 from tests.support.onnx_models import parse_model
+from variform.codegen.llvm.host.program import RULES as LOWERING_RULES
 from variform.format import Archive
 from variform.host_ops import HOST_OPS, STRUCTURE
 from variform.runtime import upgrading
@@ -18,11 +19,16 @@ from variform.runtime.devices import find_device
 from variform.runtime.hal import RULES
 from variform.runtime.session import Session
 
+MEMOIZE = "hal.device.memoize"  # The compiler inlines it.
 
-def test_each_rule_takes_the_fields_of_its_row():
-    assert set(RULES) == set(HOST_OPS)
+
+@pytest.mark.parametrize(
+    "rules", [RULES, LOWERING_RULES | {MEMOIZE: RULES[MEMOIZE]}], ids=["interpreter", "compiler"]
+)
+def test_each_rule_takes_the_fields_of_its_row(rules):
+    assert set(rules) == set(HOST_OPS)
     for name, row in STRUCTURE.items():
-        _, *parameters = inspect.signature(RULES[name]).parameters
+        _, *parameters = inspect.signature(rules[name]).parameters
         assert parameters == [field.name for field in row.operands + row.blocks + row.attributes]
 
 
@@ -86,9 +92,8 @@ def arrays(**changed):
 
 def call_directly(source, inputs):
     """With none of the work that `Model` does around a call."""
-    session = Session(Archive(source), named := find_device("cpu", 1), None)
-    views = [(named.device.import_array(x), x.shape, x.dtype) for x in inputs.values()]
-    return session.functions["main"](views, None)
+    session = Session(Archive(source), find_device("cpu", 1), None)
+    return session.functions["main"](list(inputs.values()), None)
 
 
 @pytest.mark.parametrize(("name", "shape", "message"), MISTAKES)

@@ -6,7 +6,7 @@ signature is `name(operands) {attributes} [blocks] -> results`, and `*` marks an
 
 import operator
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,6 +27,12 @@ TYPE_SETS = {
     "any": (*INTEGERS, *FLOATS, "buffer", "view", "commands"),
 }
 
+# The failures that ops have of themselves. Each is an `InputError`.
+OVERFLOW = "these inputs lead to sizes that don't fit in 64 bits"
+NEGATIVE_SIZE = "these inputs lead to a tensor of negative size"
+OUTSIDE = "the model reads an element that lies outside its tensor"
+BAD_STEP = "these inputs lead to a loop whose step isn't positive"
+
 _STRUCTURE = """
 arith.constant() {type: type, value: int or text} -> scalar
     `value`. A float's is its bytes in hexadecimal, little-endian.
@@ -38,7 +44,7 @@ scf.index_switch(selector: index) {cases: int*} [default_block, case_blocks*] ->
     Runs the block of the case that equals `selector`, or else the default.
 scf.for(lower_bound: sint, upper_bound: sint, step: sint, inits: any*) [body] -> any*
     Counts up to, and not including, the upper bound. `body` takes the count and the values that
-    it last gave, at first `inits`.
+    it last gave, at first `inits`. Fails the call with an `InputError` unless `step` is positive.
 scf.while(inits: any*) [before, after] -> any*
     `before` takes `inits`, and gives an `i1` and some values. While that holds, `after` takes
     those values and gives `before` its next arguments. The last values are the results.
@@ -114,9 +120,15 @@ def _remainder(a: int, b: int) -> int:
     return a - _truncating_divide(a, b) * b if b else 0
 
 
+def not_finite(number: object) -> str:
+    return f"a size or position comes out as {number}"
+
+
 def _to_integer(a: Any) -> int:
     if not np.isfinite(a):
-        raise InputError(f"a size or position comes out as {a}")
+        raise InputError(not_finite(a))
+    if not -(2**63) <= int(a) < 2**64:
+        raise InputError(OVERFLOW)
     return int(a)
 
 
@@ -124,7 +136,7 @@ def _same(a: Any) -> Any:
     return a
 
 
-_TO_INTEGER = "`a`, rounded toward 0. Fails the call with an `InputError` unless it is finite."
+_TO_INTEGER = "`a`, rounded toward 0. Fails with an `InputError` unless it fits in 64 bits."
 
 # By signature. Each function gives the exact result, which is then fitted to the result's type.
 _ARITHMETIC: dict[str, dict[str, tuple[Function | None, str]]] = {
@@ -255,3 +267,17 @@ STRUCTURE = {
     )
 }
 HOST_OPS = STRUCTURE | ARITHMETIC
+
+
+def nested_ops(block: Sequence[Any]) -> Iterator[Sequence[Any]]:
+    """A block's ops and those inside them, in the order of the text."""
+    for op in block[1]:
+        yield op
+        for inner in op[4]:
+            yield from nested_ops(inner)
+
+
+def fill_word(pattern: int, pattern_bytes: int) -> int:
+    """The pattern of a `fill_buffer`, repeated to 32 bits."""
+    word = pattern.to_bytes(pattern_bytes, "little", signed=True) * (4 // pattern_bytes)
+    return int.from_bytes(word, "little")

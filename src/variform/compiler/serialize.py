@@ -1,8 +1,11 @@
 """The last phase: from hal IR to the entries of a module."""
 
 import json
-from collections.abc import Sequence
+import warnings
+from collections.abc import Mapping, Sequence
 
+from variform.codegen.llvm.host.program import VariantData, compile_host
+from variform.codegen.llvm.host.values import UnsupportedError
 from variform.compiler.program import Json, Weights, encode_block
 from variform.compiler.targets import default_targets
 from variform.dialects import flow, util
@@ -20,6 +23,8 @@ from variform.format import (
 )
 from variform.ir.attributes import StringAttr
 from variform.ir.builtin import ModuleOp
+from variform.runtime.cpu.device import executable_format
+from variform.runtime.cpu.features import FEATURE_BITS
 from variform.transforms.hal.conversion import family_modules
 from variform.transforms.hal.inputs import check_inputs, port_row
 from variform.version import VERSION
@@ -28,28 +33,51 @@ from variform.version import VERSION
 def serialize(root: ModuleOp) -> Module:
     weights = Weights()
     entries: dict[str, Sequence[Piece]] = {}
-    programs, variants = {}, []
+    programs, variants, hosts = {}, [], {}
     families = family_modules(root)
+    entry_points = list(map(_entry_point, _functions(next(iter(families.values())))))
     for family, module in families.items():
         programs[family] = f"programs/{family}.json"
-        entries[programs[family]] = [encode_json(_program(module, weights))]
+        entries[programs[family]] = [encode_json(program := _program(module, weights))]
+        by_format: dict[str, list[VariantData]] = {}
         for variant in module.find_all(executables.VariantOp):
             row = _variant_row(variant, family, weights)
             variants.append(row)
-            entries[row["exports"]] = [encode_json(_exports(variant, weights))]
+            entries[row["exports"]] = [encode_json(table := _exports(variant, weights))]
             entries[row["code"]] = [variant.code.data.array.tobytes()]
+            by_format.setdefault(row["format"], []).append(VariantData(row, table))
+        for format, (code, host) in _compile_hosts(program, entry_points, by_format).items():
+            hosts[format] = host | {"code": f"programs/{format}.bin"}
+            entries[hosts[format]["code"]] = [code]
     manifest = {
         "format_version": FORMAT_VERSION,
         "kernel_abi_version": KERNEL_ABI_VERSION,
         "compiler_version": VERSION,
-        "entry_points": list(map(_entry_point, _functions(next(iter(families.values()))))),
+        "entry_points": entry_points,
         "programs": programs,
+        "hosts": hosts,
         "variants": variants,
         "targets": _target_rows(),
     }
     if isinstance(metadata := root.attributes.get(flow.METADATA), StringAttr):
         manifest["metadata"] = json.loads(metadata.value)
     return Module({MANIFEST: [encode_json(manifest)], **entries, WEIGHTS: weights.pieces})
+
+
+def _compile_hosts(
+    program: Json, entry_points: Sequence[Json], by_format: Mapping[str, Sequence[VariantData]]
+) -> dict[str, tuple[bytes, Json]]:
+    """The host program as machine code, for each of the CPUs' formats."""
+    try:
+        return {
+            format: compile_host(program, entry_points, by_format[format], architecture)
+            for architecture in FEATURE_BITS
+            if (format := executable_format(architecture)) in by_format
+        }
+    except UnsupportedError as error:
+        message = f"only Python can run this module: its host program is interpreted, as {error}"
+        warnings.warn(message, stacklevel=1)
+        return {}
 
 
 def _functions(module: ModuleOp) -> list[FuncOp]:

@@ -9,7 +9,7 @@ from operator import itemgetter, methodcaller
 from typing import Any, NamedTuple, Protocol
 
 from variform.errors import DeviceError
-from variform.host_ops import Function
+from variform.host_ops import Function, fill_word
 from variform.runtime import entropy, scalars
 from variform.runtime.driver import Barrier, Buffer, Copy, Device, Dispatch, Executable, Fill
 from variform.runtime.interpreter import (
@@ -234,8 +234,7 @@ def _fill(
     origin: str,
 ) -> None:
     recorder = at.recorders[command_buffer]
-    word = pattern.to_bytes(pattern_bytes, "little", signed=True) * (4 // pattern_bytes)
-    command = Fill(recorder.binding(target, offset, length), int.from_bytes(word, "little"))
+    command = Fill(recorder.binding(target, offset, length), fill_word(pattern, pattern_bytes))
     recorder.add(command, Note("fill", origin))
 
 

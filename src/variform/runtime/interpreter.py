@@ -11,7 +11,7 @@ from operator import itemgetter
 from typing import Any, NamedTuple
 
 from variform.errors import InputError, LoadError
-from variform.host_ops import ARITHMETIC, FLOATS, HOST_OPS, Function
+from variform.host_ops import ARITHMETIC, BAD_STEP, FLOATS, HOST_OPS, Function
 from variform.runtime import scalars
 from variform.runtime.stopping import stop_check
 
@@ -218,6 +218,8 @@ def _for(
     def run(registers: Registers) -> Sequence[Any]:
         carried: Sequence[Any] = first(registers)
         check = stop_check.get()
+        if registers[step] <= 0:
+            raise InputError(BAD_STEP)
         for index in range(*bounds(registers)):
             if check:
                 check()

@@ -10,7 +10,7 @@ from variform.errors import Error, InputError
 from variform.files import PathLike
 from variform.format import Archive, Module
 from variform.runtime.devices import NamedDevice, accelerators, check_system, find_device
-from variform.runtime.driver import Array, Device
+from variform.runtime.driver import Array
 from variform.runtime.interpreter import getter
 from variform.runtime.recording import Timing
 from variform.runtime.session import Function, Session
@@ -31,14 +31,14 @@ _CONTIGUOUS_AND_ALIGNED = 0x101  # NPY_ARRAY_C_CONTIGUOUS | NPY_ARRAY_ALIGNED
 class EntryPoint:
     """A function of a model. Any number of threads may call it at once."""
 
-    def __init__(self, row: Mapping[str, Any], function: Function, device: Device) -> None:
+    def __init__(self, row: Mapping[str, Any], function: Function) -> None:
         self.name: str = row["name"]
         self.inputs = tuple(map(TensorSpec.from_json, row["inputs"]))
         self.outputs = tuple(map(TensorSpec.from_json, row["outputs"]))
         self._input_names = [spec.name for spec in self.inputs]
         self._pick = getter(self._input_names)
         self._in_order = getter([spec.name for spec in self.outputs])
-        self._loaded: tuple[Function, Device] | None = function, device
+        self._function: Function | None = function
 
     def run(self, inputs: Mapping[str, Any]) -> dict[str, Array]:
         """The outputs by name, in the model's order. They belong to the caller."""
@@ -81,10 +81,9 @@ class EntryPoint:
         return self._pick(inputs)
 
     def _call(self, values: Sequence[Any], profile: list[Timing] | None) -> dict[str, Array]:
-        if (loaded := self._loaded) is None:
+        if (function := self._function) is None:
             raise Error("the model is closed")
-        function, device = loaded
-        views = []
+        arrays = []
         for array, spec in zip(values, self.inputs):  # noqa: B905 (strict is slower)
             if (
                 type(array) is not np.ndarray
@@ -92,34 +91,26 @@ class EntryPoint:
                 or array.flags.num & _CONTIGUOUS_AND_ALIGNED != _CONTIGUOUS_AND_ALIGNED
             ):
                 array = convert(array, spec)
-            views.append((device.import_array(array), array.shape, array.dtype))
+            arrays.append(array)
         try:
-            results = function(views, profile)
+            return function(arrays, profile)
         except InputError as error:
-            given = map("{} is {}".format, self._input_names, (shape_text(v[1]) for v in views))
-            adds_shapes = views and not isinstance(error, MismatchError)
+            given = map("{} is {}".format, self._input_names, (shape_text(x.shape) for x in arrays))
+            adds_shapes = arrays and not isinstance(error, MismatchError)
             raise InputError(
                 f"{error} ({', '.join(given)})" if adds_shapes else str(error)
             ) from None
-        outputs = {}
-        for view, spec in zip(results, self.outputs):  # noqa: B905
-            outputs[spec.name] = view[0].to_array(spec.dtype, view[1])
-        return outputs
 
 
 class Model(EntryPoint):
     """A module on a device. It is its own first entry point; `model[name]` gives any of them."""
 
     def __init__(self, archive: Archive, device: NamedDevice, variant: str | None) -> None:
-        session = Session(archive, device, variant)
         self.device = device.name
-        self.variant = session.executable.variant
+        self.variant, functions = _start(archive, device, variant)
         first, *others = archive.manifest["entry_points"]
-        functions = session.functions
-        super().__init__(first, functions[first["name"]], device.device)
-        self._others = {
-            row["name"]: EntryPoint(row, functions[row["name"]], device.device) for row in others
-        }
+        super().__init__(first, functions[first["name"]])
+        self._others = {row["name"]: EntryPoint(row, functions[row["name"]]) for row in others}
 
     @property
     def entry_points(self) -> list[str]:
@@ -132,7 +123,7 @@ class Model(EntryPoint):
     def close(self) -> None:
         """Frees the code, weights and threads, once the calls that are under way have ended."""
         for entry_point in (self, *self._others.values()):
-            entry_point._loaded = None
+            entry_point._function = None
 
     def __enter__(self) -> Self:
         return self
@@ -142,6 +133,19 @@ class Model(EntryPoint):
 
     def __repr__(self) -> str:
         return f"<Model ({describe(self.inputs)}) on {self.device}, variant {self.variant}>"
+
+
+def _start(
+    archive: Archive, device: NamedDevice, variant: str | None
+) -> tuple[str, Mapping[str, Function]]:
+    """The chosen variant's name, and the entry points."""
+    if device.family == "cpu" and archive.manifest.get("hosts"):
+        from variform.runtime.cpu.native.session import NativeSession
+
+        native = NativeSession(archive, device, variant)
+        return native.variant, native.functions
+    session = Session(archive, device, variant)
+    return session.variant, session.functions
 
 
 def load(

@@ -5,6 +5,7 @@ from itertools import zip_longest
 from typing import NamedTuple
 
 from variform.errors import InputError
+from variform.host_ops import NEGATIVE_SIZE
 from variform.runtime.driver import (
     Binding,
     Buffer,
@@ -83,7 +84,7 @@ class Recorder:
         def record(registers: Registers) -> None:
             values = values_of(registers)
             if min(lengths_of(values), default=0) < 0:
-                raise InputError("these inputs lead to a tensor of negative size")
+                raise InputError(NEGATIVE_SIZE)
             recording = template.record(values)
             registers[result] = CommandBuffer(
                 recording, buffers_of(registers), commands, notes, values

@@ -1,21 +1,22 @@
-"""One family's host program, initialized on one device."""
+"""One family's host program, initialized on one device for the interpreter."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from variform.errors import DeviceError
 from variform.format import WEIGHTS, Archive
 from variform.runtime import upgrading
 from variform.runtime.devices import NamedDevice
-from variform.runtime.driver import Buffer, Code
+from variform.runtime.driver import Array, Buffer, Code
 from variform.runtime.hal import HalTranslator, LoadedExecutable, StatusError
 from variform.runtime.interpreter import PROFILE, Block
 from variform.runtime.recording import Timing
-from variform.runtime.variants import Variant, needs, variants_of
+from variform.runtime.signature import TensorSpec
+from variform.runtime.variants import Choice
 
-Function = Callable[[Sequence[Any], list[Timing] | None], Sequence[Any]]
+# An entry point. It takes contiguous arrays of the right types, and perhaps a list for a profile.
+Function = Callable[[Sequence[Array], list[Timing] | None], dict[str, Array]]
 
 
 class Session:
@@ -27,28 +28,25 @@ class Session:
         self.device = device.device
         self.globals: dict[str, Any] = {}
         self._archive = archive
-        self._named = device
-        self._variants = {item.name: item for item in variants_of(archive, device.family)}
+        self._choice = Choice(archive, device, forced)
         self._forced = forced
         self._constants: dict[tuple[int, int], Buffer] = {}
-        if not self._variants:
-            raise self._no_match()
-        if forced is not None:
-            self._check_forced(forced)
         self._weights = np.frombuffer(archive.read(WEIGHTS), np.uint8)
         program = upgrading.read_program(archive, device.family)
         self.costs: dict[str, Block] = program["costs"]
         try:
             for initializer in program["initializers"]:
-                self._translate(initializer)((), None)
+                self._translate(initializer, ())((), None)
         except StatusError:
-            raise self._no_match() from None
+            raise self._choice.no_match() from None
+        self.variant = self.executable.variant
         self.functions = {
-            name: self._translate(body) for name, body in program["functions"].items()
+            row["name"]: self._translate(program["functions"][row["name"]], row["outputs"])
+            for row in archive.manifest["entry_points"]
         }
 
     def load_variant(self, name: str) -> None:
-        variant = self._variants[self._forced or name]
+        variant = self._choice.variants[self._forced or name]
         table = upgrading.read_exports(self._archive, variant.exports)
         exports = table["exports"]
         details = [export["details"] for export in exports]
@@ -69,54 +67,21 @@ class Session:
             self._constants[offset, length] = self.device.import_constant(data)
         return self._constants[offset, length]
 
-    def _translate(self, block: Block) -> Function:
+    def _translate(self, block: Block, outputs: Sequence[Any]) -> Function:
         translator = HalTranslator(self)
         (parameters, steps, results), initial = translator.translate(block), translator.registers
         # A function's parameters take the registers right after the profile's.
         start = slice(PROFILE, PROFILE + 1 + len(parameters))
+        specs, imported = list(map(TensorSpec.from_json, outputs)), self.device.import_array
 
-        def call(arguments: Sequence[Any], profile: list[Timing] | None) -> Sequence[Any]:
+        def call(arrays: Sequence[Array], profile: list[Timing] | None) -> dict[str, Array]:
             registers = initial.copy()
-            registers[start] = profile, *arguments
+            registers[start] = profile, *[(imported(x), x.shape, x.dtype) for x in arrays]
             for step in steps:
                 step(registers)
-            return results(registers)
+            return {
+                spec.name: view[0].to_array(spec.dtype, view[1])
+                for view, spec in zip(results(registers), specs, strict=True)
+            }
 
         return call
-
-    def _check_forced(self, name: str) -> None:
-        if name not in self._variants:
-            raise DeviceError(
-                f"{self._archive.name} has no {self._named.family} variant named {name!r}; "
-                f"it has {', '.join(self._variants)}"
-            )
-        if lacking := self._variants[name].lacks(self.device):
-            raise DeviceError(f"{self._where} can't run the variant {name}: it {needs(lacking)}")
-
-    @property
-    def _where(self) -> str:
-        return f"the device {self._named.name} ({self.device.description})"
-
-    def _no_match(self) -> DeviceError:
-        lines = [f"{self._archive.name} has no variant for {self._where}:"]
-        lines += [f"  {item.name}: {self._why_not(item)}" for item in variants_of(self._archive)]
-        lines.append(self._remedy())
-        return DeviceError("\n".join(lines))
-
-    def _why_not(self, variant: Variant) -> str:
-        if variant.family != self._named.family:
-            return f"is for the device {variant.family}"
-        return needs(variant.lacks(self.device))
-
-    def _remedy(self) -> str:
-        built = {variant.family for variant in variants_of(self._archive)}
-        for target in self._archive.manifest["targets"]:
-            keys = map(tuple, target["needs"])
-            if target["family"] == self._named.family and all(
-                map(self.device.properties.get, keys)
-            ):
-                # A target that is a whole family already has every variant that the model allows.
-                if target["name"] in built:
-                    return "Run it on another device."
-                return f"Compile it with --target {target['name']}."
-        return "No --target serves this device."

@@ -102,15 +102,20 @@ def mismatch(
     spec: TensorSpec, given: TensorSpec, wanted: Sequence[int], owners: Mapping[str, str]
 ) -> MismatchError:
     """Says how an input differs from the sizes `wanted`. `owners` has each symbol's first input."""
-    name = repr(spec.name)
     if given.dtype != spec.dtype:
-        return MismatchError(f"input {name} must be {spec.dtype}, but is {given.dtype}")
+        return MismatchError(f"input {spec.name!r} must be {spec.dtype}, but is {given.dtype}")
     rows = [row for row in zip(spec.shape, wanted, given.shape, strict=False) if row[1] != row[2]]
     if len(given.shape) != len(spec.shape) or not rows or any(r[0] not in owners for r in rows):
-        stated, actual = shape_text(spec.shape), shape_text(given.shape)
-        return MismatchError(f"input {name} must have the shape {stated}, but has {actual}")
-    symbol, earlier, size = rows[0]
-    owner = owners[str(symbol)]
-    return MismatchError(
-        f"dimension {symbol!r} is {earlier} in input {owner!r}, but {size} in input {name}"
+        return MismatchError(wrong_shape(spec.name, *map(shape_text, (spec.shape, given.shape))))
+    symbol, *sizes = rows[0]
+    return MismatchError(sizes_differ(str(symbol), owners[str(symbol)], spec.name, sizes))
+
+
+def wrong_shape(name: str, stated: str, actual: str) -> str:
+    return f"input {name!r} must have the shape {stated}, but has {actual}"
+
+
+def sizes_differ(symbol: str, owner: str, name: str, sizes: Sequence[object]) -> str:
+    return (
+        f"dimension {symbol!r} is {sizes[0]} in input {owner!r}, but {sizes[1]} in input {name!r}"
     )

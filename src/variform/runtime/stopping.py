@@ -1,4 +1,5 @@
-"""Stopping a call that is under way, between two trips of a loop of its host program."""
+"""Stopping a call that is under way, between two dispatches, or if its host program is
+interpreted, between two trips of a loop."""
 
 from collections.abc import Callable
 from contextvars import ContextVar

@@ -4,8 +4,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from variform.errors import DeviceError
 from variform.format import Archive
 from variform.runtime import upgrading
+from variform.runtime.devices import NamedDevice
 from variform.runtime.driver import Device
 from variform.runtime.interpreter import CORE_RULES, Block, Translator
 
@@ -70,3 +72,53 @@ def variants_of(archive: Archive, family: str | None = None) -> list[Variant]:
 
 def needs(lacking: Sequence[str]) -> str:
     return f"needs {', '.join(lacking)}"
+
+
+class Choice:
+    """A device's variants of a module, and the errors for when it can run none, or not `forced`."""
+
+    def __init__(self, archive: Archive, device: NamedDevice, forced: str | None) -> None:
+        self._archive = archive
+        self._named = device
+        self.variants = {item.name: item for item in variants_of(archive, device.family)}
+        if not self.variants:
+            raise self.no_match()
+        if forced is not None:
+            self._check_forced(forced)
+
+    def _check_forced(self, name: str) -> None:
+        if name not in self.variants:
+            raise DeviceError(
+                f"{self._archive.name} has no {self._named.family} variant named {name!r}; "
+                f"it has {', '.join(self.variants)}"
+            )
+        if lacking := self.variants[name].lacks(self._named.device):
+            raise DeviceError(f"{self._where} can't run the variant {name}: it {needs(lacking)}")
+
+    @property
+    def _where(self) -> str:
+        return f"the device {self._named.name} ({self._named.device.description})"
+
+    def no_match(self) -> DeviceError:
+        lines = [f"{self._archive.name} has no variant for {self._where}:"]
+        lines += [f"  {item.name}: {self._why_not(item)}" for item in variants_of(self._archive)]
+        lines.append(self._remedy())
+        return DeviceError("\n".join(lines))
+
+    def _why_not(self, variant: Variant) -> str:
+        if variant.family != self._named.family:
+            return f"is for the device {variant.family}"
+        return needs(variant.lacks(self._named.device))
+
+    def _remedy(self) -> str:
+        built = {variant.family for variant in variants_of(self._archive)}
+        for target in self._archive.manifest["targets"]:
+            keys = map(tuple, target["needs"])
+            if target["family"] == self._named.family and all(
+                map(self._named.device.properties.get, keys)
+            ):
+                # A target that is a whole family already has every variant that the model allows.
+                if target["name"] in built:
+                    return "Run it on another device."
+                return f"Compile it with --target {target['name']}."
+        return "No --target serves this device."

@@ -50,9 +50,10 @@ def test_the_executor_makes_no_system_call(target, monkeypatch):
     assert "serve_windows" in assembly and not re.search(r"\b(syscall|svc)\b", assembly)
 
 
-FRAME = """define void @f() nounwind {{
+FRAME = """define void @f(ptr %out) nounwind {{
   %frame = alloca [{} x i8]
   store volatile i8 1, ptr %frame
+  store volatile ptr %frame, ptr %out
   ret void
 }}"""
 

@@ -15,10 +15,10 @@ SERVICES = _words(
     "convention allocate free copy fill lock unlock wait wake give_way "
     "clock clock_id clock_rate advise huge_pages"
 )
-# A loader fills the words before `message`, and zeroes the rest.
+# A loader fills the words before `variant`, and zeroes the rest.
 CONTEXT = _words(
-    "globals weights kernels executor pool threads notify "
-    "message first_number second_number reason submission template "
+    "globals weights kernels executor pool threads notify features "
+    "variant runnable message first_number second_number reason submission template "
     "request blocks peak next_poll entropy uncounted"
 )
 CONTEXT_WORDS = 32
@@ -27,6 +27,8 @@ REQUEST = _words("context function outputs poll_interval is_observed seed")
 NEVER_POLL = -1
 # A submission is the executor's `%Call`, whose slots are a segment's values.
 SUBMISSION_WORDS = 5
+COMMAND_WORDS = 8
+TRANSFER_SHIFT = 17  # Threads share a transfer in pieces of 128 KiB.
 # A template's words follow these. Each is `fixed << FIELD_BITS | field`: `fixed + values[field]`.
 TEMPLATE = _words("length described_length value_count segment guards")
 FIELD_BITS = 20

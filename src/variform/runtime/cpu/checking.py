@@ -2,7 +2,6 @@
 
 import ctypes
 import mmap
-import os
 import time
 from collections.abc import Sequence
 from typing import cast
@@ -28,10 +27,6 @@ from variform.runtime.driver import (
 _PAGE = mmap.PAGESIZE
 _SCRATCH_ALIGNMENT = 64
 _KERNEL_ARGUMENTS = (ctypes.c_int64,) * 5
-
-
-def checks_memory() -> bool:
-    return os.environ.get("VARIFORM_CHECK_MEMORY", "") not in ("", "0")
 
 
 class CheckedTemplate:

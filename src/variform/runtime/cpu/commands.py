@@ -10,6 +10,8 @@ from typing import cast
 import numpy as np
 
 from variform.errors import InputError
+from variform.host_ops import OVERFLOW
+from variform.runtime.cpu.abi import COMMAND_WORDS, SUBMISSION_WORDS, TRANSFER_SHIFT
 from variform.runtime.cpu.image import MappedImage
 from variform.runtime.cpu.memory import Arenas, HostBuffer, address_of
 from variform.runtime.cpu.pool import Pool
@@ -27,9 +29,6 @@ from variform.runtime.driver import (
     Span,
 )
 
-_CALL_WORDS = 6
-_COMMAND_WORDS = 8
-_TRANSFER_SHIFT = 17  # Threads share a transfer in pieces of 128 KiB.
 _CACHE_LINE = 64
 
 # A word of the table: a fixed part, plus a field's value if there is one.
@@ -56,7 +55,7 @@ class CpuTemplate:
         self._widest = 0
         for position in self.ids:
             self._add(position)
-        end = [0] * (_COMMAND_WORDS - 1) + [len(commands)]
+        end = [0] * (COMMAND_WORDS - 1) + [len(commands)]
         words = [(self._widest, None), *self._words, *((word, None) for word in end)]
         self._fixed = np.array([fixed for fixed, _ in words], np.int64)
         self._fields = np.array([-1 if field is None else field for _, field in words], np.intp)
@@ -72,12 +71,12 @@ class CpuTemplate:
                 constants = [(0, field) for field in command.constants]
             case Copy(source, target):
                 kernel, constants = self.pool.symbols["copy"], []
-                count, shift, bindings = target.length, _TRANSFER_SHIFT, (source, target)
+                count, shift, bindings = target.length, TRANSFER_SHIFT, (source, target)
             case Fill(target, pattern):
                 kernel, constants = self.pool.symbols["fill"], [(pattern, None)]
-                count, shift, bindings = target.length, _TRANSFER_SHIFT, (target,)
+                count, shift, bindings = target.length, TRANSFER_SHIFT, (target,)
         waits = position > 0 and isinstance(self.commands[position - 1], Barrier)
-        size = _COMMAND_WORDS + 2 * len(bindings) + len(constants)
+        size = COMMAND_WORDS + 2 * len(bindings) + len(constants)
         self._words += [(size, None), (waits, None), (kernel, None), (0, count), (shift, None)]
         self._words += [(len(bindings), None), (len(constants), None), (position, None)]
         for binding in bindings:
@@ -90,7 +89,7 @@ class CpuTemplate:
         try:
             table = np.array([*values, 0], np.int64)[self._fields]
         except OverflowError:
-            raise InputError("these inputs lead to sizes that don't fit in 64 bits") from None
+            raise InputError(OVERFLOW) from None
         table += self._fixed
         scratch_bytes = max((values[field] for field in self._scratch_fields), default=0)
         splits = any(values[count] > 1 << shift for count, shift in self._distinct_counts)
@@ -105,7 +104,7 @@ def _binding_words(binding: Binding) -> list[_Word]:
 
 @cache
 def _call_packer(slots: int) -> Callable[..., bytes]:
-    return struct.Struct(f"{_CALL_WORDS + slots}Q").pack
+    return struct.Struct(f"{SUBMISSION_WORDS + 1 + slots}Q").pack
 
 
 _address = attrgetter("address")

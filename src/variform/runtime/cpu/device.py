@@ -1,9 +1,10 @@
 """The host's CPU as a device."""
 
+import os
 from collections.abc import Sequence
 from functools import cached_property
 
-from variform.runtime.cpu.checking import CheckedTemplate, checks_memory
+from variform.runtime.cpu.checking import CheckedTemplate
 from variform.runtime.cpu.commands import CpuExecutable, CpuTemplate
 from variform.runtime.cpu.features import cpu_features, cpu_name
 from variform.runtime.cpu.image import MappedImage
@@ -28,6 +29,7 @@ class CpuDevice:
         self.threads = thread_count(threads)
         self.allocate_mappable = Results().allocate
         self.allocate_transient = Arenas().take
+        self.checks_memory = os.environ.get("VARIFORM_CHECK_MEMORY", "") not in ("", "0")
         self._scratch = Arenas()
         self._pool: Pool | None = None
 
@@ -51,7 +53,7 @@ class CpuDevice:
 
     def prepare(self, commands: Sequence[Command]) -> Template:
         assert self._pool is not None, "initializers load the executable before any call"
-        if checks_memory():
+        if self.checks_memory:
             return CheckedTemplate(commands, self._pool, self._scratch)
         return CpuTemplate(commands, self._pool, self._scratch)
 

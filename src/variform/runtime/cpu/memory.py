@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from variform.errors import DeviceError, InputError
+from variform.host_ops import OUTSIDE
 from variform.runtime.driver import Array
 
 _CACHE_LINE = 64
@@ -23,13 +24,19 @@ _KEPT_RESULT_BYTES = 256 << 20
 _KEPT_RESULTS = 512
 _KEPT_ARENAS = 16
 _BYTE = np.dtype(np.uint8)
-_OBJECT_HEADER = object.__basicsize__
+OBJECT_HEADER = object.__basicsize__
 _word_at = ctypes.c_size_t.from_address
+# Every byte from the address 1 on: the quickest way to an array at a given address.
+ADDRESS_SPACE = memoryview((ctypes.c_char * (1 << 62)).from_address(1)).cast("B")
+
+
+def memory_at(address: int, size: int) -> Array:
+    return np.ndarray(size, _BYTE, ADDRESS_SPACE, address - 1)
 
 
 def address_of(array: Array) -> int:
     # NumPy's C ABI puts the data pointer first. `array.ctypes.data` takes five times as long.
-    return _word_at(id(array) + _OBJECT_HEADER).value
+    return _word_at(id(array) + OBJECT_HEADER).value
 
 
 class HostBuffer:
@@ -39,11 +46,11 @@ class HostBuffer:
 
     def __init__(self, array: Array) -> None:
         self.array = array
-        self.address = _word_at(id(array) + _OBJECT_HEADER).value  # `address_of`, without the call.
+        self.address = _word_at(id(array) + OBJECT_HEADER).value  # `address_of`, without the call.
 
     def read(self, offset: int, length: int) -> bytes:
         if not 0 <= offset <= self.array.nbytes - length:
-            raise InputError("the model reads an element that lies outside its tensor")
+            raise InputError(OUTSIDE)
         return ctypes.string_at(self.address + offset, length)
 
     def to_array(self, dtype: np.dtype[Any], shape: tuple[int, ...]) -> Array:
@@ -60,7 +67,7 @@ class ResultBuffer(HostBuffer):
 
     def __init__(self, array: Array) -> None:
         self.array = array
-        self.address = _word_at(id(array) + _OBJECT_HEADER).value
+        self.address = _word_at(id(array) + OBJECT_HEADER).value
         self._given = False
 
     def to_array(self, dtype: np.dtype[Any], shape: tuple[int, ...]) -> Array:

@@ -1,0 +1,1 @@
+"""Running compiled host programs."""

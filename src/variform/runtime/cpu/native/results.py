@@ -1,0 +1,63 @@
+"""Large results become the caller's without a copy, and their memory comes back when they die.
+
+No finalizer here runs Python code, in which a pending Ctrl-C would be raised and lost.
+"""
+
+import ctypes
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from operator import attrgetter
+
+import numpy as np
+
+from variform.runtime.cpu.pool import Pool
+from variform.runtime.cpu.systems import system
+from variform.runtime.driver import Array
+
+# A smaller result is copied sooner than it changes hands.
+LEAST_TAKEN_BYTES = 64 << 10
+_MOST_KEPT_BYTES = 256 << 20
+_WORD = ctypes.c_int64
+
+
+class _Cell(ctypes.c_void_p):
+    """Owns a block, or is null. The executor moves blocks in and out, so none is ever unowned."""
+
+    __del__ = property(partial(partial, system.services()["free"]))
+
+
+class _Lease:
+    """The base of an array over a block, and so of every view of that array."""
+
+    __slots__ = ("__array_interface__", "end")
+    __del__ = property(attrgetter("end"))
+
+    def __init__(self, address: int, size: int, end: Callable[[], object]) -> None:
+        self.end = end
+        data = address, False
+        self.__array_interface__ = {"data": data, "shape": (size,), "typestr": "|u1", "version": 3}
+
+
+class Loans:
+    """malloc would give large blocks back to the system, and each call would fault them in."""
+
+    def __init__(self, pool: Pool, most_kept: int) -> None:
+        self.returned: deque[_Cell] = deque(maxlen=most_kept)
+        self._take = pool.function(pool.symbols["take"], _WORD, _WORD, _WORD)
+        self._adopt = pool.function(pool.symbols["adopt"], _WORD, _WORD)
+
+    def take(self, context: int, address: int, size: int, block: int) -> Array | None:
+        """None for an input, a constant, or memory that an earlier result has taken."""
+        self._take(context, block, ctypes.addressof(cell := _Cell()))
+        if not cell:
+            return None
+        end = partial(self.returned.append if size <= _MOST_KEPT_BYTES else id, cell)
+        return np.asarray(_Lease(address, size, end))
+
+    def give_back(self, context: int) -> None:
+        with suppress(IndexError):  # Another call may have taken the last.
+            while self.returned:
+                cell = self.returned.pop()
+                self._adopt(context, ctypes.addressof(cell))
