@@ -1,6 +1,8 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+C_LOADER := src/variform/loaders/c
+C_FILES := $(shell find $(C_LOADER) tests/loaders -name "*.[ch]")
 
 .PHONY: demo test test-slow lint bench
 .PRECIOUS: $(VENV)/.installed-%
@@ -19,6 +21,8 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/clang-format --dry-run --Werror $(C_FILES)
+	$(BIN)/clang-tidy --quiet $(C_LOADER)/variform.c $(C_LOADER)/example.c -- -std=c99
 
 bench: $(VENV)/.installed-bench
 	$(BIN)/python -m benchmarks race

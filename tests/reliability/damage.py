@@ -25,8 +25,8 @@ _CONTROL_FLOW = """g (float[n, 3] x, bool c) => (y) {
 }"""
 
 
-def check_module(seed, folder):
-    data, records, expected = _sound_module(folder)
+def damaged_module(seed, folder):
+    data, records, _ = _sound_module(folder)
     chance, damaged = random.Random(seed), bytearray(data)
     if chance.random() < 0.2:
         del damaged[chance.randrange(len(data)) :]
@@ -35,14 +35,18 @@ def check_module(seed, folder):
         near_record = (chance.choice(records) + chance.randrange(70)) % len(data)
         at = near_record if chance.random() < 0.7 else chance.randrange(len(data))
         damaged[at] ^= 1 << chance.randrange(8)
+    return damaged
+
+
+def check_module(seed, folder):
     path = folder / "damaged.vfm"
     path.unlink(missing_ok=True)
-    path.write_bytes(damaged)
+    path.write_bytes(damaged_module(seed, folder))
     try:
         model = variform.load(path)
     except variform.LoadError:
         return "refused"
-    np.testing.assert_equal(model.run(sample_inputs()), expected)
+    np.testing.assert_equal(model.run(sample_inputs()), _sound_module(folder)[2])
     return "still right"
 
 

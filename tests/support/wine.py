@@ -22,7 +22,7 @@ def windows_path(path):
     return "Z:" + str(Path(path).absolute()).replace("/", "\\")
 
 
-def run_exe(program, *arguments, cwd=None, timeout=300, **environment):
+def run_exe(program, *arguments, cwd=None, timeout=300, input="", **environment):
     """Runs a Windows program to its end, and reads its output as UTF-8. An argument or a
     variable that is a `Path` arrives as a Windows path."""
     _keep_wine_running()
@@ -30,7 +30,7 @@ def run_exe(program, *arguments, cwd=None, timeout=300, **environment):
         [_WINE / "wine64", program, *map(_as_text, arguments)],
         env=_environment() | {name: _as_text(value) for name, value in environment.items()},
         cwd=cwd,
-        input="",
+        input=input,
         capture_output=True,
         encoding="utf-8",
         errors="backslashreplace",

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from variform.cli import bench, compile, explain, opt, run, tune, verify
+from variform.cli import bench, compile, explain, loader, opt, run, tune, verify
 from variform.cli.examples import epilog
 from variform.version import VERSION
 
@@ -27,6 +27,7 @@ for command in (
     tune.tune,
     tune.schedule,
     tune.merge,
+    loader.loader,
 ):
     app.command(epilog=epilog(command.__name__), short_help=command.__doc__)(command)
 

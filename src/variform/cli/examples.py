@@ -35,6 +35,8 @@ EXAMPLES = {
         variform compile model.onnx --schedule mine.mlir""",
     "merge": """
         variform merge laptop.db server.db --into all.db""",
+    "loader": """
+        variform loader c third_party/variform""",
 }
 
 

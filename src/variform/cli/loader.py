@@ -1,0 +1,22 @@
+"""`variform loader`."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+
+class Language(StrEnum):
+    C = "c"
+
+
+def loader(
+    language: Annotated[Language, typer.Argument(metavar="LANGUAGE", help="Only c.")],
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="It is made if it is missing.")],
+) -> None:
+    """Write the library that runs modules from another language."""
+    from variform.loaders import write_c_loader
+
+    write_c_loader(folder)
+    print(f"Wrote variform.h and variform.c in {folder}")
