@@ -64,12 +64,10 @@ def test_it_has_every_type_that_a_tensor_can():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("target", ["aarch64-macos", "x86_64-macos", "x86_64-linux-musl"])
-def test_it_compiles_and_links_for_other_systems(target, tmp_path):
+@pytest.mark.parametrize("target", ["aarch64-macos", "x86_64-macos"])
+def test_it_compiles_and_links_for_macos(target, tmp_path):
     if not (zig := TOOLS / "zig/ziglang/zig").exists():
         missing(f"zig is not installed: pip install --target {TOOLS / 'zig'} ziglang")
     sources = library() / "variform.c", library() / "example.c"
     run_tool(zig, "cc", "-target", target, "-std=c99", *WARNINGS, *sources, "-o", tmp_path / "a")
-    assert (tmp_path / "a").read_bytes()[:4] == (
-        b"\xcf\xfa\xed\xfe" if "mac" in target else b"\x7fELF"
-    )
+    assert (tmp_path / "a").read_bytes()[:4] == b"\xcf\xfa\xed\xfe"

@@ -7,6 +7,8 @@ enum { LEAST_TAKEN_BYTES = 64 << 10, MOST_KEPT_BYTES = 256 << 20 };
 typedef struct context {
     context_record record;
     struct context *next;
+    struct result *returned; /* The model's lock guards these two. */
+    size_t returned_count;
     vf_model *model;
     int (*should_stop)(void *);
     void *user;
@@ -18,6 +20,7 @@ typedef struct context {
 typedef struct result {
     struct result *next;
     vf_model *model;
+    context *home;
     void *block;
     word bytes;
 } result;
@@ -99,23 +102,23 @@ static void free_results(result *first) {
     }
 }
 
-/* Large results that have been released come back to it, since fresh pages are slow to touch. */
+/* Its large results that have been released come back to it: fresh pages are slow to touch. */
 static context *take_context(vf_model *model) {
     context *own;
-    result *returned;
+    result *returned = NULL;
     os_acquire(&model->lock);
     forget_workers_after_fork(model);
-    if ((own = model->idle) != NULL)
+    if ((own = model->idle) != NULL) {
         model->idle = own->next;
-    returned = model->returned;
-    model->returned = NULL;
-    model->returned_count = 0;
+        returned = own->returned;
+        own->returned = NULL;
+        own->returned_count = 0;
+    }
     os_release(&model->lock);
-    own = own ? own : new_context(model);
-    for (result *each = returned; own && each; each = each->next)
+    for (result *each = returned; each; each = each->next)
         call_executor(model, ADOPT, WORD(own), WORD(&each->block), 0);
     free_results(returned);
-    return own;
+    return own ? own : new_context(model);
 }
 
 static int explain(const context *own, word status, const vf_signature *entry,
@@ -232,6 +235,7 @@ static int give_output(context *own, const vf_port *port, const output_record *r
         return out_of_memory();
     }
     owner->model = own->model;
+    owner->home = own;
     owner->block = block;
     owner->bytes = row->bytes;
     output->dtype = port->dtype;
@@ -296,11 +300,11 @@ int vf_run(vf_model *model, const char *entry, const vf_tensor *inputs, size_t i
 static void let_go(vf_model *model, result *owner) {
     int is_last;
     os_acquire(&model->lock);
-    if (owner && owner->bytes <= MOST_KEPT_BYTES &&
-        model->returned_count < 2 * model->most_outputs) {
-        owner->next = model->returned;
-        model->returned = owner;
-        model->returned_count++;
+    if (owner && !model->is_closed && owner->bytes <= MOST_KEPT_BYTES &&
+        owner->home->returned_count < 2 * model->most_outputs) {
+        owner->next = owner->home->returned;
+        owner->home->returned = owner;
+        owner->home->returned_count++;
         owner = NULL;
     }
     is_last = !--model->references;
@@ -327,6 +331,7 @@ static void free_contexts(const vf_model *model, context *first) {
     for (context *next; first; first = next) {
         next = first->next;
         call_executor(model, CLOSE, WORD(first), 0, 0);
+        free_results(first->returned);
         free(first);
     }
 }
@@ -335,9 +340,8 @@ void vf_close(vf_model *model) {
     if (!model)
         return;
     os_acquire(&model->lock);
-    model->most_outputs = 0; /* So no more results come back. */
+    model->is_closed = 1;
     os_release(&model->lock);
-    free_results(model->returned);
     forget_workers_after_fork(model);
     if (model->workers) {
         call_executor(model, STOP, model->pool, 0, 0);

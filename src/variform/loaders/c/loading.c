@@ -24,8 +24,8 @@ struct vf_model {
 
     os_lock lock; /* It guards the rest. */
     struct context *idle;
-    struct result *returned;
-    size_t returned_count, references; /* One for the open model, and one for each large result. */
+    size_t references; /* One for the open model, and one for each large result. */
+    int is_closed;
     word pool;
     struct workers *workers;
 };

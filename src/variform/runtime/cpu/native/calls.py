@@ -15,7 +15,7 @@ from variform.runtime.cpu import abi
 from variform.runtime.cpu.memory import ADDRESS_SPACE, OBJECT_HEADER
 from variform.runtime.cpu.native.contexts import Context
 from variform.runtime.cpu.native.observing import Observer
-from variform.runtime.cpu.native.results import LEAST_TAKEN_BYTES, Loans
+from variform.runtime.cpu.native.results import LEAST_TAKEN_BYTES
 from variform.runtime.cpu.pool import Pool
 from variform.runtime.cpu.systems import system
 from variform.runtime.driver import Array
@@ -55,7 +55,7 @@ class Caller:
         self._draws_entropy = draws_entropy
         self._kept = [kept]
         self._idle: deque[Context] = deque(maxlen=_KEPT_CONTEXTS)
-        self._output_words = 1
+        self._output_count = self._output_words = 1
 
     def initialize(self, address: int) -> None:
         """The context that this runs in lasts, since it holds what is stored in globals."""
@@ -63,10 +63,15 @@ class Caller:
         self._kept.append(context := self._idle.pop())
         self._pool.function(self._pool.symbols["settle"], ctypes.c_int64)(context.address)
 
+    def _new_context(self) -> Context:
+        outputs = self._output_count, self._output_words
+        return Context(self._pool, self._words, self._observer, *outputs)
+
     def function(self, address: int, inputs: Sequence[Any], ports: Sequence[Any]) -> Function:
         """`inputs` and `ports` are the manifest's rows for its inputs and outputs."""
         outputs = list(map(TensorSpec.from_json, ports))
         ends = [0, *accumulate(_OUTPUT_WORDS + len(spec.shape) for spec in outputs)]
+        self._output_count = max(self._output_count, len(outputs))
         self._output_words = max(self._output_words, ends[-1])
         rows = [
             (spec.name, spec.dtype, start, slice(start + _OUTPUT_WORDS, end))
@@ -74,17 +79,16 @@ class Caller:
         ]
         read_outputs = struct.Struct(f"{ends[-1]}q").unpack_from
         run, idle = self._pool.function(self._pool.symbols["call"]), self._idle
-        loans, checks = Loans(self._pool, 2 * len(outputs)), self._observer.checks_memory
-        draws_entropy, returned = self._draws_entropy, loans.returned
+        checks, draws_entropy = self._observer.checks_memory, self._draws_entropy
         pack = struct.Struct(f"{len(abi.REQUEST) + len(inputs)}q").pack
 
         def call(arrays: Sequence[Array], profile: list[Timing] | None) -> dict[str, Array]:
             try:
                 context = idle.pop()
             except IndexError:
-                context = Context(self._pool, self._words, self._observer, self._output_words)
-            if returned:
-                loans.give_back(context.address)
+                context = self._new_context()
+            if (loans := context.loans).returned:
+                loans.give_back()
             context.exchange.profile = profile
             can_stop = threading.get_ident() == _main_thread or stop_check.get()
             request = pack(
@@ -103,11 +107,11 @@ class Caller:
                 finally:
                     if status != abi.Status.CANCELLED:
                         idle.append(context)
-                    del context  # Or a traceback would keep its memory.
+                    del context, loans  # Or a traceback would keep its memory.
             words, results = read_outputs(context.outputs), {}
             for name, dtype, at, shape in rows:
                 if words[at + 1] >= LEAST_TAKEN_BYTES and (
-                    (memory := loans.take(context.address, *words[at : at + 3])) is not None
+                    (memory := loans.take(*words[at : at + 3])) is not None
                 ):
                     results[name] = np.ndarray(words[shape], dtype, memory)
                 else:

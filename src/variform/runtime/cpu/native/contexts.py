@@ -11,6 +11,7 @@ from variform.runtime.cpu import abi
 from variform.runtime.cpu.abi import Reason, Status
 from variform.runtime.cpu.image import address_of_function
 from variform.runtime.cpu.native.observing import Observer
+from variform.runtime.cpu.native.results import Loans
 from variform.runtime.cpu.pool import Pool
 from variform.runtime.driver import Array
 from variform.runtime.recording import Timing
@@ -45,13 +46,19 @@ class Context:
     """It keeps the memory of earlier calls, and frees it when it dies."""
 
     def __init__(
-        self, pool: Pool, given: Mapping[str, int], observer: Observer, output_words: int
+        self,
+        pool: Pool,
+        given: Mapping[str, int],
+        observer: Observer,
+        output_count: int,
+        output_words: int,
     ) -> None:
         own = {"executor": pool.image.address, "pool": ctypes.addressof(pool.address)}
         self._words = words = context_words({**given, **own, "threads": pool.threads})
         self.address = ctypes.addressof(words)
         self.outputs = (WORD * output_words)()
         self.outputs_address = ctypes.addressof(self.outputs)
+        self.loans = Loans(pool, self.address, 2 * output_count)
         self.exchange = Exchange()
         answers = _answers(words, pool, observer, self.exchange)
         next(answers)

@@ -6,7 +6,6 @@ No finalizer here runs Python code, in which a pending Ctrl-C would be raised an
 import ctypes
 from collections import deque
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
 from operator import attrgetter
 
@@ -41,23 +40,23 @@ class _Lease:
 
 
 class Loans:
-    """malloc would give large blocks back to the system, and each call would fault them in."""
+    """One context's. malloc would give the blocks to the system, for each call to fault in anew."""
 
-    def __init__(self, pool: Pool, most_kept: int) -> None:
+    def __init__(self, pool: Pool, context: int, most_kept: int) -> None:
+        self._context = context
         self.returned: deque[_Cell] = deque(maxlen=most_kept)
         self._take = pool.function(pool.symbols["take"], _WORD, _WORD, _WORD)
         self._adopt = pool.function(pool.symbols["adopt"], _WORD, _WORD)
 
-    def take(self, context: int, address: int, size: int, block: int) -> Array | None:
+    def take(self, address: int, size: int, block: int) -> Array | None:
         """None for an input, a constant, or memory that an earlier result has taken."""
-        self._take(context, block, ctypes.addressof(cell := _Cell()))
+        self._take(self._context, block, ctypes.addressof(cell := _Cell()))
         if not cell:
             return None
         end = partial(self.returned.append if size <= _MOST_KEPT_BYTES else id, cell)
         return np.asarray(_Lease(address, size, end))
 
-    def give_back(self, context: int) -> None:
-        with suppress(IndexError):  # Another call may have taken the last.
-            while self.returned:
-                cell = self.returned.pop()
-                self._adopt(context, ctypes.addressof(cell))
+    def give_back(self) -> None:
+        while self.returned:
+            cell = self.returned.pop()
+            self._adopt(self._context, ctypes.addressof(cell))
