@@ -19,13 +19,13 @@ _MOST_EVENTS = 1_000_000
 class Profile:
     def __init__(self, prefix: str) -> None:
         self.start_ns = time.time_ns()
-        self._origin = time.monotonic()
+        self._origin = time.perf_counter()
         self._path = f"{prefix}_{datetime.now():%Y-%m-%d_%H-%M-%S_%f}.json"
         self._events: list[dict[str, Any]] = []
 
     def add(self, name: str, start: float) -> None:
-        """Something that the session did, from `start` until now, by `time.monotonic`."""
-        self._add("Session", name, start, time.monotonic() - start, {})
+        """Something that the session did, from `start` until now, by `time.perf_counter`."""
+        self._add("Session", name, start, time.perf_counter() - start, {})
 
     def add_call(self, start: float, timings: Sequence[Timing], provider: str) -> None:
         now = start

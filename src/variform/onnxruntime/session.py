@@ -51,7 +51,7 @@ class InferenceSession:
             warnings.warn(f"Variform has no optimized ONNX model to write to {path}", stacklevel=2)
         self._profile = Profile(options.profile_file_prefix) if options.enable_profiling else None
         self._profile_start = self._profile.start_ns if self._profile else 0
-        start = time.monotonic()
+        start = time.perf_counter()
         self._threads = options.intra_op_num_threads if options.intra_op_num_threads > 0 else None
         self._changes = changes_of(options)
         self._enable_fallback = bool(int(kwargs.get("enable_fallback", True)))
@@ -192,7 +192,7 @@ class InferenceSession:
         """A call that may be stopped or profiled."""
         options = options or RunOptions()
         check, only_these = partial(check_terminate, options), options.only_execute_path_to_fetches
-        profile, start = self._profile, time.monotonic()
+        profile, start = self._profile, time.perf_counter()
         timings: list[Timing] = []
         check()
         token = stop_check.set(check)

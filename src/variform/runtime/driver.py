@@ -77,7 +77,7 @@ class Fault(NamedTuple):
 
 
 class Span(NamedTuple):
-    """When a thread worked on the command at this position, by `time.monotonic`."""
+    """When a thread worked on the command at this position, by `time.perf_counter`."""
 
     command: int
     thread: int

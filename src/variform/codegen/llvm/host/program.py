@@ -118,6 +118,8 @@ class _Unit:
         at = self.start()
         for block in blocks:
             at.lower_isolated(block, [])
+        if self._environment.draws_entropy:
+            raise UnsupportedError("an initializer draws random numbers")
         self.texts.append(at.writer.finish(name))
 
     def add_entry_point(self, name: str, block: Block, row: Json) -> None:

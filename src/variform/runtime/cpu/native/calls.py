@@ -79,7 +79,7 @@ class Caller:
         ]
         read_outputs = struct.Struct(f"{ends[-1]}q").unpack_from
         run, idle = self._pool.function(self._pool.symbols["call"]), self._idle
-        checks, draws_entropy = self._observer.checks_memory, self._draws_entropy
+        checks, draws_entropy = self._observer.checks_memory, outputs and self._draws_entropy
         pack = struct.Struct(f"{len(abi.REQUEST) + len(inputs)}q").pack
 
         def call(arrays: Sequence[Array], profile: list[Timing] | None) -> dict[str, Array]:
