@@ -86,7 +86,7 @@ def test_commands():
     actual["variform"] = flags(group)
     actual["variform opt"] = set(opt._parser()._option_string_actions) - {"-h", "--help"}
     commands = {row: set(ROWS[row]) for row in ROWS if row.split()[0] == "variform"}
-    assert {re.sub(" [A-Z]+$", "", row): names for row, names in commands.items()} == actual
+    assert {re.sub("( [A-Z]+)+$", "", row): names for row, names in commands.items()} == actual
     passes = re.search("Of the passes (.*?) are public", PAGE, re.DOTALL)[1]
     assert all(map(PassTable().find, re.findall("`--(.+?)`", passes)))
 

@@ -2,9 +2,11 @@ import copy
 import json
 import os
 import pickle
+import re
 import signal
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,6 +14,7 @@ import pytest
 import variform
 from tests.support.modules import run_bare_python, sample_inputs, sample_module
 from variform.format import MANIFEST, WEIGHTS, Archive, Module
+from variform.runtime.cpu import abi
 
 
 @pytest.fixture
@@ -117,3 +120,11 @@ def test_saving_over_a_loaded_module_does_not_disturb_it(path):
     expected = model.run(inputs)
     Module({"other": [b"contents"]}).save(path)
     np.testing.assert_equal(model.run(inputs), expected)
+
+
+def test_the_specification_lists_each_records_words_in_order():
+    page = (Path(__file__).parents[1] / "docs/internals/format.md").read_text("utf-8")
+    tables = re.findall(r"^\| word \|.*\n.*\n((?:\|.*\n)+)", page, re.MULTILINE)
+    services, context, request = (re.findall(r"^\| `(\w+)`", rows, re.MULTILINE) for rows in tables)
+    assert (services, request) == (list(abi.SERVICES), list(abi.REQUEST))
+    assert context == list(abi.CONTEXT)[: abi.CONTEXT["reason"] + 1]
