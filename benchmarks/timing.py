@@ -16,12 +16,12 @@ def time_once(call):
     return time.perf_counter() - start
 
 
-def time_turn(call):
+def time_turn(call, pause=PAUSE_SECONDS, seconds=TURN_SECONDS):
     """The median time of a call, after a pause and one call to warm up."""
-    time.sleep(PAUSE_SECONDS)
+    time.sleep(pause)
     call()
     times = []
-    end = time.perf_counter() + TURN_SECONDS
+    end = time.perf_counter() + seconds
     while len(times) < _FEWEST_CALLS or time.perf_counter() < end:
         start = time.perf_counter()
         call()

@@ -1,0 +1,1 @@
+"""Every family of operators beside ONNX Runtime: `python -m benchmarks.operators`."""
