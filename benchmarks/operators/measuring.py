@@ -26,7 +26,8 @@ def _check(outputs, expected, tolerance):
     for ours, theirs in zip(outputs, expected, strict=True):
         if (ours.shape, ours.dtype) != (theirs.shape, theirs.dtype):
             raise WrongAnswer(f"{ours.dtype}{ours.shape} should be {theirs.dtype}{theirs.shape}")
-        error = np.linalg.norm(ours.astype("f8") - theirs) / (np.linalg.norm(theirs * 1.0) or 1)
+        wide = theirs.astype("f8")
+        error = np.linalg.norm(ours - wide) / (np.linalg.norm(wide) or 1)
         if not error <= (0 if ours.dtype == "i8" else tolerance):
             raise WrongAnswer(f"the error is {error:.2g}")
 

@@ -85,13 +85,13 @@ class Case:
         model = parser.parse_model(
             f"<ir_version: 10, opset_import: [{imports}]> case () => () {{ {self.text} }}"
         )
-        graph, random, inputs = model.graph, np.random.default_rng(0), {}
-        for name, value in self.values.items():
+        graph, inputs = model.graph, {}
+        for seed, (name, value) in enumerate(self.values.items()):
             if not isinstance(value, Tensor):
                 graph.initializer.append(numpy_helper.from_array(_array(value), name))
                 continue
             shape = tuple(sizes.get(each, each) for each in value.shape)
-            array = np.asarray(value.fill(random, shape, sizes))
+            array = np.asarray(value.fill(np.random.default_rng(seed), shape, sizes))
             if value.constant:
                 graph.initializer.append(numpy_helper.from_array(array, name))
                 continue
