@@ -200,6 +200,14 @@ class TensorBuilder:
         finally:
             self.place = outer
 
+    @contextmanager
+    def in_body(self, body: Body) -> Iterator[None]:
+        outer, self._body = self._body, body
+        try:
+            yield
+        finally:
+            self._body = outer
+
     def inside(self, block: Block, position: Size | None = None) -> AbstractContextManager[None]:
         """Writes into a region's block for a while. A loop's block has a `position`."""
         ops = Builder(block, self.ops.location)
@@ -417,12 +425,9 @@ class TensorBuilder:
         if initial is not None:
             start = _attribute_of(initial)
             elements.insert(0, Scalar(body, writer.accumulator(start, start.type), initial.dtype))
-        outer, self._body = self._body, body
-        try:
+        with self.in_body(body):
             result = compute(*elements)
             result = result.astype(result.dtype)
-        finally:
-            self._body = outer
         self._known.update({value: np.array(size) for value, size in body.numbers.items()})
         return self.wrap(writer.finish([result.value])[0], result.dtype, shape)
 

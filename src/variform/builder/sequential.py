@@ -1,236 +1,199 @@
-"""Scans, sorts and scatters, as passes in which each element only reads.
+"""Scans, selections, sorts and scatters. Each is a procedure, or where none can run, `passes`."""
 
-So they need no atomics and no ordering between workgroups, and are the same on every device.
-"""
+import numpy as np
 
-import math
-from collections.abc import Callable
-
-from variform.builder import arrays, control, dtypes, reducing
+from variform.builder import arrays, dtypes, passes
 from variform.builder.core import Tensor
-from variform.builder.dtypes import INT32
+from variform.builder.dtypes import FLOAT32, FLOAT64, INT32, INT64, DType
 from variform.builder.host import LARGEST_SIZE
+from variform.builder.passes import Combine
+from variform.builder.procedures import either_form, procedure
 from variform.builder.scalars import Scalar
-from variform.ir.affine import dims
-from variform.ir.expressions import Size, ceildiv
+from variform.builder.sorting import SortedList
+from variform.ir.expressions import Size, ceildiv, product
 
-Combine = Callable[[Scalar, Scalar], Scalar]
-# Each pass of a scan combines 2 ** this many elements.
-_SCAN_BITS = 2
-# Up to this many keys are ordered by comparing all pairs.
-_MOST_RANKED = 512
-# `overwrite` searches the sorted targets once for so many rows, which then share a walk over them.
-_BLOCK = 64
+# A thread takes so many columns of a scan or a scatter, or elements of a mask.
+_COLUMNS, _MASK_BLOCK = 256, 8192
+# A selection looks at this many keys at once for any that is great enough.
+_SKIPPED = 64
+_FEWEST_GROUPS = 32
+# With no more keys in a row, comparing all pairs across the rows is as quick as a procedure.
+_SHORT_ROW = 16
 
 
 def scan(combine: Combine, x: Tensor, axis: int) -> Tensor:
     """Each element combined with all before it on an axis."""
-    builder, axis = x.builder, x.axis(axis)
+    axis = x.axis(axis)
+    shape = product(x.shape[:axis]), x.shape[axis], product(x.shape[axis + 1 :])
+    # A running total in float32 would lose digits that the passes keep.
+    wide = FLOAT64 if x.dtype == FLOAT32 and combine is Scalar.__add__ else x.dtype
 
-    def widen_span(number: Size, partial: Tensor) -> Tensor:
-        def element(total: Scalar) -> Scalar:
-            index = builder.index(x.rank)
-            span = builder.body.index(1) << builder.body.index(number * _SCAN_BITS)
-            for multiple in range(1, 2**_SCAN_BITS):
-                earlier = index[axis] - span * multiple
-                other = partial[arrays.replaced(index, axis, earlier.maximum(0))]
-                total = (earlier >= 0).select(combine(other, total), total)
-            return total
+    def in_order() -> list[Tensor]:
+        walk = _scan_rows if shape[2] == 1 else _scan_columns
+        return [arrays.reshape(walk(combine, arrays.reshape(x, shape), wide), x.shape)]
 
-        return partial.map(element)
-
-    passes = ceildiv(builder.host.log2_ceiling(x.shape[axis]), _SCAN_BITS)
-    return control.repeat(passes, x, widen_span)
+    return either_form(x, in_order, lambda: [passes.scan(combine, x, axis)])[0]
 
 
-def bisect(
-    low: Scalar, high: Scalar, steps: "Size | Scalar", is_early: Callable[[Scalar], Scalar]
-) -> Scalar:
-    """The first position in [low, high) that isn't early, or `high`. It may ask about `high`."""
-
-    def halve(_: Scalar, low: Scalar, high: Scalar) -> list[Scalar]:
-        middle = low + ((high - low) >> 1)
-        goes_up = (low < high) & is_early(middle)
-        return [goes_up.select(middle + 1, low), goes_up.select(high, middle)]
-
-    return low.body.loop(0, steps, [low, high], halve)[0]
+def _scan_rows(combine: Combine, x: Tensor, wide: DType) -> Tensor:
+    rows, length, _ = x.shape
+    with procedure(x.builder, rows * x.builder.host.minimum(length, 1)) as p:
+        totals, total = p.output(x.shape, x.dtype), p.variable(x[[p.row, 0, 0]].astype(wide))
+        totals[p.row, 0, 0] = total.value
+        with p.count(1, length) as at:
+            total.value = combine(total.value, x[[p.row, at, 0]].astype(wide))
+            totals[p.row, at, 0] = total.value
+    return p.results[0]
 
 
-def count_below(ascending: Tensor, count: Size) -> Tensor:
-    """For each of 0, 1, ... up to `count`, how many of some sorted int32s are less."""
-    (size,) = ascending.shape
-    steps = ascending.builder.host.log2_ceiling(size + 1)
-
-    def element(bound: Scalar) -> Scalar:
-        def is_below(at: Scalar) -> Scalar:
-            return ascending[at.minimum(size - 1)] < bound.astype(INT32)
-
-        return bisect(bound.like(0), bound.like(size), steps, is_below).astype(INT32)
-
-    return ascending.builder.generate([count], element)
+def _scan_columns(combine: Combine, x: Tensor, wide: DType) -> Tensor:
+    (rows, length, columns), host = x.shape, x.builder.host
+    blocks = ceildiv(columns, _COLUMNS)
+    with procedure(x.builder, rows * blocks * host.minimum(length, 1)) as p:
+        running, totals = p.scratch([_COLUMNS], wide), p.output(x.shape, x.dtype)
+        row, block = arrays.position_of(p.row, [rows, blocks])
+        start = block * _COLUMNS
+        width = (-start + columns).minimum(_COLUMNS)
+        with p.lanes(0, width) as lane:
+            running[lane] = totals[row, 0, start + lane] = x[[row, 0, start + lane]]
+        with p.count(1, length) as at, p.lanes(0, width) as lane:
+            total = combine(running[lane], x[[row, at, start + lane]].astype(wide))
+            running[lane] = totals[row, at, start + lane] = total
+    return p.results[0]
 
 
 def true_positions(mask: Tensor) -> Tensor:
     """Where a vector of booleans is true, as int32s. The host waits for their number."""
-    ones = mask.astype(INT32)
-    count = reducing.reduce(reducing.SUM, ones, [0]).size()
-    mask.builder.host.assume(count, 0, LARGEST_SIZE)
-    return count_below(scan(Scalar.__add__, ones, 0) - 1, count)
+    return either_form(mask, lambda: [_compacted(mask)], lambda: [passes.true_positions(mask)])[0]
 
 
-def sorted_positions(
-    like: Tensor,
-    axis: int,
-    precedes: Callable[[list[Scalar], list[Scalar]], Scalar],
-    wanted: "Size | None" = None,
-) -> Tensor:
-    """The int32 positions that stably sort an axis of a tensor with the shape of `like`.
-
-    `precedes` compares the elements at two places. Only the first `wanted` positions are sorted.
-    """
-    builder, size = like.builder, like.shape[axis]
-
-    def merge_runs(number: Size, order: Tensor) -> Tensor:
-        def element(*index: Scalar) -> Scalar:
-            def entry(at: Scalar) -> Scalar:
-                return order[arrays.replaced(index, axis, at.clamp(0, size - 1))]
-
-            def overtakes(late: Scalar, early: Scalar) -> Scalar:
-                places = (
-                    arrays.replaced(index, axis, entry(at).as_index()) for at in (late, early)
-                )
-                return precedes(*places)
-
-            # Two sorted runs lie in [start, middle) and [middle, end).
-            level = builder.body.index(number)
-            width = level.like(1) << level
-            rank = index[axis] & (width * 2 - 1)
-            start = index[axis] - rank
-            middle, end = (start + width).minimum(size), (start + width * 2).minimum(size)
-            steps = level + 1 if wanted is None else (rank < wanted).select(level + 1, 0)
-            first = bisect(
-                (index[axis] - (end - middle)).maximum(start),
-                index[axis].minimum(middle),
-                steps,
-                lambda at: ~overtakes(middle + index[axis] - at - 1, at),
-            )
-            second = middle + index[axis] - first
-            takes_second = (first >= middle) | ((second < end) & overtakes(second, first))
-            return entry(takes_second.select(second, first))
-
-        return builder.generate(like.shape, element)
-
-    unsorted = builder.generate(like.shape, lambda *index: index[axis].astype(INT32))
-    order = control.repeat(builder.host.log2_ceiling(size), unsorted, merge_runs)
-    return order if wanted is None else arrays.narrow(order, axis, 0, wanted)
+def _compacted(mask: Tensor) -> Tensor:
+    builder, (size,) = mask.builder, mask.shape
+    blocks = ceildiv(size, _MASK_BLOCK)
+    with procedure(builder, blocks) as p:
+        start, none = p.row * _MASK_BLOCK, p.body.number(0, INT32)
+        stop = (start + _MASK_BLOCK).minimum(size)
+        counts = p.output([blocks], INT32)
+        counts[p.row] = p.reduce(start, stop, none, Scalar.__add__, lambda i: mask[i].astype(INT32))
+    starts, count = offsets_of(p.results[0])
+    with procedure(builder, blocks) as p:
+        positions, end = p.output([count], INT32), starts[p.row + 1].as_index()
+        found, at = p.variable(starts[p.row].as_index()), p.variable(p.row * _MASK_BLOCK)
+        # Each position is written, and the next overwrites it unless it counts.
+        with p.repeat_while(lambda: found.value < end):
+            positions[found.value] = at.value
+            found.value += mask[at.value].as_index()
+            at.value += 1
+    return p.results[0]
 
 
-def permuted(x: Tensor, positions: Tensor, axis: int = 0) -> Tensor:
-    """`take`, for a vector of positions that are known to be in bounds."""
-    shape = arrays.replaced(x.shape, axis, *positions.shape)
-    return x.builder.generate(shape, lambda *i: x[arrays.replaced(i, axis, positions[i[axis]])])
+def offsets_of(counts: Tensor) -> tuple[Tensor, Size]:
+    """For procedures: 0 and the running totals of some int32s, and for the host the last."""
+    builder, (size,) = counts.builder, counts.shape
+    with procedure(builder) as p:
+        starts, last = p.output([size + 1], INT32), p.output([], INT32)
+        starts[0] = 0
+        total = p.variable(p.body.number(0, INT32))
+        with p.count(0, size) as at:
+            total.value += counts[at]
+            starts[at + 1] = total.value
+        last[()] = total.value
+    builder.host.assume(count := p.results[1].size(), 0, LARGEST_SIZE)
+    return p.results[0], count
 
 
 def greatest_positions(keys: Tensor, count: Size) -> Tensor:
     """Where on the last axis the greatest of some integers are, in order; of equals, the first."""
-    size = keys.shape[-1]
-    if isinstance(size, int) and size <= _MOST_RANKED:
-        return _by_counting(keys, count)
-    if isinstance(size, int) and isinstance(count, int) and 0 < 4 * count <= size:
-        return _by_blocks(keys, count, round(math.sqrt(size / count)))
-    return sorted_positions(keys, keys.rank - 1, lambda a, b: keys[a] > keys[b], count)
+    *rows, size = keys.shape
+    if count == 0 or keys.builder.host.highest(size) <= _SHORT_ROW:
+        return passes.greatest_positions(keys, count)
+
+    def selected() -> list[Tensor]:
+        flat = arrays.reshape(keys.map(signed_key), [product(rows), size])
+        return [arrays.reshape(_selected(flat, count), [*rows, count])]
+
+    return either_form(keys, selected, lambda: [passes.greatest_positions(keys, count)])[0]
 
 
-def _by_counting(keys: Tensor, count: Size) -> Tensor:
-    """Compares all pairs, which vectorizes."""
-    builder, (*rows, size) = keys.builder, keys.shape
-    *row, own, other = dims(keys.rank + 1)
-
-    def add_if_ahead(total: Scalar, key: Scalar, rival: Scalar) -> Scalar:
-        *_, at, rival_at = (i.astype(INT32) for i in builder.index(keys.rank + 1))
-        return total + (rival_at < at).select(rival >= key, rival > key).astype(INT32)
-
-    def add_if_ranked_here(total: Scalar, rank: Scalar) -> Scalar:
-        *_, wanted, at = (i.astype(INT32) for i in builder.index(keys.rank + 1))
-        return total + rank.equals(wanted).select(at, 0)
-
-    pairs = [keys.at(*row, own), keys.at(*row, other)]
-    ranks = builder.reduce(keys.shape, [size], pairs, 0, INT32, add_if_ahead)
-    return builder.reduce(
-        [*rows, count], [size], [ranks.at(*row, other)], 0, INT32, add_if_ranked_here
-    )
+def signed_key(key: Scalar) -> Scalar:
+    """An int32 or int64 that orders as any integer does."""
+    if key.dtype.itemsize < 4:
+        return key.astype(INT32)
+    signed = INT32 if key.dtype.itemsize == 4 else INT64
+    return key if key.dtype == signed else key.bitcast(signed) ^ int(np.iinfo(signed).min)
 
 
-def _by_blocks(keys: Tensor, count: int, width: int) -> Tensor:
-    """The greatest `count` keys all lie in the `count` blocks whose own greatest are greatest."""
-    builder, (*rows, size) = keys.builder, keys.shape
-    none = [0] * len(rows)
-    keys = arrays.pad(keys, [*none, 0], [*none, -size % width], dtypes.extremes(keys.dtype)[0])
-    blocks = arrays.reshape(keys, [*rows, ceildiv(size, width), width])
-    best = greatest_positions(reducing.reduce(reducing.MAXIMUM, blocks, [-1], keep=False), count)
-    chosen = picked(best, greatest_positions(-best, count), len(rows))
-    offsets = builder.generate([width], lambda i: i.astype(INT32))
-    places = arrays.reshape(arrays.unsqueeze(chosen, -1) * width + offsets, [*rows, count * width])
-    return picked(places, greatest_positions(picked(keys, places, len(rows)), count), len(rows))
+def _selected(keys: Tensor, count: Size) -> Tensor:
+    """Deals the keys out to a few groups. At least `count` keys are as great as the `count`th of
+    the groups' greatest, and seldom many more, so only those are sorted."""
+    builder, (rows, size) = keys.builder, keys.shape
+    host, lowest = builder.host, int(dtypes.extremes(keys.dtype)[0])
+    groups = host.maximum(2 * count, _FEWEST_GROUPS)
+    with procedure(builder, rows * host.minimum(count, 1)) as p:
+        best, least = SortedList(p, size, keys.dtype), p.variable(p.body.number(lowest, keys.dtype))
+        order = p.output([rows, count], INT32)
+        if host.highest(size - 3 * groups) >= 0:
+            with p.when(p.index(size) / 3 >= p.index(count) * 2), p.when(p.index(size) >= 96):
+                best.length.value = dealt = (p.index(count) * 2).maximum(_FEWEST_GROUPS)
+                with p.lanes(0, dealt) as group:
+                    best.set_key(group, keys[[p.row, group]])
+                with p.count(1, p.index(size) / dealt) as turn, p.lanes(0, dealt) as group:
+                    best.set_key(
+                        group, best.key(group).maximum(keys[[p.row, turn * dealt + group]])
+                    )
+                best.sort()
+                least.value, best.length.value = best.key(p.index(count) - 1), p.index(0)
+        with p.count(0, ceildiv(size, _SKIPPED)) as block:
+            start, stop = block * _SKIPPED, ((block + 1) * _SKIPPED).minimum(size)
+            none = least.value.like(lowest)
+            greatest = p.reduce(start, stop, none, Scalar.maximum, lambda at: keys[[p.row, at]])
+            with p.when(greatest >= least.value), p.count(start, stop) as at:
+                best.append(key := keys[[p.row, at]], at, key >= least.value)
+        best.sort()
+        with p.lanes(0, count) as rank:
+            order[p.row, rank] = best.position(rank)
+    return p.results[0]
 
 
-def picked(x: Tensor, positions: Tensor, axis: int) -> Tensor:
-    """`take_along_axis`, for positions that are known to be in bounds."""
-    return positions.map(lambda at: x[arrays.replaced(x.builder.index(x.rank), axis, at)])
+def scatter(x: Tensor, targets: Tensor, updates: Tensor, combine: Combine | None) -> Tensor:
+    """Combines each row of `updates`, in order, into the row of `x` that `targets` names. Without
+    `combine`, the last one takes its place."""
+
+    def in_passes() -> list[Tensor]:
+        if combine is None:
+            return [passes.overwrite(x, targets, updates)]
+        return [passes.scatter(x, targets, updates, combine)]
+
+    def in_order() -> list[Tensor]:
+        width = x.shape[1]
+        with procedure(x.builder, ceildiv(width, _COLUMNS)) as p:
+            result, start = p.update(x), p.row * _COLUMNS
+            with p.count(0, targets.shape[0]) as at:
+                row = targets[at].as_index()
+                with p.lanes(0, _span(start, width)) as lane:
+                    new = updates[[at, column := start + lane]]
+                    result[row, column] = combine(result[row, column], new) if combine else new
+        return p.results
+
+    if 0 in (*x.shape, *updates.shape):
+        return x
+    return either_form(x if x.known is None else updates, in_order, in_passes)[0]
 
 
-def _ascending_order(keys: Tensor) -> Tensor:
-    """The positions that stably sort some int32s. Targets often come sorted, so it looks first."""
-    builder, (size,) = keys.builder, keys.shape
-    if builder.host.highest(size) <= _MOST_RANKED:
-        return greatest_positions(-keys, size)
-    descents = keys.map(lambda key: key < keys[(builder.index(1)[0] - 1).maximum(0)])
-    (order,) = control.branch(
-        builder,
-        reducing.reduce(reducing.MAXIMUM, descents.astype(INT32), [0]).holds(),
-        lambda: [greatest_positions(-keys, size)],
-        lambda: [builder.generate([size], lambda at: at.astype(INT32))],
-    )
-    return order
+def _span(start: Scalar, width: Size) -> Scalar | Size:
+    is_one_block = isinstance(width, int) and width <= _COLUMNS
+    return width if is_one_block else (-start + width).minimum(_COLUMNS)
 
 
-def scatter(x: Tensor, targets: Tensor, updates: Tensor, combine: Combine) -> Tensor:
-    """Combines each row of `updates`, in order, into the row of `x` that `targets` names."""
-    order = _ascending_order(targets)
-    starts = count_below(permuted(targets, order), x.shape[0] + 1)
+def inverse_permutation(order: Tensor) -> Tensor:
+    """For int32s that hold each position once."""
+    builder, (size,) = order.builder, order.shape
 
-    def element(value: Scalar) -> Scalar:
-        row, column = x.builder.index(2)
-        return value.body.loop(
-            starts[row],
-            starts[row + 1],
-            [value],
-            lambda at, total: [combine(total, updates[[order[at], column]])],
-        )[0]
+    def in_order() -> list[Tensor]:
+        with procedure(builder) as p:
+            places = p.output([size], INT32)
+            with p.count(0, size) as at:
+                places[order[at]] = at
+        return p.results
 
-    return x.map(element)
-
-
-def overwrite(x: Tensor, targets: Tensor, updates: Tensor) -> Tensor:
-    """`scatter` where the last update of a row wins, so that whole rows are copied."""
-    builder, (rows, width) = x.builder, x.shape
-    order, blocks = _ascending_order(targets), ceildiv(rows, _BLOCK)
-    ascending = permuted(targets, order)
-    starts = count_below(ascending / _BLOCK, blocks + 1)
-
-    def last_update(block: Scalar, within: Scalar) -> Scalar:
-        row, none = (block * _BLOCK + within).astype(INT32), builder.body.number(-1, INT32)
-
-        def visit(at: Scalar, last: Scalar) -> list[Scalar]:
-            return [ascending[at].equals(row).select(order[at], last)]
-
-        return builder.body.loop(starts[block], starts[block + 1], [none], visit)[0]
-
-    def element(old: Scalar, source: Scalar) -> Scalar:
-        return (source < 0).select(old, readable[[source.maximum(0), builder.index(2)[1]]])
-
-    readable = updates
-    if builder.host.lowest(updates.shape[0]) < 1:
-        readable = arrays.concatenate([updates, builder.full([1, width], 0, x.dtype)], 0)
-    sources = arrays.flatten(builder.generate([blocks, _BLOCK], last_update))
-    return x.map(element, arrays.unsqueeze(arrays.narrow(sources, 0, 0, rows), 1))
+    return either_form(order, in_order, lambda: [passes.greatest_positions(-order, size)])[0]

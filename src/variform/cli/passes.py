@@ -51,6 +51,7 @@ _HOMES = {
     "resolve-sizes": "transforms.graph.normalize:ResolveSizes",
     "simplify-normalizations": "transforms.graph.idioms:SimplifyNormalizations",
     "spirv-update-vce": "codegen.spirv.requirements:UpdateVce",
+    "choose-forms": "transforms.graph.forms:ChooseForms",
     "split-families": "transforms.graph.families:SplitFamilies",
     "symbol-dce": "transforms.call_graph:SymbolDCE",
     "transform-interpreter": "transforms.schedule.interpreter:TransformInterpreter",

@@ -5,6 +5,7 @@ from typing import Literal, Self
 
 from variform.dialects.arith import FoldsToConstants
 from variform.dialects.interfaces import (
+    DestinationStyle,
     KnowsShape,
     SizedResult,
     dynamic_sizes,
@@ -33,10 +34,10 @@ from variform.ir.fields import (
     numbered_enum,
 )
 from variform.ir.inlining import INLINE_ANYWHERE
-from variform.ir.interning import Attribute
+from variform.ir.interning import Attribute, Type
 from variform.ir.symbols import SymbolCache, SymbolUser
 from variform.ir.traits import Pure, ReadOnly, Terminator
-from variform.ir.types import DYNAMIC, I32, INDEX, TensorType
+from variform.ir.types import DYNAMIC, I1, I32, INDEX, MemRefType, TensorType
 from variform.runtime import entropy
 
 # Attributes of an entry point's arguments and results.
@@ -51,9 +52,18 @@ KERNEL = "flow.kernel"
 FAMILY = "flow.family"
 # On `arith.truncf` or `arith.extf`: if the one is read by the other, both may be skipped.
 ELIDABLE = "flow.elidable"
+# On an `scf.for` in a procedure: its trips may run side by side, and it carries only totals.
+LANEWISE = "flow.lanewise"
 
 KernelFamily = Literal[
-    "elementwise", "contraction", "convolution", "reduction", "attention", "winograd", "plain"
+    "elementwise",
+    "contraction",
+    "convolution",
+    "reduction",
+    "attention",
+    "winograd",
+    "procedure",
+    "plain",
 ]
 # What a kernel's main product reads: a factor that was laid out for it, bytes that are
 # multiplied four at a time, or weights that are decoded from a few bits each.
@@ -77,6 +87,7 @@ class KernelAttr(Attribute):
             "convolution": reductions == 1,
             "attention": reductions >= 2,
             "winograd": reductions == 0 and len(ops) == 2,
+            "procedure": not ops and len(kernel.find_all(ProcedureOp)) == 1,
         }.get(self.family, True)
 
 
@@ -160,8 +171,42 @@ class GroupOp(Pure, KnowsShape):
             self.fail("must yield one value of the type of each result")
 
 
+class ProcedureOp(Pure, DestinationStyle):
+    """Runs its body for each of some rows, in any order or side by side. It is a kernel by itself.
+
+    The body takes the row, a memref for each of `scratch`, which is that row's own, and one for
+    each of `outputs`. The results are the outputs as the stores leave them.
+    """
+
+    name = "flow.procedure"
+    rows = Operand(INDEX)
+    scratch = Operands(TensorType)
+    outputs = Operands(TensorType)
+    body = Body()
+    result_tensors = Results(TensorType)
+
+    def infer_types(self) -> Sequence[Type]:
+        return [value.type for value in self.outputs]
+
+    def check(self) -> None:
+        super().check()
+        tensors = map(shaped_type, (*self.scratch, *self.outputs))
+        wanted = [INDEX, *(MemRefType(type.shape, type.element) for type in tensors)]
+        if [argument.type for argument in self.body.arguments] != wanted:
+            self.fail("needs a body that takes the row, and a memref for each tensor")
+        if not isinstance(end := self.body.terminator, YieldOp) or end.operands:
+            self.fail("must end in an empty flow.yield")
+
+
+class RunsProceduresOp(Pure):
+    """Whether the device family runs procedures. Only an `scf.if` may use it."""
+
+    name = "flow.runs_procedures"
+    result = Result(I1)
+
+
 class YieldOp(Terminator, Pure):
-    """Gives a group its results."""
+    """Gives a group its results, or ends a procedure."""
 
     name = "flow.yield"
     values = Operands(TensorType)

@@ -13,7 +13,7 @@ from variform.ir.attributes import ElementsAttr, FloatAttr, IntegerAttr
 from variform.ir.core import Operation, Value
 from variform.ir.symbols import lookup_symbol
 from variform.ir.types import TensorType
-from variform.reference import control, tensors
+from variform.reference import control, procedures, tensors
 from variform.reference.frame import Frame, Rule, fits
 from variform.reference.structured import run_generic
 
@@ -85,6 +85,7 @@ def _dispatch(op: flow.DispatchOp, frame: Frame) -> list[Array]:
 
 _RULES: dict[type, Rule] = {
     **control.RULES,
+    **procedures.RULES,
     **tensors.RULES,
     arith.ConstantOp: _constant,
     arith.Elementwise: lambda op, frame: [op.evaluate(*frame.read(op.operands))],

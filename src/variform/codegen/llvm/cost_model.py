@@ -41,6 +41,8 @@ def native_width(target: CpuTarget) -> int:
 
 
 def choose(kernel: Classification, target: CpuTarget) -> dict[str, int]:
+    if kernel.family == "procedure":
+        return {"lanes": native_width(target)}
     if kernel.root is None or kernel.anchor is None:
         return {"block_rows": 1}
     if kernel.family in _PRODUCT_MODELS:

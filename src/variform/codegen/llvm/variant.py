@@ -81,5 +81,6 @@ _PASSES = FamilyPasses(
     after_grouping=(FuseAttention(),),
     after_packing=(PackOperands(), WidenWeights(), UseWinograd(), FoldPadding()),
     outlining=(OutlineKernels(),),
+    runs_procedures=True,
 )
 CPU = DeviceFamily(CpuVariant.family, _PASSES, _targets, local_target="host")

@@ -120,6 +120,16 @@ class VectorizeOp(TransformOp):
     syntax = f"$target (`reduction_lanes` $reduction_lanes^)? (`unroll` $unroll^)? {TYPES}"
 
 
+class VectorizeLoopsOp(TransformOp):
+    """Runs `lanes` trips at a time of each loop that a kernel's procedure marks as lanewise."""
+
+    name = "transform.variform.vectorize_loops"
+    changes_payload = True
+    kernel = Operand(AnyOpType)
+    lanes = Operand(ParamType)
+    syntax = f"$kernel `lanes` $lanes {TYPES}"
+
+
 class PrefetchOp(TransformOp):
     """In vectorized loops over packed weights, fetches up to `lines` cache lines of the next
     block on each trip."""

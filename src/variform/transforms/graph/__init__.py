@@ -10,6 +10,7 @@ from variform.transforms.graph.collapse import CollapseLoops
 from variform.transforms.graph.constants import FoldConstants
 from variform.transforms.graph.decompose import Decompose
 from variform.transforms.graph.families import FamilyPasses, ForFamily, SplitFamilies
+from variform.transforms.graph.forms import ChooseForms
 from variform.transforms.graph.fusion import FoldCopies, FuseElementwise, FuseTransposes
 from variform.transforms.graph.grouping import FormKernels
 from variform.transforms.graph.idioms import RecognizeGelu, SimplifyNormalizations
@@ -51,6 +52,7 @@ def dispatch_passes(families: Mapping[str, FamilyPasses]) -> list[Pass]:
     """Makes a nested module of kernels and host functions for each device family."""
     return [
         SplitFamilies(tuple(families)),
+        *(ForFamily(name, (ChooseForms(own.runs_procedures),)) for name, own in families.items()),
         *(ForFamily(name, own.before_grouping) for name, own in families.items()),
         DropRoundings(),
         FormKernels(),

@@ -20,6 +20,8 @@ def classify(
 
     GPUs don't multiply bytes in fours, and treat a convolution as any other contraction.
     """
+    if kernel.find_all(flow.ProcedureOp):
+        return flow.KernelAttr("procedure")
     # A family is a claim about the loops that its schedule will see.
     kernel = kernel.clone()
     prepare_kernel(kernel)

@@ -75,6 +75,7 @@ def _outline_function(function: func.FuncOp, kernels: "_Kernels") -> None:
             assert isinstance(source, linalg.GenericOp)
             groups[source] = [source]
         groups[source] = [*groups[source], insertion]
+    groups.update({op: [op] for op in function.find_all(flow.ProcedureOp)})
     for last, group in groups.items():
         _Outliner(group).outline(kernels, origins.get(last))
     eliminate_common_subexpressions(function)
@@ -147,6 +148,10 @@ class _Kernels:
         return self.names[key]
 
 
+def _is_empty(value: Value) -> bool:
+    return isinstance(storage_of(value).producer, tensor.EmptyOp)
+
+
 def _is_matrix_product(group: Sequence[Operation]) -> bool:
     reducing = [nest for op in group if (nest := Nest.of(op)) and nest.reductions]
     return len(reducing) == 1 and reducing[0].contraction is not None and not reducing[0].has_window
@@ -172,6 +177,8 @@ class _Outliner:
         for op in self.group:
             if isinstance(op, linalg.GenericOp):
                 results = self._copy_generic(op)
+            elif isinstance(op, flow.ProcedureOp):
+                results = self._copy_procedure(op)
             else:
                 assert isinstance(op, tensor.InsertSliceOp)
                 operands = [self._tensor(op.source), self._overwritten(op.destination, 0)]
@@ -215,8 +222,21 @@ class _Outliner:
             for value in op.inputs
         ]
         outputs = [self._output(value, position) for position, value in enumerate(op.outputs)]
+        return self._copy_with_body(op, [*inputs, *outputs])
+
+    def _copy_procedure(self, op: flow.ProcedureOp) -> Sequence[Value]:
+        outputs = [
+            self._empty(value) if _is_empty(value) else self._overwritten(value, position)
+            for position, value in enumerate(op.outputs)
+        ]
+        scratch = map(self._empty, op.scratch)
+        return self._copy_with_body(op, [self._number(op.rows), *scratch, *outputs])
+
+    def _copy_with_body(
+        self, op: linalg.GenericOp | flow.ProcedureOp, operands: Sequence[Value]
+    ) -> Sequence[Value]:
         new = op.clone()
-        new.set_operands([*inputs, *outputs])
+        new.set_operands(operands)
         body = Builder(new.body, op.location, new.body.first)
         inside = set(new.walk())
         for value in new.captured_values():
@@ -230,7 +250,7 @@ class _Outliner:
         if splat is None:
             return self._overwritten(value, position)
         empty = self._empty(value)
-        if isinstance(storage_of(value).producer, tensor.EmptyOp):
+        if _is_empty(value):
             return empty
         return self.builder.emit(linalg.FillOp(self.builder.emit(arith.ConstantOp(splat)), empty))
 

@@ -60,6 +60,8 @@ def _flat_type(value: Value) -> MemRefType:
 def _destination_use(value: Value) -> Use | None:
     """The operand that a tensor is an updated version of."""
     op = value.producer
+    if isinstance(op, flow.ProcedureOp):
+        return op, len(op.operands) - len(op.results) + value.index
     if isinstance(op, DestinationStyle):
         return op, op.operands.index(op.destinations[value.index], _first_destination(op))
     if isinstance(op, scf.ForOp | scf.ForallOp | scf.WhileOp):
@@ -169,7 +171,15 @@ class _Bufferizer:
                 view = self._view(op, 0)
                 at = SizeEmitter(builder).value(self._moved(view.offset + size_of(op.offset)))
                 builder.insert(memref.PrefetchOp(view.buffer, [at], False, _SECOND_LEVEL, True))
-            case tile.GatherOp() | tensor.ExtractOp():
+            case tile.StoreOp():
+                address = self.views[op.buffer].address(op.indices(size_of))
+                self._store(op, address, op.limits, builder)
+            case memref.StoreOp():
+                address = self.views[op.buffer].address([size_of(at) for at in op.indices])
+                self._store(op, address, (), builder)
+            case flow.ProcedureOp():
+                self._convert_procedure(op, builder)
+            case tile.GatherOp() | tensor.ExtractOp() | memref.LoadOp():
                 self._convert_gather(op, builder)
             case scf.ForOp() | scf.ForallOp() | scf.IfOp() | scf.WhileOp():
                 self._convert_control_flow(op, builder)
@@ -193,12 +203,31 @@ class _Bufferizer:
             builder.insert(tile.StoreOp(self.values[op.value], *operands))
             self.views[op.result] = view
 
-    def _convert_gather(self, op: tile.GatherOp | tensor.ExtractOp, builder: Builder) -> None:
+    def _store(
+        self, op: tile.StoreOp | memref.StoreOp, at: Size, limits: Sequence[Value], builder: Builder
+    ) -> None:
+        map, symbols = tile.access_map([self._moved(at)], len(limits))
+        value, buffer = self.values[op.value], self.views[op.buffer].buffer
+        builder.insert(tile.StoreOp(value, buffer, symbols, self._mapped(limits), map))
+
+    def _convert_procedure(self, op: flow.ProcedureOp, builder: Builder) -> None:
+        views = [self._take(op, position) for position in range(1, len(op.operands))]
+        rows = builder.insert(scf.ForallOp.build([self.values[op.rows]]))
+        row, *memories = op.body.arguments
+        self.values[row] = rows.induction_variables[0]
+        self.views.update(zip(memories, views, strict=True))
+        self._convert_block(op.body, inner := Builder(rows.body, op.location))
+        inner.insert(scf.InParallelOp(Block()))
+        self.views.update(zip(op.results, views[len(op.scratch) :], strict=True))
+
+    def _convert_gather(
+        self, op: tile.GatherOp | tensor.ExtractOp | memref.LoadOp, builder: Builder
+    ) -> None:
         view, emitter, type = self._view(op, 0), SizeEmitter(builder), op.result.type
 
         def spread(size: Size) -> Value:
             scalar = emitter.value(self._moved(size))
-            if isinstance(op, tensor.ExtractOp):
+            if not isinstance(op, tile.GatherOp):
                 return scalar
             wide = shaped_type(op.result).with_element(INDEX)
             return builder.emit(vector.BroadcastOp(scalar, type=wide))

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from variform.builder.arrays import replaced
-from variform.dialects import arith, flow, linalg, math, scf, tensor, tile, vector
+from variform.dialects import arith, flow, linalg, math, memref, scf, tensor, tile, vector
 from variform.dialects.linalg import FillOp, GenericOp
 from variform.dialects.sizes import SizeEmitter, loop_sizes, size_of
 from variform.ir.affine import AffineMap, dim
@@ -46,7 +46,7 @@ def vectorize(op: GenericOp, reduction_lanes: int = 1, unroll: int = 1) -> None:
     _Vectorizer(op, reduction_lanes if op.reduction_loops else 1, unroll).run()
 
 
-class _Space:
+class Space:
     """The points that one vector covers: where each loop is, and how far each dimension reaches."""
 
     def __init__(
@@ -143,7 +143,7 @@ class _Vectorizer:
         op, builder = self.op, Builder.before(self.op)
         results: Sequence[Value] = op.outputs
         if 0 not in self.shape:
-            space = _Space(builder, self.at, self.shape, self.limits)
+            space = Space(builder, self.at, self.shape, self.limits)
             outputs = list(zip(op.outputs, op.output_maps, strict=True))
             accumulators = op.body.arguments[len(op.inputs) :]
             initial = [
@@ -157,14 +157,14 @@ class _Vectorizer:
             results = [space.write(v, *output) for v, output in zip(final, outputs, strict=True)]
         op.replace_with(*results)
 
-    def _reduce_in_lanes(self, space: _Space, initial: Sequence[Value]) -> list[Value]:
+    def _reduce_in_lanes(self, space: Space, initial: Sequence[Value]) -> list[Value]:
         builder = space.builder
-        wide = _Space(builder, self.at, [*self.shape, self.lanes], ())
+        wide = Space(builder, self.at, [*self.shape, self.lanes], ())
         combiners = [value.producer for value in self.op.body.terminator.operands]
         neutral = []
         for combiner in combiners:
             assert combiner is not None
-            neutral.append(wide.broadcast(builder.emit(_neutral_constant(combiner))))
+            neutral.append(wide.broadcast(builder.emit(neutral_constant(combiner))))
         partial = self._reduce(builder, list(self.at), 0, neutral)
         final = []
         for combiner, lanes, start in zip(combiners, partial, initial, strict=True):
@@ -179,7 +179,7 @@ class _Vectorizer:
     ) -> Sequence[Value]:
         """Runs the reduction loops from `depth` inwards."""
         if depth == len(self.reductions):
-            return self._compute(_Space(builder, at, self.shape, self.limits), accumulators)
+            return self._compute(Space(builder, at, self.shape, self.limits), accumulators)
         loop = self.reductions[depth]
         extent = self.extents[loop]
 
@@ -198,7 +198,7 @@ class _Vectorizer:
         ) -> list[Value]:
             position = number * self.lanes + dim(len(self.shape))
             shape, limits = [*self.shape, self.lanes], [*self.limits, limit]
-            space = _Space(builder, replaced(at, loop, position), shape, limits)
+            space = Space(builder, replaced(at, loop, position), shape, limits)
             updated = self._compute(space, values)
             if limit == self.lanes:
                 return updated
@@ -210,13 +210,13 @@ class _Vectorizer:
         accumulators = self._repeat_unrolled(
             builder, whole, accumulators, lambda b, n, v: chunk(b, n, v, self.lanes)
         )
-        return _when_positive(builder, rest, accumulators, lambda b, n, v: chunk(b, whole, v, n))
+        return when_positive(builder, rest, accumulators, lambda b, n, v: chunk(b, whole, v, n))
 
     def _repeat(
         self, builder: Builder, count: Size, terms: Size, values: Sequence[Value], step: Step
     ) -> Sequence[Value]:
         """A loop of the reduction, each trip of which takes `terms` terms."""
-        results = _loop(builder, 0, count, values, step)
+        results = counted_loop(builder, 0, count, values, step)
         if count not in (0, 1) and is_plain_sum(self.op):
             assert isinstance(results[0].producer, scf.ForOp)
             mark_sum(results[0].producer, terms)
@@ -234,9 +234,9 @@ class _Vectorizer:
 
         trips = count // factor
         values = self._repeat(builder, trips, factor, values, several)
-        return _loop(builder, trips * factor, count, values, step)
+        return counted_loop(builder, trips * factor, count, values, step)
 
-    def _compute(self, space: _Space, accumulators: Sequence[Value]) -> list[Value]:
+    def _compute(self, space: Space, accumulators: Sequence[Value]) -> list[Value]:
         """The body, on vectors."""
         op = self.op
         values: dict[Value, Value] = {}
@@ -257,7 +257,7 @@ class _Vectorizer:
                     math.FmaOp(*(lookup(v) for v in fused))
                 )
             elif space.shape:
-                values[inner.results[0]] = _widen(inner, space, lookup)
+                values[inner.results[0]] = widen(inner, space, lookup)
             else:
                 _copy_scalar(inner, space, values)
         return [lookup(value) for value in op.body.terminator.operands]
@@ -272,15 +272,16 @@ class _Vectorizer:
         return None
 
 
-def _widen(op: Operation, space: _Space, lookup: Callable[[Value], Value]) -> Value:
+def widen(op: Operation, space: Space, lookup: Callable[[Value], Value]) -> Value:
     builder, type = space.builder, space.type_of(op.results[0].type)
     if isinstance(op, ConstantLike):
         return space.broadcast(builder.emit(op.clone()))
     if isinstance(op, linalg.IndexOp):
         return space.index(op.dim)
-    if isinstance(op, tensor.ExtractOp):
-        indices = [lookup(index) for index in op.indices]
-        return builder.emit(tile.GatherOp(op.tensor, indices, space.limit_values(), type=type))
+    if isinstance(op, tensor.ExtractOp | memref.LoadOp):
+        source, *indices = op.operands
+        gather = tile.GatherOp(source, list(map(lookup, indices)), space.limit_values(), type=type)
+        return builder.emit(gather)
     operands = [lookup(operand) for operand in op.operands]
     if isinstance(op, flow.GuardOp):
         # Lanes past the limits hold nothing, and must not fail.
@@ -289,7 +290,7 @@ def _widen(op: Operation, space: _Space, lookup: Callable[[Value], Value]) -> Va
     return builder.emit(op.create(operands, [type], op.attributes, location=op.location))
 
 
-def _copy_scalar(op: Operation, space: _Space, values: dict[Value, Value]) -> None:
+def _copy_scalar(op: Operation, space: Space, values: dict[Value, Value]) -> None:
     for index in op.find_all(linalg.IndexOp):
         values[index.result] = space.emitter.value(space.at[index.dim])
     if not isinstance(op, linalg.IndexOp):
@@ -297,12 +298,12 @@ def _copy_scalar(op: Operation, space: _Space, values: dict[Value, Value]) -> No
             index.replace_with(space.emitter.value(space.at[index.dim]))
 
 
-def _neutral_constant(combiner: Operation) -> arith.ConstantOp:
+def neutral_constant(combiner: Operation) -> arith.ConstantOp:
     type = combiner.results[0].type
     return arith.constant(vector.neutral_value(combiner.__class__, type), type)
 
 
-def _loop(
+def counted_loop(
     builder: Builder, start: Size, stop: Size, values: Sequence[Value], step: Step
 ) -> Sequence[Value]:
     if stop - start in (0, 1):
@@ -315,7 +316,7 @@ def _loop(
     return loop.results
 
 
-def _when_positive(
+def when_positive(
     builder: Builder, count: Size, values: Sequence[Value], step: Step
 ) -> Sequence[Value]:
     if isinstance(count, int):

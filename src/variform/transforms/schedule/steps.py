@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import TypeVar
 
-from variform.dialects import scf
+from variform.dialects import flow, scf
 from variform.dialects.func import FuncOp
 from variform.dialects.linalg import GenericOp
 from variform.dialects.transform import base
@@ -13,6 +13,7 @@ from variform.ir.attributes import IntegerAttr
 from variform.ir.builtin import ModuleOp
 from variform.ir.core import Operation, Value
 from variform.transforms.graph.decisions import request, ways_of
+from variform.transforms.kernel.lanewise import vectorize_loop
 from variform.transforms.kernel.prefetching import prefetch_panels
 from variform.transforms.kernel.preparing import is_product
 from variform.transforms.kernel.specializing import specialize
@@ -108,6 +109,14 @@ def _vectorize(op: kernel_ops.VectorizeOp, state: State) -> Sequence[Payload]:
     return []
 
 
+def _vectorize_loops(op: kernel_ops.VectorizeLoopsOp, state: State) -> Sequence[Payload]:
+    for kernel in payload_of(state, op.kernel, FuncOp):
+        for loop in kernel.find_all(scf.ForOp):
+            if flow.LANEWISE in loop.attributes:
+                vectorize_loop(loop, state.integer(op.lanes, op))
+    return []
+
+
 def _prefetch(op: kernel_ops.PrefetchOp, state: State) -> Sequence[Payload]:
     for target in state[op.target]:
         prefetch_panels(target, state.integer(op.lines, op))
@@ -137,5 +146,6 @@ STEPS: Mapping[type[Operation], Step] = {
     kernel_ops.TileReductionOp: _tile_reduction,
     kernel_ops.SpecializeOp: _specialize,
     kernel_ops.VectorizeOp: _vectorize,
+    kernel_ops.VectorizeLoopsOp: _vectorize_loops,
     kernel_ops.PrefetchOp: _prefetch,
 }

@@ -23,6 +23,7 @@ from variform.frontends.onnx.ops import (
     shapes,
     signals,
     slicing,
+    suppression,
 )
 from variform.frontends.onnx.ops.microsoft import (
     attention,
@@ -66,6 +67,7 @@ _FAMILIES = (
     shapes,
     signals,
     slicing,
+    suppression,
 )
 
 

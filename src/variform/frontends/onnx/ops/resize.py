@@ -5,7 +5,7 @@ from fractions import Fraction
 from functools import partial, reduce
 from typing import NamedTuple
 
-from variform.builder import Scalar, Tensor, arrays, reducing, sequential
+from variform.builder import Scalar, Tensor, arrays, passes, reducing
 from variform.builder.dtypes import FLOAT32, INT32, INT64, extremes, is_float
 from variform.errors import CompileError
 from variform.frontends.onnx.node import Node
@@ -174,7 +174,7 @@ def _nearest(node: Node, x: Tensor, axis: _Axis, transform: str) -> Tensor:
         chosen = whole if goes_up is None else goes_up.select(whole + 1, whole)
         return chosen.clamp(0, axis.old - 1)
 
-    return sequential.permuted(x, node.builder.tabulate([axis.new], source), axis.number)
+    return passes.permuted(x, node.builder.tabulate([axis.new], source), axis.number)
 
 
 def cubic_weight(distance: Scalar, a: float) -> Scalar:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from variform.builder import Scalar, Tensor, arrays, sequential
+from variform.builder import Scalar, Tensor, arrays, passes, sequential
 from variform.builder.dtypes import BOOL, INT32, INT64, is_float, widened
 from variform.frontends.onnx.node import Node
 from variform.frontends.onnx.ops.gathering import require_within, tuple_length
@@ -12,7 +12,7 @@ from variform.ir.expressions import Size, product
 
 OPERATORS = OperatorTable()
 
-_COMBINERS: dict[str, sequential.Combine] = {
+_COMBINERS: dict[str, passes.Combine] = {
     "add": lambda old, new: old | new if old.dtype == BOOL else old + new,
     "mul": Scalar.__mul__,
     "max": Scalar.maximum,
@@ -27,11 +27,9 @@ def _scatter(node: Node, x: Tensor, axes: int, targets: Tensor, updates: Tensor)
     rows = arrays.reshape(x, [product(x.shape[:axes]), row])
     updates = arrays.reshape(updates, [*targets.shape, row])
     reduction = node.choice("reduction", "none", *_COMBINERS, "mean")
-    if reduction == "none":
-        return arrays.reshape(sequential.overwrite(rows, targets, updates), x.shape)
     if reduction != "mean":
         return arrays.reshape(
-            sequential.scatter(rows, targets, updates, _COMBINERS[reduction]), x.shape
+            sequential.scatter(rows, targets, updates, _COMBINERS.get(reduction)), x.shape
         )
     wide = widened(x.dtype) if is_float(x.dtype) else INT64
     totals = sequential.scatter(rows.astype(wide), targets, updates.astype(wide), Scalar.__add__)

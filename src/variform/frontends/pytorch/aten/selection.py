@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from variform.builder import Scalar, Tensor, arrays, reducing, sequential
+from variform.builder import Scalar, Tensor, arrays, passes, reducing, sequential
 from variform.builder.dtypes import BOOL, INT32, INT64
 from variform.builder.host import LARGEST_SIZE
 from variform.builder.reducing import MAXIMUM
@@ -42,7 +42,7 @@ def nonzero_static(call: Call, x: Tensor, size: Size, fill_value: int) -> Tensor
     if 0 in x.shape:
         return call.builder.full([size, x.rank], fill_value, INT64)
     running = sequential.scan(Scalar.__add__, arrays.flatten(x.astype(BOOL).astype(INT32)), 0)
-    offsets = sequential.count_below(running - 1, size)
+    offsets = passes.count_below(running - 1, size)
 
     def coordinate(number: Scalar, axis: Scalar) -> Scalar:
         offset = offsets[number].as_index()
@@ -74,7 +74,7 @@ def search_sorted(
             bound = ascending[[*row, at.minimum(size - 1)]]
             return ~(bound > value if right or side == "right" else bound >= value)
 
-        return sequential.bisect(start, start.like(size), steps, is_early).astype(call.dtype)
+        return passes.bisect(start, start.like(size), steps, is_early).astype(call.dtype)
 
     steps = call.host.log2_ceiling(size + 1)
     return x.astype(call.common).map(element)
@@ -96,7 +96,7 @@ def _runs(call: Call, x: Tensor, axis: int) -> list[Tensor]:
     starts = sequential.true_positions(is_new)
     runs = sequential.scan(Scalar.__add__, is_new.astype(INT32), 0) - 1
     lengths = arrays.pad(starts, [-1], [1], size) - starts
-    return [sequential.permuted(x, starts, axis), runs.astype(INT64), lengths.astype(INT64)]
+    return [passes.permuted(x, starts, axis), runs.astype(INT64), lengths.astype(INT64)]
 
 
 @ATEN.define("unique_consecutive")
@@ -114,7 +114,7 @@ def unique(call: Call, x: Tensor, *wanted: Any) -> list[Tensor]:
     """Each NaN is a value of its own, where ONNX counts them as one."""
     ascending, order = sort(call, arrays.flatten(x), 0, False)
     values, runs, lengths = _runs(call, ascending, 0)
-    inverse = sequential.permuted(runs, sort(call, order, 0, False)[1])
+    inverse = passes.permuted(runs, sequential.inverse_permutation(order.astype(INT32)))
     return [values, arrays.reshape(inverse, x.shape), lengths][: call.node.output_count]
 
 
@@ -129,7 +129,7 @@ def repeat_positions(call: Call, counts: Tensor, output_size: Size | None) -> Te
     counts = counts.astype(INT32)
     size = reducing.reduce(reducing.SUM, counts, [0]).size() if output_size is None else output_size
     ends = sequential.scan(Scalar.__add__, counts, 0)
-    return sequential.count_below(ends - 1, size).astype(call.dtype)
+    return passes.count_below(ends - 1, size).astype(call.dtype)
 
 
 @ATEN.define("bincount")

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from variform.builder import Scalar, Tensor, arrays, sequential
+from variform.builder import Scalar, Tensor, arrays, passes
 from variform.builder.dtypes import INT32, INT64
 from variform.builder.reducing import SUM
 from variform.frontends.onnx.ops.pooling import pool
@@ -161,7 +161,7 @@ def _bin_peaks(x: Tensor, offsets: Tensor, axis: int, bins: Size) -> list[Tensor
         return start.body.loop(start, end, [start], compare)[0].astype(INT32)
 
     positions = _over_bins(x, axis, bins, best)
-    return [sequential.picked(each, positions, axis) for each in (x, offsets)]
+    return [passes.picked(each, positions, axis) for each in (x, offsets)]
 
 
 @ATEN.define("adaptive_max_pool2d", "adaptive_max_pool3d")
