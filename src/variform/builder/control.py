@@ -1,6 +1,6 @@
 """Branches and loops on the host, around kernels."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from variform.builder import arrays, dtypes
@@ -14,6 +14,9 @@ from variform.ir.builder import Builder
 from variform.ir.core import Block, Value
 from variform.ir.expressions import Expr, Size, unknowns
 from variform.ir.types import DYNAMIC, I1, INDEX, TensorType
+
+# A stack of unknown height starts with room for so many rows.
+_FIRST_ROWS = 4
 
 
 class _Form(NamedTuple):
@@ -111,46 +114,74 @@ def loop(
     builder: TensorBuilder, most: Size, state: Sequence[Tensor], step: Callable[..., Step]
 ) -> tuple[list[Tensor], list[Tensor]]:
     """Runs `step(position, *state)` at most so often. Gives the last state and the stacked rows."""
-    forms = [_Form(x.dtype, x.shape) for x in _tensors(state)]
+    forms = dict(enumerate(map(_form_of, _tensors(state))))
     while True:
-        # Sizes are taken to stay the same, until a pass shows that one doesn't.
-        block = Block([INDEX, *(form.type for form in forms)])
+        # Sizes are taken to stay the same, until a pass shows that one doesn't. A tensor that
+        # a pass leaves alone isn't carried, so that work on it can be done once.
+        block = Block([INDEX, *(form.type for form in forms.values())])
         position = Expr.of(block.arguments[0])
         with builder.inside(block, position):
             builder.host.assume(position, 0, LARGEST_SIZE - 1)
             builder.host.assume(most - position, low=1)
-            carried = (form.tensor(builder, block.arguments[i]) for i, form in enumerate(forms, 1))
-            result = step(position, *carried)
+            given = _with_carried(state, forms, block.arguments[1:])
+            result = step(position, *given)
             if len(result.state) != len(state):
                 raise CompileError("its body gives too few outputs")
-            joined = list(map(_Form.joined, forms, _tensors(result.state)))
+            ends = {at: x for at, x in enumerate(_tensors(result.state)) if x is not given[at]}
+            joined = {at: forms.get(at, _form_of(state[at])).joined(x) for at, x in ends.items()}
             place = builder.place
         if joined == forms:
             break
         forms = joined
         for unused in (inner for op in block for inner in op.walk()):
             unused.drop_references()
-    starts, ends = list(state), list(result.state)
+    carried = [(form, state[at], ends[at]) for at, form in forms.items()]
     for row in _tensors(result.rows):
         form = _form_outside(row, block)
         sizes = [0 if size is None else size for size in form.shape]
         is_foreseen = result.goes_on is True and None not in form.shape
-        starts.append(builder.empty([most if is_foreseen else 0, *sizes], row.dtype))
-        forms.append(_Form(row.dtype, (most if is_foreseen else None, *form.shape)))
+        start = builder.empty([most if is_foreseen else 0, *sizes], row.dtype)
+        form = _Form(row.dtype, (most if is_foreseen else None, *form.shape))
         with builder.at(place):
-            stack = forms[-1].tensor(builder, block.add_argument(forms[-1].type))
-            row = arrays.unsqueeze(row, 0)
-            if is_foreseen:
-                ends.append(arrays.insert(row, stack, [position, *[0] * len(sizes)]))
-            else:
-                earlier = arrays.reshape(stack, [position, *row.shape[1:]])
-                ends.append(arrays.concatenate([earlier, row], 0))
+            stack = form.tensor(builder, block.add_argument(form.type))
+            stack = stack if is_foreseen else _with_room(stack, row, position, most)
+            end = arrays.insert(arrays.unsqueeze(row, 0), stack, [position, *[0] * len(sizes)])
+        carried.append((form, start, end))
     with builder.at(place):
-        yielded = list(map(_Form.converted, forms, ends))
-    initial = list(map(_Form.converted, forms, starts))
-    values = _close_loop(builder, block, most, initial, yielded, result.goes_on)
-    results = [form.tensor(builder, value) for form, value in zip(forms, values, strict=True)]
-    return results[: len(state)], results[len(state) :]
+        yielded = [form.converted(end) for form, _, end in carried]
+    initial = [form.converted(start) for form, start, _ in carried]
+    passes, values = _close_loop(builder, block, most, initial, yielded, result.goes_on)
+    rest = zip(carried[len(forms) :], values[len(forms) :], strict=True)
+    stacks = [
+        arrays.narrow(form.tensor(builder, value), 0, 0, passes) for (form, *_), value in rest
+    ]
+    return _with_carried(state, forms, values[: len(forms)]), stacks
+
+
+def _form_of(x: Tensor) -> _Form:
+    return _Form(x.dtype, x.shape)
+
+
+def _with_carried(
+    state: Sequence[Tensor], forms: Mapping[int, _Form], values: Sequence[Value]
+) -> list[Tensor]:
+    carried = dict(zip(forms, values, strict=True))
+    return [
+        forms[at].tensor(x.builder, carried[at]) if at in forms else x for at, x in enumerate(state)
+    ]
+
+
+def _with_room(stack: Tensor, row: Tensor, position: Size, most: Size) -> Tensor:
+    """A full stack doubles, so that all the copying takes no longer than the stacking."""
+    builder = stack.builder
+    stack = arrays.reshape(stack, [stack.shape[0], *row.shape])
+
+    def grown() -> list[Tensor]:
+        rows = builder.host.minimum(2 * position + _FIRST_ROWS, most)
+        larger = builder.empty([rows, *row.shape], row.dtype)
+        return [arrays.insert(stack, larger, [0] * stack.rank)]
+
+    return branch(builder, builder.host.less(position, stack.shape[0]), lambda: [stack], grown)[0]
 
 
 def _close_loop(
@@ -160,13 +191,14 @@ def _close_loop(
     initial: Sequence[Value],
     yielded: Sequence[Value],
     goes_on: Condition,
-) -> Sequence[Value]:
+) -> tuple[Size, Sequence[Value]]:
+    """Gives the number of passes, and the results."""
     host, ops = builder.host, builder.ops
     zero, one, limit = host.value(0), host.value(1), host.value(most)
     inside = Builder(body, ops.location)
     if goes_on is True:
         inside.insert(scf.YieldOp(yielded))
-        return ops.insert(scf.ForOp(zero, limit, one, initial, body)).results
+        return most, ops.insert(scf.ForOp(zero, limit, one, initial, body)).results
     following = inside.emit(arith.AddIOp(body.arguments[0], one))
     inside.insert(scf.YieldOp([host.truth(goes_on), following, *yielded]))
     test = Builder(Block([I1, *(argument.type for argument in body.arguments)]), ops.location)
@@ -177,7 +209,9 @@ def _close_loop(
     )
     types = [argument.type for argument in body.arguments]
     op = scf.WhileOp([host.truth(True), zero, *initial], test.block, body, type=types)
-    return ops.insert(op).results[1:]
+    count, *results = ops.insert(op).results
+    host.assume(passes := Expr.of(count), 0, LARGEST_SIZE)
+    return passes, results
 
 
 def repeat(count: Size, x: Tensor, step: Callable[[Size, Tensor], Tensor]) -> Tensor:

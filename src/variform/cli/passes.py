@@ -29,6 +29,7 @@ _HOMES = {
     "hal-check-inputs": "transforms.hal.inputs:CheckInputs",
     "hal-guard-assumptions": "transforms.hal.selection:GuardAssumptions",
     "hal-hoist-constant-dispatches": "transforms.hal.hoisting:HoistConstantDispatches",
+    "hal-hoist-loop-invariants": "transforms.hal.hoisting:HoistLoopInvariants",
     "hal-unroll-loops": "transforms.hal.unrolling:UnrollHostLoops",
     "hal-infer-buffer-types": "transforms.hal.buffer_types:InferBufferTypes",
     "hal-materialize-selection": "transforms.hal.selection:MaterializeSelection",

@@ -3,7 +3,7 @@
 from variform.dialects.scf.choices import ChoiceOp, ExecuteRegionOp, IfOp, IndexSwitchOp
 from variform.dialects.scf.loops import ConditionOp, ForOp, WhileOp
 from variform.dialects.scf.parallel import ForallOp, InParallelOp
-from variform.dialects.scf.regions import YieldOp
+from variform.dialects.scf.regions import LoopOp, YieldOp
 from variform.ir.context import Dialect
 from variform.ir.inlining import INLINE_ANYWHERE
 
@@ -17,6 +17,7 @@ __all__ = [
     "IfOp",
     "InParallelOp",
     "IndexSwitchOp",
+    "LoopOp",
     "WhileOp",
     "YieldOp",
 ]

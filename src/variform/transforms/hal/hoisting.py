@@ -1,6 +1,6 @@
-"""Work on weights alone, moved from every call to load time."""
+"""Work that is done once in place of often: at load, or before a loop."""
 
-from variform.dialects import arith, flow, tensor, util
+from variform.dialects import arith, cf, flow, scf, tensor, util
 from variform.dialects.func import FuncOp
 from variform.dialects.interfaces import shaped_type
 from variform.ir.builder import Builder
@@ -13,6 +13,8 @@ from variform.transforms.hal.ownership import content_users
 
 # Far above any real weight. A small file could otherwise ask every load for terabytes.
 _MOST_BYTES = 1 << 35
+_FREE = arith.ConstantOp, arith.Elementwise, flow.ViewOp, tensor.DimOp
+_MAY_FAIL = arith.FPToSIOp, arith.FPToUIOp
 
 
 class HoistConstantDispatches(Pass):
@@ -26,11 +28,40 @@ class HoistConstantDispatches(Pass):
                 _hoist(function)
 
 
+class HoistLoopInvariants(Pass):
+    """Run before a loop the dispatches that each of its trips would repeat, such as packing."""
+
+    name = "hal-hoist-loop-invariants"
+
+    def run(self, root: Operation) -> None:
+        for loop in reversed(root.find_all(scf.LoopOp)):
+            body = loop.regions[-1].blocks[0]
+            if any(isinstance(op, flow.DispatchOp) for op in body):
+                _hoist_from(loop, body)
+
+
+def _hoist_from(loop: Operation, body: Block) -> None:
+    for op in body.without_terminator():
+        if op.regions or any(map(loop.defines, op.operands)):
+            continue
+        if isinstance(op, cf.AssertOp):
+            return  # What follows may count on it, and a loop of no trips must not fail.
+        if isinstance(op, flow.DispatchOp):
+            if not op.messages and max(op.tied) < 0 and _is_only_read(op):
+                op.move_before(loop)
+        elif isinstance(op, _FREE) and not isinstance(op, _MAY_FAIL):
+            op.move_before(loop)
+
+
+def _is_only_read(dispatch: flow.DispatchOp) -> bool:
+    users = [user for result in dispatch.results for user in content_users(result)]
+    return all(isinstance(user, flow.DispatchOp) for user in users)
+
+
 def _is_movable(op: Operation) -> bool:
     if isinstance(op, flow.DispatchOp):
         # What is kept between calls must never be handed to a caller, who may change it.
-        users = [user for result in op.results for user in content_users(result)]
-        return not op.messages and all(isinstance(user, flow.DispatchOp) for user in users)
+        return not op.messages and _is_only_read(op)
     return isinstance(op, arith.ConstantOp | flow.ViewOp | tensor.EmptyOp)
 
 

@@ -10,7 +10,7 @@ from variform.transforms.hal.barriers import PlaceBarriers
 from variform.transforms.hal.buffer_types import InferBufferTypes
 from variform.transforms.hal.conversion import ConvertFlowToHal
 from variform.transforms.hal.executables import VariantDescription
-from variform.transforms.hal.hoisting import HoistConstantDispatches
+from variform.transforms.hal.hoisting import HoistConstantDispatches, HoistLoopInvariants
 from variform.transforms.hal.host import OnHostCode
 from variform.transforms.hal.inputs import CheckInputs
 from variform.transforms.hal.memoize import MemoizeCommandBuffers
@@ -29,6 +29,7 @@ def hal_passes(variants: Sequence[VariantDescription]) -> list[Pass]:
     return [
         _SIMPLIFY,
         HoistConstantDispatches(),
+        HoistLoopInvariants(),
         UnrollHostLoops(),
         ConvertFlowToHal(tuple(variants)),
         _SIMPLIFY,

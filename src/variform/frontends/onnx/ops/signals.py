@@ -1,54 +1,62 @@
-"""Fourier transforms, as products with a matrix of sines and cosines."""
+"""Fourier transforms. A short one is a product with one matrix of sines and cosines."""
 
-import math
-
-from variform.builder import Scalar, Tensor, arrays, reducing
-from variform.dialects.math import SinOp
+from variform.builder import Scalar, Tensor, arrays, fourier, reducing
 from variform.frontends.onnx.node import Node
 from variform.frontends.onnx.table import OperatorTable
-from variform.ir.expressions import Size
+from variform.ir.expressions import Size, product
 
 OPERATORS = OperatorTable()
-
-# The product of two positions must fit in 32 bits.
-_LONGEST_TRANSFORM = 2**15
-
-
-def _cosine(quarters: Scalar, length: Size, like: Tensor) -> Scalar:
-    """cos(pi / 2 * quarters / length), exact where it is 0 or 1 in size."""
-    turn = quarters % (4 * length)
-    half = turn.minimum(-turn + 4 * length)
-    angle = (-half + length).astype(like.dtype) / length * (math.pi / 2)
-    return angle.call(SinOp)
 
 
 def _transform(x: Tensor, length: Size, is_inverse: bool, is_one_sided: bool) -> Tensor:
     """Along the last axis but one; the last holds a real part and perhaps an imaginary one."""
-    host, (*_, given, parts) = x.builder.host, x.shape
+    host, (*outer, given, parts) = x.builder.host, x.shape
     is_valid = host.either(host.equal(parts, 1), host.equal(parts, 2))
     host.require(is_valid, "the last axis must have a size of 1 or 2")
     host.require_at_least(length, 1, "the length must be positive")
-    host.require_at_least(_LONGEST_TRANSFORM, length, f"the length is over {_LONGEST_TRANSFORM}")
+    host.require_at_least(fourier.LONGEST, length, f"the length is over {fourier.LONGEST}")
     is_real = is_inverse and is_one_sided
     used = host.minimum(given, length // 2 + 1 if is_real else length)
     count = length // 2 + 1 if is_one_sided and not is_inverse else length
+    rows = arrays.reshape(arrays.narrow(x, -2, 0, used), [product(outer), used, parts])
+    is_short = isinstance(length, int) and length <= fourier.LARGEST_RADIX
+    way = _by_matrix if is_short else _by_passes
+    result = way(rows, length, [count, 1 if is_real else 2], 1 if is_inverse else -1)
+    # Scaling the matrices would round their ones, and terms that cancel would no longer do so.
+    return arrays.reshape(result / length if is_inverse else result, [*outer, count, 2 - is_real])
+
+
+def _weighted(value: Scalar, frequency: Scalar, length: Size, shape: list[Size]) -> Scalar:
+    """For a real result, each frequency stands for its mirror image too, unless it is its own."""
+    if shape[1] == 2:
+        return value
+    return (frequency.equals(0) | (frequency * 2).equals(length)).select(value, value * 2)
+
+
+def _by_matrix(x: Tensor, length: Size, shape: list[Size], sign: int) -> Tensor:
+    rows, used, parts = x.shape
 
     def entry(source: Scalar, source_part: Scalar, target: Scalar, target_part: Scalar) -> Scalar:
-        phase = source * target % length * 4
-        phase = phase if is_inverse else -phase + 4 * length
-        value = _cosine(phase + (source_part - target_part + 4) * length, length, x)
-        if is_real:
-            # Each frequency stands for its mirror image too, unless it is its own.
-            value = (source.equals(0) | (source * 2).equals(length)).select(value, value * 2)
-        return value
+        quarters = source * target % length * (4 * sign) + (source_part - target_part) * length
+        return _weighted(fourier.cosine(quarters, length, x.dtype), source, length, shape)
 
-    matrix = x.builder.generate([used, parts, count, 1 if is_real else 2], entry)
-    rows = arrays.reshape(arrays.narrow(x, -2, 0, used), [*x.shape[:-2], used * parts])
-    result = reducing.matmul(rows, arrays.reshape(matrix, [used * parts, count * matrix.shape[3]]))
-    if is_inverse:
-        # Scaling the matrix would round its ones, and terms that cancel would no longer do so.
-        result = result / length
-    return arrays.reshape(result, [*x.shape[:-2], *matrix.shape[2:]])
+    matrix = arrays.reshape(
+        x.builder.generate([used, parts, *shape], entry), [used * parts, product(shape)]
+    )
+    return reducing.matmul(arrays.reshape(x, [rows, used * parts]), matrix)
+
+
+def _by_passes(x: Tensor, length: Size, shape: list[Size], sign: int) -> Tensor:
+    builder, (rows, used, parts) = x.builder, x.shape
+    arrays.require_readable(x, [1], rows)
+
+    def element(row: Scalar, part: Scalar, at: Scalar) -> Scalar:
+        within = at if builder.host.same(used, length) else at.minimum(used - 1)
+        value = _weighted(x[[row, within, part.minimum(parts - 1)]], at, length, shape)
+        return ((at < used) & (part < parts)).select(value, 0)
+
+    sums = fourier.transform(builder.tabulate([rows, 2, length], element), sign)
+    return builder.tabulate([rows, *shape], lambda row, at, part: sums[[row, part, at]])
 
 
 @OPERATORS.define("DFT", widen=True)
