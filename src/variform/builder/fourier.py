@@ -4,7 +4,6 @@ A signal is `[rows, 2, length]`: its real parts, and then its imaginary ones.
 """
 
 import math
-from collections.abc import Callable
 
 from variform.builder import arrays, control, reducing
 from variform.builder.core import Tensor
@@ -28,10 +27,10 @@ def cosine(quarters: Scalar, length: Size, dtype: DType) -> Scalar:
     return ((-half + length).astype(dtype) / length * (math.pi / 2)).call(SinOp)
 
 
-def _unit(steps: Scalar, length: Size, sign: int, dtype: DType) -> tuple[Scalar, Scalar]:
-    """The parts of exp(2 pi i * sign * steps / length), for up to `length` steps."""
-    quarters = steps * (4 * sign)
-    return cosine(quarters, length, dtype), cosine(quarters - length, length, dtype)
+def _unit(part: Scalar, steps: Scalar, length: Size, sign: int, dtype: DType) -> Scalar:
+    """A part of exp(2 pi i * sign * steps / length), for up to `length` steps. Part -1 is minus
+    the imaginary one."""
+    return cosine(steps * (4 * sign) - part * length, length, dtype)
 
 
 def _times(part: Scalar, a: tuple[Scalar, Scalar], b: tuple[Scalar, Scalar]) -> Scalar:
@@ -42,15 +41,6 @@ def _pair(x: Tensor, *place: Scalar) -> tuple[Scalar, Scalar]:
     """The parts of an element: of a signal at a row and a position, or of a table at a position."""
     *row, position = place
     return x[[*row, 0, position]], x[[*row, 1, position]]
-
-
-def _table(
-    like: Tensor, shape: list[Size], element: Callable[..., tuple[Scalar, Scalar]]
-) -> Tensor:
-    def part(which: Scalar, *index: Scalar) -> Scalar:
-        return which.equals(0).select(*element(*index))
-
-    return like.builder.tabulate([2, *shape], part)
 
 
 def transform(x: Tensor, sign: int) -> Tensor:
@@ -96,7 +86,9 @@ def _in_two_steps(x: Tensor, sign: int) -> Tensor:
         height = _ladder(builder.host, length, 4, 2)
     first = _down_columns(arrays.reshape(x, [rows, 1, 2, length]), height, sign)
     width = first.shape[3]
-    turns = _table(x, [width, height], lambda j, k: _unit(j * k, length, sign, x.dtype))
+    turns = builder.tabulate(
+        [2, width, height], lambda part, j, k: _unit(part, j * k, length, sign, x.dtype)
+    )
 
     def turned(row: Scalar, part: Scalar, j: Scalar, k: Scalar) -> Scalar:
         own = first[[row, k, 0, j]], first[[row, k, 1, j]]
@@ -140,8 +132,7 @@ def _pass(x: Tensor, radix: Size, sign: int) -> Tensor:
             if isinstance(done, int)
             else steps & steps.like(done * radix - 1)
         )
-        real, imaginary = _unit(steps, done * radix, sign, x.dtype)
-        return part.equals(new_part).select(real, part.equals(0).select(imaginary, -imaginary))
+        return _unit(new_part - part, steps, done * radix, sign, x.dtype)
 
     matrix = builder.tabulate([done, radix, 2, 2, radix], entry)
     source = arrays.reshape(x, [rows, done, 2 * radix, rest // radix])
@@ -157,11 +148,11 @@ def _by_convolution(x: Tensor, sign: int) -> Tensor:
     builder, (rows, _, length) = x.builder, x.shape
     (padded,) = builder.shape([_ladder(builder.host, 2 * length - 1, 2, 2)])
 
-    def chirp_at(j: Scalar) -> tuple[Scalar, Scalar]:
+    def chirp_at(part: Scalar, j: Scalar) -> Scalar:
         steps = (j.astype(INT64) * j.astype(INT64) % (2 * length)).as_index()
-        return _unit(steps, 2 * length, sign, x.dtype)
+        return _unit(part, steps, 2 * length, sign, x.dtype)
 
-    chirp = _table(x, [length], chirp_at)
+    chirp = builder.tabulate([2, length], chirp_at)
 
     def weighted(row: Scalar, part: Scalar, j: Scalar) -> Scalar:
         within = j.minimum(length - 1)

@@ -7,16 +7,16 @@ from variform.builder.core import Tensor
 from variform.builder.dtypes import FLOAT32, FLOAT64, INT32, INT64, DType
 from variform.builder.host import LARGEST_SIZE
 from variform.builder.passes import Combine
-from variform.builder.procedures import either_form, procedure
+from variform.builder.procedures import Memory, Procedure, either_form, procedure
 from variform.builder.scalars import Scalar
-from variform.builder.sorting import SortedList
+from variform.builder.sorting import Reader, SortedList
 from variform.ir.expressions import Size, ceildiv, product
 
 # A thread takes so many columns of a scan or a scatter, or elements of a mask.
 _COLUMNS, _MASK_BLOCK = 256, 8192
-# A selection looks at this many keys at once for any that is great enough.
-_SKIPPED = 64
-_FEWEST_GROUPS = 32
+# A selection searches for one key after another if that reads no more keys than this in all, where
+# each search counts as some more.
+_SEARCHED_KEYS, _SEARCH_OVERHEAD = 4000, 160
 # With no more keys in a row, comparing all pairs across the rows is as quick as a procedure.
 _SHORT_ROW = 16
 
@@ -124,35 +124,46 @@ def signed_key(key: Scalar) -> Scalar:
 
 
 def _selected(keys: Tensor, count: Size) -> Tensor:
-    """Deals the keys out to a few groups. At least `count` keys are as great as the `count`th of
-    the groups' greatest, and seldom many more, so only those are sorted."""
     builder, (rows, size) = keys.builder, keys.shape
-    host, lowest = builder.host, int(dtypes.extremes(keys.dtype)[0])
-    groups = host.maximum(2 * count, _FEWEST_GROUPS)
-    with procedure(builder, rows * host.minimum(count, 1)) as p:
-        best, least = SortedList(p, size, keys.dtype), p.variable(p.body.number(lowest, keys.dtype))
-        order = p.output([rows, count], INT32)
-        if host.highest(size - 3 * groups) >= 0:
-            with p.when(p.index(size) / 3 >= p.index(count) * 2), p.when(p.index(size) >= 96):
-                best.length.value = dealt = (p.index(count) * 2).maximum(_FEWEST_GROUPS)
-                with p.lanes(0, dealt) as group:
-                    best.set_key(group, keys[[p.row, group]])
-                with p.count(1, p.index(size) / dealt) as turn, p.lanes(0, dealt) as group:
-                    best.set_key(
-                        group, best.key(group).maximum(keys[[p.row, turn * dealt + group]])
-                    )
-                best.sort()
-                least.value, best.length.value = best.key(p.index(count) - 1), p.index(0)
-        with p.count(0, ceildiv(size, _SKIPPED)) as block:
-            start, stop = block * _SKIPPED, ((block + 1) * _SKIPPED).minimum(size)
-            none = least.value.like(lowest)
-            greatest = p.reduce(start, stop, none, Scalar.maximum, lambda at: keys[[p.row, at]])
-            with p.when(greatest >= least.value), p.count(start, stop) as at:
-                best.append(key := keys[[p.row, at]], at, key >= least.value)
-        best.sort()
-        with p.lanes(0, count) as rank:
-            order[p.row, rank] = best.position(rank)
+    with procedure(builder, rows * builder.host.minimum(count, 1)) as p:
+        order, wanted, length = p.output([rows, count], INT32), p.index(count), p.index(size)
+        is_little = wanted <= p.index(_SEARCHED_KEYS) / (length + _SEARCH_OVERHEAD)
+
+        def key_at(at: Scalar) -> Scalar:
+            return keys[[p.row, at]]
+
+        with p.when(is_little):
+            _one_by_one(p, key_at, length, wanted, order)
+        with p.when(~is_little):
+            best = SortedList(p, size, keys.dtype)
+            least = best.least_worth_taking(key_at, length, wanted)
+            best.take(key_at, length, lambda at: key_at(at) >= least)
+            with p.lanes(0, count) as rank:
+                order[p.row, rank] = best.position(rank)
     return p.results[0]
+
+
+def _one_by_one(p: Procedure, key_at: Reader, size: Scalar, count: Scalar, order: Memory) -> None:
+    """Searches all the keys for each next one."""
+    first = key_at(p.index(0))
+    lowest, highest = (first.like(int(limit)) for limit in dtypes.extremes(first.dtype))
+    last, place = p.variable(highest), p.variable(p.body.number(-1, INT32))
+
+    def is_left(at: Scalar) -> Scalar:
+        key = key_at(at)
+        return (key < last.value) | (key.equals(last.value) & (at.astype(INT32) > place.value))
+
+    with p.count(0, count) as rank:
+        best = p.reduce(
+            0, size, lowest, Scalar.maximum, lambda i: is_left(i).select(key_at(i), lowest)
+        )
+        none = size.astype(INT32)
+
+        def position_if_best(at: Scalar) -> Scalar:
+            return (key_at(at).equals(best) & is_left(at)).select(at.astype(INT32), none)
+
+        last.value, place.value = best, p.reduce(0, size, none, Scalar.minimum, position_if_best)
+        order[p.row, rank] = place.value
 
 
 def scatter(x: Tensor, targets: Tensor, updates: Tensor, combine: Combine | None) -> Tensor:

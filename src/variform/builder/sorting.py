@@ -1,8 +1,10 @@
 """Stable sorts of integers inside a procedure, greatest first."""
 
+from collections.abc import Callable
+
 import numpy as np
 
-from variform.builder.dtypes import INT32, DType, extremes, is_float
+from variform.builder.dtypes import BOOL, INT32, DType, extremes, is_float
 from variform.builder.procedures import Position, Procedure
 from variform.builder.scalars import Scalar
 from variform.ir.expressions import Size
@@ -11,6 +13,12 @@ from variform.ir.expressions import Size
 _MOST_RANKED = 128
 _DIGIT_BITS = 8
 _BUCKETS = 1 << _DIGIT_BITS
+# So many keys are looked at at once for any that is wanted.
+_SKIPPED = 32
+_FEWEST_GROUPS = 32
+
+# Gives what is at a position.
+Reader = Callable[[Scalar], Scalar]
 
 
 def ordinal(x: Scalar) -> Scalar:
@@ -28,7 +36,7 @@ class SortedList:
     def __init__(self, p: Procedure, capacity: Size, dtype: DType) -> None:
         self._p, self._dtype = p, dtype
         self._may_be_long = p.body.sizes.highest(capacity) > _MOST_RANKED
-        # `append` writes one place past the last key.
+        # `take` writes one place past the last key.
         self._keys, self._positions = (p.scratch([2, capacity + 1], t) for t in (dtype, INT32))
         if self._may_be_long:
             self._starts = p.scratch([dtype.itemsize, _BUCKETS], INT32)
@@ -40,16 +48,46 @@ class SortedList:
     def position(self, at: Position) -> Scalar:
         return self._positions[self._half.value, at]
 
-    def set_key(self, at: Position, key: Scalar) -> None:
+    def _set_key(self, at: Position, key: Scalar) -> None:
         self._keys[self._half.value, at] = key
 
-    def append(self, key: Scalar, position: Scalar, is_wanted: Scalar) -> None:
-        """It takes no branch."""
-        self.set_key(self.length.value, key)
-        self._positions[self._half.value, self.length.value] = position
-        self.length.value += is_wanted.as_index()
+    def least_worth_taking(self, key_at: Reader, size: Scalar, count: Scalar) -> Scalar:
+        """A key that at least `count` of some keys reach, and seldom many more.
 
-    def sort(self) -> None:
+        It deals them out to a few groups, and gives the `count`th of the groups' greatest.
+        """
+        p, groups = self._p, (count * 2).maximum(_FEWEST_GROUPS)
+        least = p.variable(p.body.number(int(np.iinfo(self._dtype).min), self._dtype))
+        with p.when(groups * 3 <= size):
+            with p.lanes(0, groups) as group:
+                self._set_key(group, key_at(group))
+            with p.count(1, size / groups) as turn, p.lanes(0, groups) as group:
+                self._set_key(group, self.key(group).maximum(key_at(turn * groups + group)))
+            self.length.value = groups
+            self._sort()
+            least.value = self.key(count - 1)
+        return least.value
+
+    def take(self, key_at: Reader, size: Scalar, is_wanted: Reader) -> None:
+        """Fills the list with the keys at the wanted positions, sorted."""
+        p, no = self._p, self._p.body.number(False, BOOL)
+
+        def append(start: Scalar, stop: Scalar) -> None:
+            with p.count(start, stop) as at:
+                # Each is written, and the next overwrites it unless it counts.
+                self._set_key(self.length.value, key_at(at))
+                self._positions[self._half.value, self.length.value] = at
+                self.length.value += is_wanted(at).as_index()
+
+        self.length.value, blocks = p.index(0), size / _SKIPPED
+        with p.count(0, blocks) as block:
+            start, stop = block * _SKIPPED, block * _SKIPPED + _SKIPPED
+            with p.when(p.reduce(start, stop, no, Scalar.__or__, is_wanted)):
+                append(start, stop)
+        append(blocks * _SKIPPED, size)
+        self._sort()
+
+    def _sort(self) -> None:
         if not self._may_be_long:
             self._by_ranks()
             return

@@ -59,13 +59,17 @@ def _simple_cell(cell: _Direction, given: Tensor, hidden: Tensor) -> list[Tensor
 
 def _gated_cell(cell: _Direction, given: Tensor, hidden: Tensor) -> list[Tensor]:
     given_update, given_reset, given_new = _parts(given, 3)
-    own_update, own_reset, own_new = _parts(cell.project(hidden), 3)
+    weights, bias, size = cell.weights, cell.bias, hidden.shape[-1]
+    is_late = cell.node.flag("linear_before_reset")
+    count = 3 if is_late else 2
+    gates = (arrays.narrow(each, 0, 0, count * size) for each in (weights, bias))
+    own_update, own_reset, *rest = _parts(_project(hidden, *gates), count)
     update = cell.activate(0, given_update + own_update)
     reset = cell.activate(0, given_reset + own_reset)
-    if cell.node.flag("linear_before_reset"):
-        own_new = reset * own_new
+    if is_late:
+        own_new = reset * rest[0]
     else:
-        own_new = _project(reset * hidden, _parts(cell.weights, 3, 0)[2], _parts(cell.bias, 3)[2])
+        own_new = _project(reset * hidden, _parts(weights, 3, 0)[2], _parts(bias, 3)[2])
     return [(1 - update) * cell.activate(1, given_new + own_new) + update * hidden]
 
 
@@ -88,6 +92,8 @@ class _Kind(NamedTuple):
     activations: tuple[str, ...]
     # What happens to the input and the hidden state before their products.
     rounded: Activation = lambda x: x
+    # Takes one direction's W or R, which of the two it is, and the direction's number.
+    decoded: Callable[[Tensor, int, int], Tensor] = lambda matrix, *_: matrix
 
 
 LSTM = _Kind(_memory_cell, 4, 2, ("Sigmoid", "Tanh", "Tanh"))
@@ -179,10 +185,10 @@ def layer(
         input_bias, own_bias = _parts(arrays.row(bias, number), 2)
         own_peepholes = None if peepholes is None else arrays.row(peepholes, number)
         own_activations = activations[number * len(kind.activations) :]
-        own_weights = arrays.row(recurrence, number)
+        own_weights = kind.decoded(arrays.row(recurrence, number), 1, number)
         cell = _Direction(node, own_weights, own_bias, own_peepholes, own_activations, kind.rounded)
         steps = kind.rounded(reversed_in_time(x) if is_backward else x)
-        given = _project(steps, arrays.row(weights, number), input_bias)
+        given = _project(steps, kind.decoded(arrays.row(weights, number), 0, number), input_bias)
         final, output = _run(
             kind, cell, given, [arrays.row(each, number) for each in state], lengths
         )

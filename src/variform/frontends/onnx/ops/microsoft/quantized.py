@@ -215,15 +215,17 @@ def quantized_embed_layer_norm(
 def dynamic_quantize_lstm(
     node: Node, x: Tensor, weights: Tensor, recurrence: Tensor, *inputs: Any
 ) -> list[Tensor]:
-    """Rounds what each product reads to 8 bits, and multiplies in floats."""
+    """Rounds what each product reads to 8 bits."""
     usual, parameters = inputs[:5], inputs[5:]
 
-    def real(codes: Tensor, *grid: Tensor) -> Tensor:
-        scale, zero = (arrays.reshape(each, [codes.shape[0], None, 1]) for each in grid)
-        return dequantize(arrays.transpose(codes, (0, 2, 1)), scale, zero)
+    def decoded(codes: Tensor, which: int, direction: int) -> Tensor:
+        grid = parameters[2 * which : 2 * which + 2]
+        grids = (arrays.reshape(each, [weights.shape[0], None, 1]) for each in grid)
+        return dequantize(codes, *(arrays.row(each, direction) for each in grids))
 
     def rounded(factor: Tensor) -> Tensor:
         return dequantize(*dynamic_quantize(node, factor))
 
-    matrices = real(weights, *parameters[:2]), real(recurrence, *parameters[2:])
-    return recurrent.layer(node, recurrent.LSTM._replace(rounded=rounded), x, *matrices, *usual)
+    kind = recurrent.LSTM._replace(rounded=rounded, decoded=decoded)
+    matrices = (arrays.transpose(each, (0, 2, 1)) for each in (weights, recurrence))
+    return recurrent.layer(node, kind, x, *matrices, *usual)
