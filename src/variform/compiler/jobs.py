@@ -5,6 +5,7 @@ from functools import cache
 from typing import Any, NamedTuple
 
 from variform.codegen.backend import CompiledKernel, Requirement, Variant
+from variform.compiler.collection import collecting_afterwards
 from variform.dialects.func import FuncOp
 from variform.dialects.registry import STANDARD_DIALECTS
 from variform.errors import CompileError
@@ -42,6 +43,7 @@ class Product(NamedTuple):
 Outcome = Product | CompileError
 
 
+@collecting_afterwards()
 def run_job(job: Job) -> Outcome:
     try:
         script = parse_script(job.script)
