@@ -41,7 +41,7 @@ class SizedResult(KnowsShape):
     result: Result
 
     def result_shape(self, index: int) -> list[Mixed]:
-        return join_mixed(self.sizes, shaped_type(self.result).shape, DYNAMIC)
+        return join_mixed(self.sizes, shaped_type(self.results[0]).shape, DYNAMIC)
 
     def check(self) -> None:
         expected = shaped_type(self.result).shape.count(DYNAMIC)

@@ -4,7 +4,7 @@ import operator
 from collections.abc import Callable, Iterable, Sequence
 
 from variform.dialects import arith, linalg, tensor
-from variform.dialects.interfaces import shaped_type
+from variform.dialects.interfaces import KnowsShape, shaped_type
 from variform.dialects.mixed import Mixed
 from variform.dialects.tensor.tracing import TensorSize as TensorSize
 from variform.dialects.tensor.tracing import known_size, size_on_entry
@@ -13,7 +13,7 @@ from variform.ir.builder import Builder
 from variform.ir.core import Operation, Value
 from variform.ir.expressions import Atom, Call, Expr, Size, maximum, minimum
 from variform.ir.interning import Attribute, Type
-from variform.ir.traits import constant_of
+from variform.ir.traits import IsolatedFromAbove, constant_of
 from variform.ir.types import DYNAMIC, INDEX, TensorType
 
 INDEX_ARITHMETIC: dict[type[Operation], Callable[[Size, Size], Size]] = {
@@ -28,42 +28,65 @@ _WRITERS = {"floordiv": arith.FloorDivSIOp, "min": arith.MinSIOp, "max": arith.M
 
 
 def size_of(value: Mixed, known: dict[Value, Size] | None = None) -> Size:
-    """An `index` value as an expression over values and `TensorSize`s. `known` is a memo."""
+    """An `index` value as an expression over values and `TensorSize`s.
+
+    `known` may say what `linalg.index` ops stand for. It learns what no value's memo can hold.
+    """
     if isinstance(value, int):
         return value
+    if value.memo is not None:
+        return value.memo
     known = {} if known is None else known
     # A chain of arithmetic can be longer than Python's stack is deep.
     pending = [value]
     while pending:
-        if pending[-1] in known:
+        last = pending[-1]
+        if last.memo is not None or last in known:
             pending.pop()
-        elif isinstance(found := _read(pending[-1], known), list):
+        elif isinstance(found := _read(last, known), list):
             pending += found
+        elif _follows_from_memos(last):
+            last.memo = found
         else:
-            known[pending.pop()] = found
-    return known[value]
+            known[last] = found
+    return known[value] if value.memo is None else value.memo
 
 
 def _read(value: Value, known: dict[Value, Size]) -> "Size | list[Value]":
     """A value's expression, or else the values that must be read before it."""
     op = value.producer
     if op is not None and (reader := INDEX_ARITHMETIC.get(type(op))):
-        lhs, rhs = map(known.get, op.operands)
+        left, right = op.operands
+        lhs, rhs = known.get(left, left.memo), known.get(right, right.memo)
         if lhs is None or rhs is None:
-            return list(op.operands)
+            return [left, right]
         if rhs != 0 or reader is not operator.floordiv:
             return reader(lhs, rhs)
     if isinstance(constant := constant_of(value), IntegerAttr):
         return constant.value
     if isinstance(op, tensor.DimOp) and isinstance(axis := size_of(op.axis, known), int):
         size = _traced_size(op.source, axis)
-        return known.get(size, [size]) if isinstance(size, Value) else size
+        if not isinstance(size, Value):
+            return size
+        return [size] if (found := known.get(size, size.memo)) is None else found
     return Expr.of(value)
 
 
-def axis_size(value: Value, axis: int, known: dict[Value, Size] | None = None) -> Size:
+def _follows_from_memos(value: Value) -> bool:
+    """Whether an expression stands until an operand changes, on the way to the value."""
+    op = value.producer
+    if op is not None and type(op) in INDEX_ARITHMETIC:
+        return op.operands[0].memo is not None and op.operands[1].memo is not None
+    if isinstance(op, tensor.DimOp):
+        block = op.source.block if op.source.producer is None else None
+        is_input = block is not None and isinstance(block.parent, IsolatedFromAbove)
+        return is_input and op.axis.memo is not None
+    return not isinstance(op, linalg.IndexOp)
+
+
+def axis_size(value: Value, axis: int) -> Size:
     size = _traced_size(value, axis)
-    return size_of(size, known) if isinstance(size, Value) else size
+    return size_of(size) if isinstance(size, Value) else size
 
 
 def _traced_size(value: Value, axis: int) -> "Size | Value":
@@ -79,19 +102,28 @@ def shape_of(value: Value) -> tuple[Size, ...]:
     shape = shaped_type(value).shape
     if DYNAMIC not in shape:
         return shape
-    known: dict[Value, Size] = {}
-    return tuple([axis_size(value, i, known) if n == DYNAMIC else n for i, n in enumerate(shape)])
+    # Most tensors lead straight to an op that lists all of their sizes.
+    while isinstance(op := value.producer, KnowsShape):
+        sizes = op.result_shape(value.index)
+        if not isinstance(sizes, Value):
+            pairs = zip(shape, sizes, strict=True)
+            return tuple([size_of(size) if n == DYNAMIC else n for n, size in pairs])
+        if shaped_type(sizes).shape != shape:
+            break
+        value = sizes
+    return tuple([axis_size(value, i) if n == DYNAMIC else n for i, n in enumerate(shape)])
 
 
 def loop_sizes(op: linalg.GenericOp) -> tuple[Size, ...]:
     """How far each loop runs. A static size is preferred, then an output's."""
     sizes: dict[int, Size] = {}
     for operand, map in reversed(list(zip(op.operands, op.indexing_maps, strict=True))):
+        shape = None
         for axis, loop in enumerate(map.positions if isinstance(operand.type, TensorType) else ()):
             if loop is not None and not isinstance(sizes.get(loop), int):
-                size = axis_size(operand, axis)
-                if loop not in sizes or isinstance(size, int):
-                    sizes[loop] = size
+                shape = shape or shape_of(operand)
+                if loop not in sizes or isinstance(shape[axis], int):
+                    sizes[loop] = shape[axis]
     return tuple(sizes[loop] for loop in range(op.loop_count))
 
 
@@ -103,9 +135,9 @@ class SizeEmitter:
         self.emitted: dict[Size, Value] = {}
 
     def value(self, size: Size) -> Value:
-        if size not in self.emitted:
-            self.emitted[size] = self._emit(size)
-        return self.emitted[size]
+        if (value := self.emitted.get(size)) is None:
+            self.emitted[size] = value = self._emit(size)
+        return value
 
     def mixed(self, sizes: Iterable[Size]) -> list[Mixed]:
         return [size if isinstance(size, int) else self.value(size) for size in sizes]

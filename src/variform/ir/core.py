@@ -8,6 +8,7 @@ from typing import Any, ClassVar, NoReturn, Self, TypeVar
 
 from variform.ir.declaration import Declaration, DeclaringType
 from variform.ir.diagnostics import IRError
+from variform.ir.expressions import Size
 from variform.ir.interning import Attribute, Type
 from variform.ir.locations import UNKNOWN, Location
 
@@ -16,9 +17,13 @@ _serials = itertools.count()
 
 
 class Value:
-    """An SSA value. `users` counts, for each op that uses it, the operands that do."""
+    """An SSA value. `users` counts, for each op that uses it, the operands that do.
 
-    __slots__ = ("index", "producer", "serial", "type", "users")
+    `memo` is the value as an expression, once `dialects.sizes` has read it. Changing an op's
+    operands drops the memos of its results, and of what is computed from those.
+    """
+
+    __slots__ = ("index", "memo", "producer", "serial", "type", "users")
 
     def __init__(self, type: Type, index: int) -> None:
         # The op whose result this is; None for a block argument.
@@ -26,6 +31,7 @@ class Value:
         self.type = type
         self.index = index
         self.users: dict[Operation, int] = {}
+        self.memo: Size | None = None
         self.serial = next(_serials)
 
     @property
@@ -43,6 +49,8 @@ class Value:
         for user in [user for user in self.users if where is None or where(user)]:
             new.users[user] = new.users.get(user, 0) + self.users.pop(user)
             user.operands = tuple([new if old is self else old for old in user.operands])
+            if user.results and user.results[0].memo is not None:
+                user.drop_memos()
 
 
 class OpResult(Value):
@@ -53,6 +61,7 @@ class OpResult(Value):
         self.type = type
         self.index = index
         self.users = {}
+        self.memo = None
         self.serial = next(_serials)
         self.owner = self.producer = owner
 
@@ -158,9 +167,10 @@ class Operation(metaclass=DeclaringType):
         location: Location,
     ) -> None:
         self.block = self.previous = self.next = None
-        self.operands = tuple(operands)
-        for operand in self.operands:
-            operand.users[self] = operand.users.get(self, 0) + 1
+        self.operands = operands = tuple(operands)
+        for operand in operands:
+            users = operand.users
+            users[self] = users[self] + 1 if self in users else 1
         self.attributes = attributes
         self.regions = self.successors = ()
         if regions:
@@ -173,9 +183,10 @@ class Operation(metaclass=DeclaringType):
 
     def define_results(self, types: Iterable[Type]) -> None:
         # Most ops have one result, for which this loop is faster than a comprehension.
-        self.results = ()
+        results: tuple[OpResult, ...] = ()
         for type in types:
-            self.results += (OpResult(type, self, len(self.results)),)
+            results += (OpResult(type, self, len(results)),)
+        self.results = results
 
     # What a subclass may define. `rewriter` also looks for a method `canonicalize`, and `syntax`
     # for `print_syntax` and `parse_syntax`.
@@ -209,7 +220,8 @@ class Operation(metaclass=DeclaringType):
 
     @property
     def parent(self) -> Operation | None:
-        return self.block.parent if self.block else None
+        region = self.block.region if self.block else None
+        return region.owner if region else None
 
     @property
     def is_unused(self) -> bool:
@@ -274,6 +286,15 @@ class Operation(metaclass=DeclaringType):
         self.operands = operands
         for operand in operands:
             operand.users[self] = operand.users.get(self, 0) + 1
+        self.drop_memos()
+
+    def drop_memos(self) -> None:
+        pending = [self]
+        while pending:
+            for result in pending.pop().results:
+                if result.memo is not None:
+                    result.memo = None
+                    pending += result.users
 
     def set_operand(self, index: int, value: Value) -> None:
         self.set_operands((*self.operands[:index], value, *self.operands[index + 1 :]))
@@ -335,15 +356,15 @@ class Operation(metaclass=DeclaringType):
     def clone(self, mapping: dict[Value, Value] | None = None) -> Self:
         """A deep copy. Operands go through `mapping`, which learns the new values."""
         mapping = {} if mapping is None else mapping
-        copy = self.create(
-            [mapping.get(operand, operand) for operand in self.operands],
-            [result.type for result in self.results],
-            self.attributes,
-            self.regions and [region.clone(mapping) for region in self.regions],
-            self.successors,
-            self.location,
-        )
-        mapping.update(zip(self.results, copy.results, strict=True))
+        operands = tuple(map(mapping.get, self.operands, self.operands))
+        regions = self.regions and [region.clone(mapping) for region in self.regions]
+        copy = object.__new__(type(self))
+        copy._assemble(operands, self.attributes.copy(), regions, self.successors, self.location)
+        results: tuple[OpResult, ...] = ()
+        for result in self.results:
+            mapping[result] = new = OpResult(result.type, copy, result.index)
+            results += (new,)
+        copy.results = results
         return copy
 
 
@@ -399,7 +420,11 @@ class Block:
         return self.last
 
     def without_terminator(self) -> list[Operation]:
-        return list(self)[:-1]
+        ops, op = [], self.first
+        while op is not None and (following := op.next) is not None:
+            ops.append(op)
+            op = following
+        return ops
 
     def insert(self, op: _Op, before: Operation | None = None) -> _Op:
         """Adds a detached op before another, or at the end."""

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
+from itertools import accumulate, pairwise, starmap
 from typing import Any, Generic, Literal, TypeVar
 
 from variform.ir.attributes import DenseArrayAttr
@@ -82,12 +84,29 @@ class Field:
         """Of results only: the type that one has if none is given."""
 
 
+_MISSING = object()
 _HOLDERS = {kind: f"{kind}s" for kind in ("operand", "result", "region", "successor")}
 
 
 def _count_range(fields: list[Field]) -> tuple[int, float]:
     arities = [field.arity for field in fields]
     return arities.count("one"), math.inf if "many" in arities else len(arities)
+
+
+def _spans(fields: list[Field]) -> Iterator[slice]:
+    """Those after a field of varying length count from the end. With two such, they stop."""
+    varying = [position for position, field in enumerate(fields) if field.arity != "one"]
+    for position in range(len(fields)):
+        from_end = position - len(fields)
+        if not varying or position < varying[0]:
+            yield slice(position, position + 1)
+        elif len(varying) == 1:
+            yield slice(position if position == varying[0] else from_end, from_end + 1 or None)
+
+
+@lru_cache(1024)
+def _segments(sizes: DenseArrayAttr) -> list[slice]:
+    return list(starmap(slice, pairwise(accumulate(sizes.values, initial=0))))
 
 
 class Declaration:
@@ -120,10 +139,11 @@ class Declaration:
         self.attribute_keys = {field.key for field in attributes}
         if self.has_segments:
             self.attribute_keys.add(SEGMENT_SIZES)
-        self._parameters = [field for field in self.fields.values() if field.kind != "result"]
+        parameters = [field for field in self.fields.values() if field.kind != "result"]
+        self._parameters = [(field, field.kind, field.name) for field in parameters]
         # Most ops are built from just this many single operands, which need no sorting.
-        required = [f for f in self._parameters if f.kind != "attribute" or f.arity == "one"]
-        is_plain = required == self._parameters[: len(required)] and all(
+        required = [f for f in parameters if f.kind != "attribute" or f.arity == "one"]
+        is_plain = required == parameters[: len(required)] and all(
             (field.kind, field.arity) == ("operand", "one") for field in required
         )
         self._plain_count = len(required) if is_plain else None
@@ -132,36 +152,24 @@ class Declaration:
             for fields in self.by_kind.values()
             for position, field in enumerate(fields)
         }
-        self._variable = {
-            kind: next((i for i, field in enumerate(fields) if field.arity != "one"), len(fields))
+        # The spans that are the same in every op of the class.
+        self.fixed_spans = {
+            field.name: span
             for kind, fields in self.by_kind.items()
-        }
-        # The fields whose position is the same in every op of the class.
-        self.fixed_positions = {
-            field: position
-            for kind, fields in self.by_kind.items()
-            for position, field in enumerate(fields[: self._variable[kind]])
+            for field, span in zip(fields, _spans(fields), strict=False)
+            if kind != "attribute"
         }
 
-    def span(self, op: Any, field: Field, count: int) -> tuple[int, int]:
-        """Where a field starts and stops among the `count` parts of its kind."""
-        position = self._positions[field.name]
-        if self.has_segments and field.kind == "operand":
-            sizes = op.attributes[SEGMENT_SIZES]
-            assert isinstance(sizes, DenseArrayAttr)
-            start = sum(sizes.values[:position])
-            return start, start + sizes.values[position]
-        variable = self._variable[field.kind]
-        if position < variable:
-            return position, position + 1
-        stop = position + 1 + count - len(self.by_kind[field.kind])
-        return (position if position == variable else stop - 1), stop
+    def span(self, op: Any, name: str) -> slice:
+        """Where a field is among the parts of its kind."""
+        if name in self.fixed_spans:
+            return self.fixed_spans[name]
+        return _segments(op.attributes[SEGMENT_SIZES])[self._positions[name]]
 
     def parts(self, op: Any, field: Field) -> Sequence[Any]:
         """The operands, results, regions or successors that belong to a field."""
         parts: Sequence[Any] = getattr(op, _HOLDERS[field.kind])
-        start, stop = self.span(op, field, len(parts))
-        return parts[start:stop]
+        return parts[self.span(op, field.name)]
 
     def bind(
         self, args: Sequence[Any], kwargs: dict[str, Any]
@@ -169,25 +177,28 @@ class Declaration:
         """Sorts a builder's arguments into operands, attributes, regions and successors."""
         if len(args) == self._plain_count and not kwargs and None not in args:
             return [*args], {}, [], []
-        parts: dict[str, list[Any]] = {"operand": [], "region": [], "successor": []}
+        operands: list[Any] = []
+        regions: list[Any] = []
+        successors: list[Any] = []
         attributes: dict[str, Attribute] = {}
         sizes = []
-        for position, field in enumerate(self._parameters):
-            argument = args[position] if position < len(args) else kwargs.pop(field.name, None)
-            bound = field.bind(argument)
-            if field.kind == "attribute":
-                if bound is not None:
-                    attributes[field.key] = bound
-                continue
-            parts[field.kind] += bound
-            if field.kind == "operand":
+        given = iter(args)
+        for field, kind, name in self._parameters:
+            argument = next(given, _MISSING)
+            bound = field.bind(kwargs.pop(name, None) if argument is _MISSING else argument)
+            if kind == "operand":
+                operands += bound
                 sizes.append(len(bound))
+            elif kind != "attribute":
+                (regions if kind == "region" else successors).extend(bound)
+            elif bound is not None:
+                attributes[field.key] = bound
         if kwargs or len(args) > len(self._parameters):
-            names = ", ".join(field.name for field in self._parameters)
+            names = ", ".join(name for _, _, name in self._parameters)
             raise TypeError(f"{self.op_class.__name__} takes only: {names}")
         if self.has_segments:
             attributes[SEGMENT_SIZES] = DenseArrayAttr(I32, tuple(sizes))
-        return parts["operand"], attributes, parts["region"], parts["successor"]
+        return operands, attributes, regions, successors
 
     def default_result_types(self, op: Any) -> list[Type]:
         types = [field.default_type(op) for field in self.by_kind["result"] if field.arity == "one"]

@@ -63,25 +63,22 @@ class Call(Interned):
 class Expr:
     """A polynomial that isn't constant. `terms` maps monomials to coefficients, in order."""
 
-    __slots__ = ("_hash", "_key", "terms")
+    __slots__ = ("_hash", "_key", "atom", "terms")
 
     def __init__(self, terms: dict[Monomial, int]) -> None:
         self.terms = terms
+        # The atom, if the expression is nothing more.
+        self.atom: Atom | None = None
+        if len(terms) == 1:
+            ((monomial, coefficient),) = terms.items()
+            if coefficient == 1 and len(monomial) == 1:
+                self.atom = monomial[0]
         self._hash: int | None = None
         self._key: tuple[Any, ...] | None = None
 
     @staticmethod
     def of(atom: Atom) -> "Expr":
         return Expr({(atom,): 1})
-
-    @property
-    def atom(self) -> Atom | None:
-        """The atom, if the expression is nothing more."""
-        if len(self.terms) == 1:
-            ((monomial, coefficient),) = self.terms.items()
-            if coefficient == 1 and len(monomial) == 1:
-                return monomial[0]
-        return None
 
     def __hash__(self) -> int:
         if self._hash is None:
@@ -98,12 +95,15 @@ class Expr:
         return isinstance(other, Expr) and self.terms == other.terms
 
     def __add__(self, other: Size) -> Size:
-        terms = dict(self.terms)
         if isinstance(other, int):
+            if not other:
+                return self
+            terms = self.terms.copy()
             # The constant comes last, so nothing needs sorting.
             if constant := terms.pop((), 0) + other:
                 terms[()] = constant
             return Expr(terms)
+        terms = self.terms.copy()
         for monomial, coefficient in terms_of(other).items():
             terms[monomial] = terms.get(monomial, 0) + coefficient
         return from_terms(terms)
@@ -127,7 +127,12 @@ class Expr:
         return self * -1
 
     def __sub__(self, other: Size) -> Size:
-        return self + -other
+        if not isinstance(other, Expr):
+            return self + -other
+        terms = self.terms.copy()
+        for monomial, coefficient in other.terms.items():
+            terms[monomial] = terms.get(monomial, 0) - coefficient
+        return from_terms(terms)
 
     def __rsub__(self, other: int) -> Size:
         return -self + other
@@ -165,13 +170,12 @@ def terms_of(size: Size) -> dict[Monomial, int]:
 
 
 def from_terms(terms: Mapping[Monomial, int]) -> Size:
-    monomials = [monomial for monomial, coefficient in terms.items() if coefficient and monomial]
+    ordered = {monomial: factor for monomial, factor in terms.items() if factor and monomial}
     constant = terms.get((), 0)
-    if not monomials:
+    if not ordered:
         return constant
-    if len(monomials) > 1:
-        monomials.sort(key=_monomial_order)
-    ordered = {monomial: terms[monomial] for monomial in monomials}
+    if len(ordered) > 1:
+        ordered = {monomial: terms[monomial] for monomial in sorted(ordered, key=_monomial_order)}
     if constant:
         ordered[()] = constant
     return Expr(ordered)
@@ -245,36 +249,41 @@ FUNCTIONS: Mapping[Function, Callable[[Size, Size], Size]] = {
 
 def substitute(size: Size, replacement: "Callable[[Any], Size | None]") -> Size:
     """Replaces each atom for which `replacement` gives an expression."""
+    if isinstance(size, int):
+        return size
+    if (atom := size.atom) is not None and type(atom) is not Call:
+        return size if (new := replacement(atom)) is None else new
     return _substitute(size, replacement, {})
 
 
 def _substitute(
     size: Size, replacement: "Callable[[Any], Size | None]", calls: "dict[Call, Size | None]"
 ) -> Size:
-    def replace(atom: Atom) -> "Size | None":
-        found = replacement(atom)
-        if found is not None or not isinstance(atom, Call):
-            return found
-        if atom not in calls:
-            lhs = _substitute(atom.lhs, replacement, calls)
-            rhs = _substitute(atom.rhs, replacement, calls)
-            is_same = lhs is atom.lhs and rhs is atom.rhs
-            calls[atom] = None if is_same else FUNCTIONS[atom.function](lhs, rhs)
-        return calls[atom]
-
     if isinstance(size, int):
         return size
-    if (atom := size.atom) is not None:
-        return size if (new := replace(atom)) is None else new
-    changed = {a: new for m in size.terms for a in m if (new := replace(a)) is not None}
+    changed: dict[Atom, Size] = {}
+    for monomial in size.terms:
+        for atom in monomial:
+            new = replacement(atom)
+            if new is None and type(atom) is Call:
+                if atom not in calls:
+                    lhs = _substitute(atom.lhs, replacement, calls)
+                    rhs = _substitute(atom.rhs, replacement, calls)
+                    is_same = lhs is atom.lhs and rhs is atom.rhs
+                    calls[atom] = None if is_same else FUNCTIONS[atom.function](lhs, rhs)
+                new = calls[atom]
+            if new is not None:
+                changed[atom] = new
     if not changed:
         return size
+    if size.atom is not None:
+        return changed[size.atom]
     terms: dict[Monomial, int] = {}
     for monomial, coefficient in size.terms.items():
-        if changed.keys().isdisjoint(monomial):
-            parts = {monomial: 1}
-        elif len(monomial) == 1:
+        if len(monomial) == 1 and monomial[0] in changed:
             parts = terms_of(changed[monomial[0]])
+        elif changed.keys().isdisjoint(monomial):
+            parts = {monomial: 1}
         else:
             parts = terms_of(product(changed.get(a, Expr.of(a)) for a in monomial))
         for part, factor in parts.items():
@@ -293,7 +302,7 @@ def unknowns(size: Size) -> Iterator[Atom]:
     """Every atom but the calls, which are looked into. May repeat."""
     for monomial in terms_of(size):
         for atom in monomial:
-            if isinstance(atom, Call):
+            if type(atom) is Call:
                 yield from atom.unknowns
             else:
                 yield atom

@@ -40,8 +40,7 @@ class _Parts(Field):
         self.constraint = constraint
 
     def select(self, op: Operation, parts: tuple[_T, ...]) -> tuple[_T, ...]:
-        start, stop = op.declaration.span(op, self, len(parts))
-        return parts[start:stop]
+        return parts[op.declaration.span(op, self.name)]
 
     def bind(self, argument: Any) -> Sequence[Any]:
         if argument is None:
@@ -67,9 +66,8 @@ class _OperandField(_Parts):
 
 class Operand(_OperandField):
     def __get__(self, op: Operation, owner: type) -> Value:
-        position = op.declaration.fixed_positions.get(self)
-        if position is None:
-            position = op.declaration.span(op, self, len(op.operands))[0]
+        span = op.declaration.fixed_spans.get(self.name) or op.declaration.span(op, self.name)
+        position: int = span.start
         return op.operands[position]
 
     def __set__(self, op: Operation, value: Value) -> None:
@@ -90,7 +88,7 @@ class Operands(_OperandField):
     arity = "many"
 
     def __get__(self, op: Operation, owner: type) -> tuple[Value, ...]:
-        return self.select(op, op.operands)
+        return op.operands[op.declaration.span(op, self.name)]
 
     def __set__(self, op: Operation, values: Iterable[Value]) -> None:
         self._assign(op, values)
@@ -111,9 +109,7 @@ class Result(_Parts):
         return getattr(op, self.like).type if self.like else self.constraint
 
     def __get__(self, op: Operation, owner: type) -> OpResult:
-        position = op.declaration.fixed_positions.get(self)
-        if position is None:
-            position = op.declaration.span(op, self, len(op.results))[0]
+        position: int = op.declaration.fixed_spans[self.name].start
         return op.results[position]
 
 
@@ -146,7 +142,8 @@ class Body(_RegionField):
     """A region of exactly one block."""
 
     def __get__(self, op: Operation, owner: type) -> Block:
-        return self.select(op, op.regions)[0].blocks[0]
+        position: int = op.declaration.fixed_spans[self.name].start
+        return op.regions[position].blocks[0]
 
 
 class OptionalBody(_RegionField):
@@ -264,6 +261,7 @@ class _AttributeField(Field, Generic[_T]):
             op.attributes.pop(self.key, None)
         else:
             op.attributes[self.key] = attribute
+        op.drop_memos()
 
 
 class Attr(_AttributeField[_T]):

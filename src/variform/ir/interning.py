@@ -25,11 +25,14 @@ class _Interning(type):
         dataclasses.dataclass(frozen=True, eq=False)(cls)  # type: ignore[arg-type]
         cls._names = [field.name for field in dataclasses.fields(cls)]  # type: ignore[arg-type]
         cls._instances: WeakValueDictionary[tuple[Any, ...], Any] = WeakValueDictionary()
+        # Its own `get` is Python code, and as slow as all the rest of a lookup.
+        cls._references = cls._instances.data  # type: ignore[attr-defined]
 
     def __call__(cls: type[_T], *args: Any, **kwargs: Any) -> _T:
-        instances = cls._instances  # type: ignore[attr-defined]
-        found: _T | None = None if kwargs else instances.get(args)
+        reference = None if kwargs else cls._references.get(args)  # type: ignore[attr-defined]
+        found: _T | None = reference and reference()
         if found is None:
+            instances = cls._instances  # type: ignore[attr-defined]
             made = type.__call__(cls, *args, **kwargs)
             parameters = made.parameters
             with _adding:

@@ -1,7 +1,6 @@
 """The builtin types."""
 
 import math
-from dataclasses import replace
 from functools import cache
 from typing import Any, Final, Literal, Self
 
@@ -67,7 +66,7 @@ class ShapedType(Type):
         return math.prod(self.shape)
 
     def with_element(self, element: Type) -> Self:
-        return replace(self, element=element)
+        return type(self)(self.shape, element, *self.parameters[2:])
 
 
 class TensorType(ShapedType):

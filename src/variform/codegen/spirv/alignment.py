@@ -35,12 +35,11 @@ def is_aligned(op: vector.LoadOp | vector.StoreOp) -> bool:
 
 def merge_neighbouring_loads(function: FuncOp) -> None:
     """Makes one vector load of four aligned scalar loads from a buffer that never changes."""
-    known: dict[Value, Size] = {}
     groups: dict[tuple[Block | None, Value, Size], dict[int, memref.LoadOp]] = defaultdict(dict)
     constant = set(function.entry.arguments) - written_buffers(function)
     for load in function.find_all(memref.LoadOp):
         if load.buffer in constant and load.result.type in (F32, I32, F16):
-            address = size_of(load.indices[0], known)
+            address = size_of(load.indices[0])
             lane = terms_of(address).get((), 0) % LANES
             groups[load.block, load.buffer, address - lane].setdefault(lane, load)
     for (_, buffer, start), loads in groups.items():

@@ -105,8 +105,10 @@ class ExtractSliceOp(SliceOp, Pure, KnowsShape):
         return (TensorType(static_shape(self.sizes), shaped_type(self.source).element),)
 
     def result_shape(self, index: int) -> list[Mixed]:
-        sizes = self.sizes
-        return [sizes[axis] for axis in self.kept_axes(shaped_type(self.result).shape) or ()]
+        sizes, shape = self.sizes, shaped_type(self.result).shape
+        if len(sizes) == len(shape):
+            return sizes
+        return [sizes[axis] for axis in self.kept_axes(shape) or ()]
 
     def check(self) -> None:
         self.check_box(self.source, self.result)

@@ -14,7 +14,7 @@ from variform.builder.generics import Access
 from variform.builder.views import Shape, splat_of
 from variform.dialects import arith, linalg, tensor
 from variform.dialects.interfaces import shaped_type
-from variform.dialects.sizes import axis_size, shape_of, size_of
+from variform.dialects.sizes import shape_of, size_of
 from variform.ir.affine import MapArgument, dim, dims, dims_in
 from variform.ir.core import Operation, Value
 from variform.ir.expressions import Expr, Size, substitute, terms_of, unknowns
@@ -211,9 +211,13 @@ def sizes_of_loops(op: linalg.GenericOp) -> Shape:
                 sources[loop] = operand, axis
                 if (size := shaped_type(operand).shape[axis]) != DYNAMIC:
                     sizes[loop] = size
-    known: dict[Value, Size] = {}
-    loops = range(len(sources))
-    return tuple(sizes[n] if n in sizes else axis_size(*sources[n], known) for n in loops)
+    shapes: dict[Value, Shape] = {}
+    for loop, (operand, axis) in sources.items():
+        if loop not in sizes:
+            if operand not in shapes:
+                shapes[operand] = shape_of(operand)
+            sizes[loop] = shapes[operand][axis]
+    return tuple([sizes[loop] for loop in range(len(sources))])
 
 
 def _is_regular(op: linalg.GenericOp) -> bool:

@@ -82,7 +82,6 @@ def _lifetimes(
 ) -> dict[Value, Lifetime]:
     inside = set(recorded)
     lifetimes: dict[Value, Lifetime] = {}
-    known: dict[Value, Size] = {}
     time = 0
     for command in recorded:
         time += isinstance(command, commands.BarrierOp)
@@ -93,7 +92,7 @@ def _lifetimes(
             if op.result in lifetimes:
                 lifetimes[op.result].last = time
             elif inside.issuperset(access.buffer.users):
-                lifetimes[op.result] = Lifetime(size_of(op.size, known), time, time)
+                lifetimes[op.result] = Lifetime(size_of(op.size), time, time)
     return lifetimes
 
 

@@ -59,8 +59,9 @@ class Scope(Builder):
 
     def __init__(self, block: Block, location: Location, outer: "Scope | None" = None) -> None:
         super().__init__(block, location)
-        self.known: dict[Any, Value] = {}
-        self.chain: tuple[Scope, ...] = (self, *(outer.chain if outer else ()))
+        # All the scopes of a function share this.
+        self.known: dict[Any, tuple[Operation, ...]] = outer.known if outer else {}
+        self.visible: set[Block] = {block, *(outer.visible if outer else ())}
         self.sizes: SizeEmitter = _SharedSizes(self, outer)
 
     def nested(self, argument_types: Sequence[Type] = ()) -> "Scope":
@@ -73,19 +74,25 @@ class Scope(Builder):
         type: Type,
         attributes: Mapping[str, Attribute] | None = None,
     ) -> Value:
-        key = (kind, *operands, type, *(attributes or {}).values())
-        for scope in self.chain:
-            if (found := scope.known.get(key)) is not None:
-                return found
-        op = kind.create(operands, (type,), attributes, location=self.location)
-        self.known[key] = result = self.block.insert(op).results[0]
-        return result
+        key = (kind, type, *operands, *(attributes.values() if attributes else ()))
+        equal = self.known.get(key, ())
+        for op in equal:
+            if op.block in self.visible:
+                return op.results[0]
+        op = self.block.insert(kind.create(operands, (type,), attributes, (), (), self.location))
+        self.known[key] = (*equal, op)
+        return op.results[0]
 
     def emit(self, op: Operation) -> Value:
         """As `make`, for an op that is already built."""
-        operands = op.operands
-        op.set_operands(())
-        return self.make(type(op), operands, op.results[0].type, op.attributes)
+        key = (type(op), op.results[0].type, *op.operands, *op.attributes.values())
+        equal = self.known.get(key, ())
+        for earlier in equal:
+            if earlier.block in self.visible:
+                op.drop_references()
+                return earlier.results[0]
+        self.known[key] = (*equal, op)
+        return self.insert(op).results[0]
 
     def scalar(self, piece: Piece) -> Value:
         return piece if isinstance(piece, Value) else self.sizes.value(piece)
@@ -94,10 +101,12 @@ class Scope(Builder):
         """A piece as a vector, or as a scalar if the width is 1."""
         if width == 1:
             return self.scalar(piece)
-        if not varies_by_lane(piece):
+        if isinstance(piece, Value) and isinstance(piece.type, VectorType):
+            return piece
+        if isinstance(piece, Value) or not varies_by_lane(piece):
             scalar = self.scalar(piece)
             return self.make(vector.BroadcastOp, (scalar,), VectorType((width,), scalar.type))
-        return piece if isinstance(piece, Value) else self._index_vector(piece, width)
+        return self._index_vector(piece, width)
 
     def apply(self, op: Operation, operands: Sequence[Piece], width: int) -> Piece:
         """An elementwise op on pieces."""

@@ -5,7 +5,7 @@ together, few values are live at once, and nothing is built for positions that n
 """
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from typing import NamedTuple
 
 from variform.dialects import arith, flow, tile, vector
@@ -27,6 +27,7 @@ from variform.transforms.kernel.tile_sizes import possible_sizes
 Position = tuple[int, ...]
 # Pieces built op by op together. A core looks too short a way ahead to overlap long chains.
 _INTERLEAVED = 4
+_LANEWISE = (arith.Elementwise, flow.GuardOp)
 
 
 class _Place(NamedTuple):
@@ -52,6 +53,9 @@ class _Unroller:
         self.written = {op.buffer for op in function.find_all(tile.StoreOp)}
         self.addresses: dict[Operation, AffineMap] = {}
         self.least_limits: dict[Value, int] = {}
+        # The rows or columns of a tile often repeat each other's work.
+        self.repeated: dict[Hashable, Piece] = {}
+        self.widths: dict[Type, int] = {}
 
     def run(self) -> FuncOp:
         entry = self.function.entry
@@ -65,9 +69,10 @@ class _Unroller:
     # How a type splits.
 
     def _width(self, type: Type) -> int:
-        if not isinstance(type, VectorType):
-            return 1
-        return min(self.native_width, 1 << (type.shape[-1] - 1).bit_length())
+        if type not in self.widths:
+            lanes = type.shape[-1] if isinstance(type, VectorType) else 1
+            self.widths[type] = min(self.native_width, 1 << (lanes - 1).bit_length())
+        return self.widths[type]
 
     def _positions(self, type: Type) -> Iterator[Position]:
         if not isinstance(type, VectorType):
@@ -85,11 +90,12 @@ class _Unroller:
         return types
 
     def _flatten(self, values: Sequence[Value], scope: Scope) -> list[Value]:
-        return [
-            scope.value(self._piece(value, position), self._width(value.type))
-            for value in values
-            for position in self._positions(value.type)
-        ]
+        flat = []
+        for value in values:
+            width = self._width(value.type)
+            for position in self._positions(value.type):
+                flat.append(scope.value(self._piece(value, position), width))
+        return flat
 
     def _bind(self, old: Sequence[Value], new: Sequence[Value]) -> None:
         keys = [(value, position) for value in old for position in self._positions(value.type)]
@@ -103,7 +109,7 @@ class _Unroller:
         for op in block:
             if isinstance(op, tile.StoreOp):
                 self._store(op, scope)
-            elif isinstance(op, tile.ReadOp | tile.GatherOp):
+            elif isinstance(op, (tile.ReadOp, tile.GatherOp)):
                 if op.source in self.written:
                     # It can't wait: a store may come before its first use.
                     for position in self._positions(op.result.type):
@@ -153,25 +159,27 @@ class _Unroller:
             yield from ((position, self.pieces[value, position]) for position in group)
 
     def _build_together(self, value: Value, positions: Sequence[Position]) -> None:
-        def missing(value: Value) -> bool:
-            for position in positions:  # noqa: SIM110 (twice as fast as `any`)
-                if (value, position) not in self.pieces:
-                    return True
-            return False
-
+        pieces = self.pieces
         # A stack of our own: a fused body may be longer than Python's recursion allows.
-        pending = [value] if missing(value) else []
+        pending = [(value, False)]
         while pending:
-            op = pending[-1].producer
+            result, has_operands = pending.pop()
+            if not has_operands:
+                for position in positions:
+                    if (result, position) not in pieces:
+                        break
+                else:
+                    continue
+            op = result.producer
             assert op is not None
-            is_lanewise = isinstance(op, (arith.Elementwise, flow.GuardOp))
-            if is_lanewise and (needed := list(filter(missing, reversed(op.operands)))):
-                pending += needed
+            if not has_operands and isinstance(op, _LANEWISE):
+                pending.append((result, True))
+                pending += zip(reversed(op.operands), itertools.repeat(False))
                 continue
-            result = pending.pop()
+            scope = self.scopes[op.block]
             for position in positions:
-                if (result, position) not in self.pieces:
-                    self.pieces[result, position] = self._build(op, position, self.scopes[op.block])
+                if (result, position) not in pieces:
+                    pieces[result, position] = self._build(op, position, scope)
 
     def _size(self, value: Value) -> Size:
         size = self._piece(value, ())
@@ -183,16 +191,18 @@ class _Unroller:
         match op:
             case arith.Elementwise():
                 operands = [self.pieces[operand, position] for operand in op.operands]
-                return scope.apply(op, operands, self._width(type))
+                if (piece := self.repeated.get(key := (op, *operands))) is None:
+                    piece = self.repeated[key] = scope.apply(op, operands, self._width(type))
+                return piece
             case ConstantLike():
                 if type is INDEX and isinstance(op.constant, IntegerAttr):
                     return op.constant.value
                 return scope.make(op.__class__, (), type, op.attributes)
             case vector.BroadcastOp():
                 return self._piece(op.source, ())
-            case tile.IndexOp():
-                return self._address(op, self._place(type, op.limits, position))
-            case tile.ReadOp() | tile.GatherOp():
+            case tile.IndexOp() | tile.ReadOp():
+                return self._mapped(op, position, scope)
+            case tile.GatherOp():
                 return self._load(op, position, scope)
             case tile.MaskOp():
                 return self._mask(self._place(type, op.limits, position), scope)
@@ -203,6 +213,20 @@ class _Unroller:
         assert isinstance(op, Pure | ReadOnly)
         scalars = self._flatten(op.operands, scope)
         return as_piece(scope.make(op.__class__, scalars, type, op.attributes))
+
+    def _mapped(self, op: tile.IndexOp | tile.ReadOp, position: Position, scope: Scope) -> Piece:
+        """Positions that differ only along axes that the map ignores get the same piece."""
+        if isinstance(op, tile.ReadOp) and op.source in self.written:
+            return self._load(op, position, scope)
+        key = op, *[position[axis] for axis in op.map.used_dims]
+        if key in self.repeated:
+            return self.repeated[key]
+        if isinstance(op, tile.ReadOp):
+            piece = self._load(op, position, scope)
+        else:
+            piece = self._address(op, self._place(op.result.type, op.limits, position))
+        self.repeated[key] = piece
+        return piece
 
     def _load(self, op: tile.ReadOp | tile.GatherOp, position: Position, scope: Scope) -> Piece:
         place = self._place(op.result.type, op.limits, position)
