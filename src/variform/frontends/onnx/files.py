@@ -46,25 +46,34 @@ def read_model(path: Path) -> onnx.ModelProto:
     """The model in a file, without its external data. Its suffix says which form it has."""
     check_path(path, CompileError)
     try:
-        contents = path.read_bytes()
+        contents = _contents(path)
     except OSError as error:
         raise CompileError(f"can't be read: {error.strerror}") from None
     return parse_model(contents, registry.get_format_from_file_extension(suffix_of(path)))
 
 
-def parse_model(contents: bytes, form: str | None = None) -> onnx.ModelProto:
+def _contents(path: Path) -> bytes | memoryview:
+    """Mapped where that works: copying a large model takes longer than parsing it."""
+    with path.open("rb") as file:
+        try:
+            return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+        except (OSError, ValueError):
+            return file.read()
+
+
+def parse_model(contents: bytes | memoryview, form: str | None = None) -> onnx.ModelProto:
     """`form` is one of `onnx.load`'s formats."""
     if not contents:
         raise CompileError("is empty")
     if _ORT_FORMAT.match(contents):
         raise CompileError("is in ONNX Runtime's own .ort format; use the ONNX model it came from")
-    start = contents[:256].lstrip(b"\xef\xbb\xbf \t\r\n")
+    start = bytes(contents[:256]).lstrip(b"\xef\xbb\xbf \t\r\n")
     for pattern, problem in _IMPOSTORS.items():
         if re.match(pattern, start):
             raise CompileError(problem)
     # `onnx.save` writes the binary form under a suffix such as .JSON, which it doesn't know.
-    if form not in (None, "protobuf") and not contents.startswith(_BINARY_START):
-        return _parse_text(decode_text(contents), form)
+    if form not in (None, "protobuf") and contents[:1] != _BINARY_START:
+        return _parse_text(decode_text(bytes(contents)), form)
     try:
         model: onnx.ModelProto = onnx.ModelProto.FromString(contents)
     except (DecodeError, UnicodeDecodeError):

@@ -1,12 +1,14 @@
 """Running several trips of a host loop in one segment."""
 
+import math
 from collections.abc import Sequence
+from typing import Any
 
-from variform.dialects import flow, scf, tensor
+from variform.dialects import arith, flow, scf, tensor
 from variform.dialects.sizes import SizeEmitter, size_of
 from variform.ir.builder import Builder
 from variform.ir.core import Operation, Value
-from variform.ir.expressions import Expr, Size, maximum
+from variform.ir.expressions import Expr, Size, maximum, substitute
 from variform.ir.passes import Pass
 from variform.ir.types import INDEX
 
@@ -24,9 +26,30 @@ class UnrollHostLoops(Pass):
     def run(self, root: Operation) -> None:
         for loop in root.find_all(scf.ForOp):
             dispatches = sum(isinstance(op, flow.DispatchOp) for op in loop.body)
-            factors = [trips for trips in _TRIPS if 0 < trips * dispatches <= _MOST_DISPATCHES]
+            most = _most_trips(loop)
+            factors = [
+                trips
+                for trips in _TRIPS
+                if 0 < trips * dispatches <= _MOST_DISPATCHES and 2 * trips <= most
+            ]
             if factors and _counts_by_one(loop) and not any(map(_ends_segment, loop.body)):
                 _unroll(loop, factors)
+
+
+def _most_trips(loop: scf.ForOp) -> float:
+    """A guess, for a count that is made of choices between constants, as a logarithm is."""
+
+    def greater_side(atom: Any) -> int | None:
+        choice = atom.producer if isinstance(atom, Value) else None
+        sides = [*map(size_of, choice.operands[1:])] if isinstance(choice, arith.SelectOp) else []
+        match sides:
+            case int(first), int(second):
+                return max(first, second)
+        return None
+
+    count = size_of(loop.upper_bound) - size_of(loop.lower_bound)
+    most = substitute(count, greater_side)
+    return most if isinstance(most, int) and not isinstance(count, int) else math.inf
 
 
 def _counts_by_one(loop: scf.ForOp) -> bool:
