@@ -1,11 +1,16 @@
 """Reading sizes from IR."""
 
+import gc
+import weakref
+
 import pytest
 
 from tests.support.mlir import parse
 from variform.dialects import func, scf
 from variform.dialects.sizes import TensorSize, shape_of, size_of
+from variform.ir.attributes import IntegerAttr
 from variform.ir.expressions import Expr
+from variform.ir.types import INDEX
 
 VECTOR = "tensor<?xf32>"
 
@@ -61,3 +66,43 @@ def test_a_loop_keeps_a_size_only_if_its_body_does(updated):
         for value in (*loop.results, *loop.carried):
             source = function.entry.arguments[0] if updated == "%inner" else value
             assert shape_of(value) == (length(source),)
+
+
+def test_a_size_is_read_again_once_anything_on_the_way_to_it_changes():
+    function = function_of(
+        "%c2 = arith.constant 2 : index",
+        "%half = arith.floordivsi %n0, %c2 : index",
+        "%sum = arith.addi %half, %c2 : index",
+        "%twice = arith.addi %sum, %sum : index",
+    )
+    x, y = function.entry.arguments[:2]
+    _, _, two, half, total, twice, _ = function.entry
+    assert size_of(twice.result) == length(x) // 2 * 2 + 4
+    x.replace_uses(y)
+    assert size_of(twice.result) == length(y) // 2 * 2 + 4
+    two.value = IntegerAttr(3, INDEX)
+    assert size_of(twice.result) == length(y) // 3 * 2 + 6
+    total.rhs = half.result
+    assert size_of(twice.result) == length(y) // 3 * 4
+
+
+def test_a_size_follows_a_change_in_the_tensors_that_it_is_traced_through():
+    function = function_of(
+        "%m = tensor.dim %y, %c0 : tensor<?xf32>",
+        "%empty = tensor.empty(%n0) : tensor<?xf32>",
+        "%n1 = tensor.dim %empty, %c0 : tensor<?xf32>",
+        "%twice = arith.addi %n1, %n1 : index",
+    )
+    x, y = function.entry.arguments[:2]
+    _, _, other, empty, _, twice, _ = function.entry
+    assert size_of(twice.result) == length(x) * 2
+    empty.sizes = [other.result]
+    assert size_of(twice.result) == length(y) * 2
+
+
+def test_reading_a_size_keeps_no_ir_alive():
+    function = function_of("%least = arith.minsi %n0, %c0 : index")
+    call = weakref.ref(size_of(last_value(function)).atom)
+    del function
+    gc.collect()
+    assert call() is None

@@ -15,7 +15,7 @@ def main() -> None:
     # NumPy's BLAS threads would spin for a tenth of a second each, from its import on.
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "16")
     # Imports make many objects and no garbage, and the process's end frees everything at once.
-    gc.set_threshold(5_000, 500)
+    gc.set_threshold(5_000, 1_000)
     atexit.register(gc.freeze)
     try:
         if sys.argv[1:2] == ["opt"]:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 _ALLOCATIONS_BETWEEN_COLLECTIONS = 5_000
-_COLLECTIONS_BETWEEN_SECOND_LOOKS = 500
+_COLLECTIONS_BETWEEN_SECOND_LOOKS = 1_000
 
 
 @contextmanager

@@ -6,12 +6,14 @@ constant, so static sizes need no wrapping, and equal polynomials compare equal.
 
 import math
 import operator
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from functools import cached_property
 from math import gcd
 from typing import Any, Literal, Protocol, TypeAlias, Union, cast
+from weakref import WeakValueDictionary
 
-from variform.ir.interning import Interned
+from variform.ir.interning import add_instance
 
 # What every heuristic takes a size to be that is only known at run time.
 TYPICAL_SIZE = 128
@@ -29,8 +31,9 @@ Size: TypeAlias = Union[int, "Expr"]
 Function: TypeAlias = Literal["floordiv", "mod", "min", "max"]
 
 
-class Call(Interned):
-    """What a polynomial can't say.
+@dataclass(frozen=True, eq=False)
+class Call:
+    """What a polynomial can't say. `_call` makes one of each, so equal calls are identical.
 
     Nested calls share their parts: each of a chain of slices names the size before it three times.
     So whatever looks into a call should do so once, and not once for each path to it.
@@ -53,11 +56,34 @@ class Call(Interned):
         """How many calls this one has when it is written out, itself included."""
         return 1 + written_calls(self.lhs) + written_calls(self.rhs)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _call, (self.function, self.lhs, self.rhs)
+
     def __str__(self) -> str:
         if self.function in ("min", "max"):
             return f"{self.function}({self.lhs}, {self.rhs})"
         lhs, rhs = (_grouped(side) for side in (self.lhs, self.rhs))
         return f"{lhs} {self.function} {rhs}"
+
+
+_CALLS: WeakValueDictionary[Hashable, Call] = WeakValueDictionary()
+
+
+def _call(function: Function, lhs: Size, rhs: Size) -> Call:
+    key = function, _fingerprint(lhs), _fingerprint(rhs)
+    return _CALLS.get(key) or add_instance(_CALLS, key, Call(function, lhs, rhs))
+
+
+def _fingerprint(size: Size) -> Hashable:
+    """Holds no atom: a value leads to its memo, so the table would keep its own entries alive."""
+    if isinstance(size, int):
+        return size
+    parts: list[Hashable] = []
+    for monomial, coefficient in size.terms.items():
+        parts.append(coefficient)
+        for atom in monomial:
+            parts.append((id(atom),) if type(atom) is Call else atom.sort_key)
+    return tuple(parts)
 
 
 class Expr:
@@ -217,14 +243,14 @@ def minimum(lhs: Size, rhs: Size) -> Size:
     difference = lhs - rhs
     if isinstance(difference, int):
         return lhs if difference <= 0 else rhs
-    return Expr.of(Call("min", *sorted((lhs, rhs), key=_sort_key)))
+    return Expr.of(_call("min", *sorted((lhs, rhs), key=_sort_key)))
 
 
 def maximum(lhs: Size, rhs: Size) -> Size:
     difference = lhs - rhs
     if isinstance(difference, int):
         return lhs if difference >= 0 else rhs
-    return Expr.of(Call("max", *sorted((lhs, rhs), key=_sort_key)))
+    return Expr.of(_call("max", *sorted((lhs, rhs), key=_sort_key)))
 
 
 def product(sizes: Iterable[Size]) -> Size:
@@ -330,7 +356,7 @@ def _split_multiples(size: Size, divisor: int) -> tuple[Size, Size]:
 def _floordiv(dividend: Size, divisor: Size) -> Size:
     if not isinstance(divisor, int) or divisor <= 0:
         exact = exact_quotient(dividend, divisor)
-        return Expr.of(Call("floordiv", dividend, divisor)) if exact is None else exact
+        return Expr.of(_call("floordiv", dividend, divisor)) if exact is None else exact
     quotient, rest = _split_multiples(dividend, divisor)
     if isinstance(rest, int):
         return quotient
@@ -340,20 +366,20 @@ def _floordiv(dividend: Size, divisor: Size) -> Size:
             return quotient + (inner + offset * inner_divisor) // (inner_divisor * divisor)
     common = math.gcd(divisor, *(c for monomial, c in rest.terms.items() if monomial))
     reduced = from_terms({monomial: c // common for monomial, c in rest.terms.items()})
-    return quotient + Expr.of(Call("floordiv", reduced, divisor // common))
+    return quotient + Expr.of(_call("floordiv", reduced, divisor // common))
 
 
 def _mod(dividend: Size, divisor: Size) -> Size:
     if not isinstance(divisor, int) or divisor <= 0:
         divides = exact_quotient(dividend, divisor) is not None
-        return 0 if divides else Expr.of(Call("mod", dividend, divisor))
+        return 0 if divides else Expr.of(_call("mod", dividend, divisor))
     _, rest = _split_multiples(dividend, divisor)
     if isinstance(rest, int):
         return rest
     common = math.gcd(divisor, *(c for monomial, c in rest.terms.items() if monomial))
     reduced = from_terms({monomial: c // common for monomial, c in rest.terms.items()})
     low = rest.terms.get((), 0) % common
-    return Expr.of(Call("mod", reduced, divisor // common)) * common + low
+    return Expr.of(_call("mod", reduced, divisor // common)) * common + low
 
 
 def _sort_key(size: Size) -> tuple[Any, ...]:

@@ -16,6 +16,12 @@ if hasattr(os, "register_at_fork"):
     )
 
 
+def add_instance(instances: WeakValueDictionary[Any, _T], key: object, made: _T) -> _T:
+    """Gives the instance that another thread has added meanwhile, if one has."""
+    with _adding:
+        return instances.setdefault(key, made)
+
+
 @dataclass_transform(frozen_default=True, eq_default=False)
 class _Interning(type):
     """Makes each class a frozen dataclass whose constructor returns one instance per value."""
@@ -35,8 +41,7 @@ class _Interning(type):
             instances = cls._instances  # type: ignore[attr-defined]
             made = type.__call__(cls, *args, **kwargs)
             parameters = made.parameters
-            with _adding:
-                found = instances.setdefault(parameters, made)
+            found = add_instance(instances, parameters, made)
             assert found is not None
             if not kwargs and args != parameters:
                 instances[args] = found
