@@ -141,6 +141,8 @@ class BodyBuilder(Builder):
     def _offset(self, index: Size) -> "Size | None":
         """The part of an index that only the host knows; None if no map can give the rest."""
         offset: Size = 0
+        if dim_position(index) is not None:
+            return offset
         for monomial, coefficient in terms_of(index).items():
             term = Expr({monomial: coefficient}) if monomial else coefficient
             atoms = list(unknowns(term))

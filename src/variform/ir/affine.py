@@ -39,8 +39,8 @@ def dim_position(size: Size) -> int | None:
 
 def dims_in(size: Size) -> frozenset[int]:
     """The dimensions that an expression depends on."""
-    arguments = (atom for atom in unknowns(size) if isinstance(atom, MapArgument))
-    return frozenset(argument.position for argument in arguments if argument.kind == "d")
+    found = [a.position for a in unknowns(size) if isinstance(a, MapArgument) and a.kind == "d"]
+    return frozenset(found)
 
 
 class AffineMap(Attribute):
@@ -86,7 +86,7 @@ class AffineMap(Attribute):
                 return None
             return arguments[atom.position + (self.dim_count if atom.kind == "s" else 0)]
 
-        return tuple(substitute(result, argument) for result in self.results)
+        return tuple([substitute(result, argument) for result in self.results])
 
     def after(self, inner: "AffineMap") -> "AffineMap":
         """The map that applies `inner`, then this one."""

@@ -239,7 +239,10 @@ class Operation(metaclass=DeclaringType):
 
     def enclosing(self, kind: type[_Op]) -> _Op | None:
         """The nearest of `ancestors` that is of a kind."""
-        return next((op for op in self.ancestors() if isinstance(op, kind)), None)
+        op: Operation | None = self
+        while op is not None and not isinstance(op, kind):
+            op = op.parent
+        return op
 
     def contains(self, other: Operation) -> bool:
         op: Operation | None = other

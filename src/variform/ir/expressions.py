@@ -6,7 +6,7 @@ constant, so static sizes need no wrapping, and equal polynomials compare equal.
 
 import math
 import operator
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from math import gcd
@@ -89,7 +89,7 @@ def _fingerprint(size: Size) -> Hashable:
 class Expr:
     """A polynomial that isn't constant. `terms` maps monomials to coefficients, in order."""
 
-    __slots__ = ("_hash", "_key", "atom", "terms")
+    __slots__ = ("_hash", "_key", "atom", "terms", "unknowns")
 
     def __init__(self, terms: dict[Monomial, int]) -> None:
         self.terms = terms
@@ -99,6 +99,8 @@ class Expr:
             ((monomial, coefficient),) = terms.items()
             if coefficient == 1 and len(monomial) == 1:
                 self.atom = monomial[0]
+        # What the function of this name has found.
+        self.unknowns: tuple[Atom, ...] | None = None
         self._hash: int | None = None
         self._key: tuple[Any, ...] | None = None
 
@@ -324,14 +326,17 @@ def estimate(size: Size, unknown: int = TYPICAL_SIZE) -> int:
     return value
 
 
-def unknowns(size: Size) -> Iterator[Atom]:
+def unknowns(size: Size) -> tuple[Atom, ...]:
     """Every atom but the calls, which are looked into. May repeat."""
-    for monomial in terms_of(size):
-        for atom in monomial:
-            if type(atom) is Call:
-                yield from atom.unknowns
-            else:
-                yield atom
+    if not isinstance(size, Expr):
+        return ()
+    if size.unknowns is None:
+        found: list[Atom] = []
+        for monomial in size.terms:
+            for atom in monomial:
+                found += atom.unknowns if type(atom) is Call else (atom,)
+        size.unknowns = tuple(found)
+    return size.unknowns
 
 
 def written_calls(size: Size) -> int:

@@ -31,7 +31,10 @@ class Rewriter(Builder):
 
     def insert(self, op: _Op) -> _Op:
         super().insert(op)
-        self.revisit(reversed(op.walk()))
+        if op.regions:
+            self.revisit(reversed(op.walk()))
+        else:
+            self._pending[op] = None
         return op
 
     def revisit(self, ops: Iterable[Operation]) -> None:

@@ -64,7 +64,10 @@ def is_pure(op: Operation) -> bool:
 
 def is_dead(op: Operation) -> bool:
     """Whether erasing an op changes nothing."""
-    if not op.is_unused or isinstance(op, Terminator):
+    for result in op.results:
+        if result.users:
+            return False
+    if isinstance(op, Terminator):
         return False
     return isinstance(op, (Pure, ReadOnly)) or _contains_only(op, (Pure, ReadOnly))
 
@@ -75,11 +78,23 @@ def erase_if_dead(op: Operation) -> None:
     while pending:
         op = pending.pop()
         if op.block is not None and is_dead(op):
-            used = (value for nested in op.walk() for value in nested.operands)
-            pending += {v.producer: None for v in used if v.producer and not op.defines(v)}
+            used = [*op.operands, *op.captured_values()] if op.regions else op.operands
+            pending += {value.producer: None for value in used if value.producer}
             op.erase()
 
 
 def _contains_only(op: Operation, kinds: tuple[type[Operation], ...]) -> bool:
+    if not isinstance(op, RecursivelyPure):
+        return False
     allowed: tuple[type[Operation], ...] = (*kinds, RecursivelyPure)
-    return isinstance(op, RecursivelyPure) and all(isinstance(o, allowed) for o in op.walk())
+    # Last ops first, and outer ones before inner: an effect is usually among the last.
+    pending: list[Operation] = [op]
+    while pending:
+        for region in pending.pop().regions:
+            for block in region.blocks:
+                for inner in reversed(block):
+                    if not isinstance(inner, allowed):
+                        return False
+                    if inner.regions:
+                        pending.append(inner)
+    return True

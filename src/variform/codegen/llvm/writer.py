@@ -3,6 +3,7 @@
 import itertools
 import struct
 from collections.abc import Sequence
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -32,6 +33,7 @@ class Pointer(NamedTuple):
         return f"{self.type} align {self.alignment} {self.name}"
 
 
+@cache
 def type_text(type: Type) -> str:
     """Narrow floats are held as their bits: few targets can compute with them."""
     if isinstance(type, VectorType):
@@ -39,6 +41,7 @@ def type_text(type: Type) -> str:
     return "float" if type is F32 else "double" if type is F64 else f"i{bit_width(type)}"
 
 
+@cache
 def type_suffix(type: Type) -> str:
     """A type as it is spelled in an intrinsic's name."""
     if isinstance(type, VectorType):

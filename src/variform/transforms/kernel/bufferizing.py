@@ -154,6 +154,8 @@ class _Bufferizer:
 
     def _convert(self, op: Operation, builder: Builder) -> None:
         match op:
+            case arith.Elementwise() | arith.ConstantOp() if not _is_tensor(op.results[0]):
+                builder.insert(op.clone(self.values))
             case tensor.EmptyOp():
                 pass
             case tensor.DimOp():

@@ -21,9 +21,10 @@ def scalarize_remaining(kernel: FuncOp) -> None:
     for op in kernel.find_all(GenericOp):
         _scalarize(op)
     eliminate_dead_code(kernel)
-    for fill in kernel.find_all(FillOp):
-        _scalarize(generalize_fill(fill))
-    eliminate_dead_code(kernel)
+    if fills := kernel.find_all(FillOp):
+        for fill in fills:
+            _scalarize(generalize_fill(fill))
+        eliminate_dead_code(kernel)
 
 
 def _scalarize(op: GenericOp) -> None:

@@ -300,7 +300,11 @@ def _loops_for_result(op: GenericOp, result: int, box: Box) -> Box:
 def _operand_box(operand: Value, map: AffineMap, loops: Box) -> Box | None:
     """The slice that a tile reads through the unchanged map, if there is one."""
     offsets, sizes = [], []
-    for axis, result in enumerate(map.results):
+    for axis, (result, loop) in enumerate(zip(map.results, map.positions, strict=True)):
+        if loop is not None:
+            offsets.append(loops.offsets[loop])
+            sizes.append(loops.sizes[loop])
+            continue
         access = AffineMap(map.dim_count, (result,))
         shift = _shift(access, loops)
         if shift is None:
