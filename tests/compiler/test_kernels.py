@@ -14,6 +14,7 @@ from variform.compiler import cache, kernels
 from variform.compiler.cache import KernelCache
 from variform.compiler.jobs import Job
 from variform.compiler.kernels import compile_kernels
+from variform.compiler.workers import Pool
 from variform.errors import CompileError
 
 
@@ -65,6 +66,7 @@ def folder(tmp_path, monkeypatch):
     monkeypatch.setenv("VARIFORM_CACHE", str(tmp_path))
     monkeypatch.setenv("VARIFORM_THREADS", "2")
     monkeypatch.setattr(kernels, "_MOST_WORKERS", 1)
+    monkeypatch.setattr(kernels, "_JOBS_PER_WORKER", 3)
     return tmp_path / "kernels"
 
 
@@ -120,3 +122,11 @@ def test_a_worker_shares_the_jobs_or_hands_them_back(tmp_path, worker_dies):
 def test_compiling_goes_on_where_no_worker_can_start(monkeypatch):
     monkeypatch.setattr(sys, "executable", "/no/such/python")
     assert len(build(*map(job, "abcdefghijk"))) == 11
+
+
+@pytest.mark.parametrize(("names", "count"), [("abcdefgh", 0), ("abcdefghi", 1)])
+def test_a_worker_starts_only_for_enough_jobs(monkeypatch, names, count):
+    counts = []
+    monkeypatch.setattr(kernels, "Pool", lambda count: counts.append(count) or Pool(0))
+    build(*map(job, names))
+    assert counts == [count]

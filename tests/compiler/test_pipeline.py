@@ -57,7 +57,8 @@ def test_printed_ir_is_all_that_the_later_phases_need(phase):
 def test_a_script_without_a_main_guard_gets_the_same_bytes_from_many_workers(tmp_path):
     onnx.save(sample_model(), tmp_path / "model.onnx")
     (tmp_path / "script.py").write_text(
-        "import variform\n"
+        "import variform.compiler.kernels\n"
+        "variform.compiler.kernels._JOBS_PER_WORKER = 1\n"
         "print('started')\n"
         "module = variform.compile('model.onnx', targets='x86-64-v3,x86-64-v2', cache=False)\n"
         "module.save('model.vfm')\n"

@@ -19,7 +19,9 @@ def compile_kernels(
     cached = {job: cache.get(job) for job in dict.fromkeys(jobs)}
     outcomes: dict[Job, Outcome] = {job: found for job, found in cached.items() if found}
     pending = [job for job in cached if job not in outcomes]
-    count = min(thread_count(None) - 1, len(pending) // _JOBS_PER_WORKER, _MOST_WORKERS)
+    # One share is done while the workers start. Every process must then get another, to repay it.
+    repaid = len(pending) // _JOBS_PER_WORKER - 2
+    count = max(0, min(thread_count(None) - 1, repaid, _MOST_WORKERS))
     with closing(Pool(count)) as pool:
         for job, result in pool.map(run_job, pending):
             # A job that a worker failed at is run again here, where a bug shows its traceback.

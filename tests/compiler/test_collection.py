@@ -1,0 +1,40 @@
+"""When a compile lets Python's cycle collector run."""
+
+import gc
+import weakref
+
+import pytest
+
+from variform.compiler.collection import collecting_afterwards, collecting_rarely
+
+
+class Cycle:
+    def __init__(self):
+        self.itself = self
+
+
+@pytest.fixture(autouse=True)
+def usual_settings():
+    before = gc.get_threshold()
+    gc.set_threshold(700, 10, 10)
+    yield
+    gc.set_threshold(*before)
+    gc.enable()
+
+
+def test_a_task_leaves_no_garbage():
+    @collecting_afterwards()
+    def task():
+        return weakref.ref(Cycle())
+
+    assert task()() is None
+
+
+@pytest.mark.parametrize("policy", [collecting_rarely, collecting_afterwards])
+@pytest.mark.parametrize("is_enabled", [True, False])
+def test_the_application_gets_its_settings_back(policy, is_enabled):
+    if not is_enabled:
+        gc.disable()
+    with pytest.raises(KeyError), policy(), policy():
+        raise KeyError
+    assert (gc.get_threshold(), gc.isenabled()) == ((700, 10, 10), is_enabled)
