@@ -94,7 +94,7 @@ def _count_range(fields: list[Field]) -> tuple[int, float]:
 
 
 def _spans(fields: list[Field]) -> Iterator[slice]:
-    """Those after a field of varying length count from the end. With two such, they stop."""
+    """Fields after one of varying length count from the end. Several such need segment sizes."""
     varying = [position for position, field in enumerate(fields) if field.arity != "one"]
     for position in range(len(fields)):
         from_end = position - len(fields)
