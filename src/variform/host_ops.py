@@ -125,9 +125,9 @@ def not_finite(number: object) -> str:
 
 
 def _to_integer(a: Any) -> int:
-    if not np.isfinite(a):
+    if not np.isfinite(a := float(a)):
         raise InputError(not_finite(a))
-    if not -(2**63) <= int(a) < 2**64:
+    if not -(2**63) <= a < 2**64:
         raise InputError(OVERFLOW)
     return int(a)
 

@@ -74,7 +74,7 @@ def function(name: str, operand_type: str, result_type: str, predicate: str = ""
 def _fitter(type: str) -> Function:
     """Rounds or wraps an exact result to a type."""
     if type in _FLOAT_TYPES:
-        return np.errstate(all="ignore")(lambda value: dtype_of(type).type(value))
+        return np.errstate(all="ignore")(lambda value: dtype_of(type).type(float(value)))
     width = _width(type)
     half = 0 if width == 1 else 1 << (width - 1)
     return lambda value: (int(value) + half) % (1 << width) - half

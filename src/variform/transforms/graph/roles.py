@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from variform.builder.generics import Access
 from variform.builder.views import consumers, is_known_at_load, unreshaped
 from variform.dialects import arith, flow, linalg, math, tensor
+from variform.ir.affine import dim_position
 from variform.ir.core import Operation, Value
 from variform.ir.expressions import TYPICAL_SIZE, Size, terms_of
 from variform.ir.traits import ConstantLike
@@ -80,7 +81,9 @@ def channel_loop(nest: Nest) -> int | None:
     if (factors := weights_of(nest)) is None:
         return None
     weights = nest.reads[factors[0]]
-    plain = sorted(loop for loop in weights.positions if loop is not None and loop < nest.rank)
+    # A slice of the weights only adds a constant to the loop.
+    loops = (dim_position(index - terms_of(index).get((), 0)) for index in weights.indices)
+    plain = sorted(loop for loop in loops if loop is not None and loop < nest.rank)
     own = [loop for loop in plain if loop in own_loops(nest, *factors)]
     candidates = own or (plain if nest.has_window else [])
     wide = [loop for loop in candidates if typical(nest.sizes[loop]) >= PANEL]

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from variform.ir.passes import Pass
 from variform.transforms.canonicalize import Canonicalize
 from variform.transforms.cse import CSE
+from variform.transforms.graph.families import ForFamily
 from variform.transforms.hal.arena import PlanArenas
 from variform.transforms.hal.barriers import PlaceBarriers
 from variform.transforms.hal.buffer_types import InferBufferTypes
@@ -26,11 +27,13 @@ _SIMPLIFY = OnHostCode((Canonicalize(), CSE()))
 
 
 def hal_passes(variants: Sequence[VariantDescription]) -> list[Pass]:
+    # A CPU's host program is compiled, and a trip of it costs too little to be worth more code.
+    interpreted = sorted({variant.family for variant in variants} - {"cpu"})
     return [
         _SIMPLIFY,
         HoistConstantDispatches(),
         HoistLoopInvariants(),
-        UnrollHostLoops(),
+        *(ForFamily(family, (UnrollHostLoops(),)) for family in interpreted),
         ConvertFlowToHal(tuple(variants)),
         _SIMPLIFY,
         PlaceBarriers(),
