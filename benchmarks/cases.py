@@ -77,6 +77,22 @@ def _phonemes(length, rng):
     }
 
 
+def _letters(length, rng):
+    return {
+        "char_inputs": rng.integers(1, 54, (1, length)),
+        "diac_inputs": np.zeros((1, length), np.int64),
+        "input_lengths": np.array([length]),
+    }
+
+
+def _hebrew_letters(length, rng):
+    return {"input_1": rng.integers(1, 43, (1, length)).astype(np.float32)}
+
+
+def _picture(rng):
+    return {"images": rng.random((1, 3, 20, 20), np.float32).repeat(16, 2).repeat(16, 3)}
+
+
 def _classifier(model):
     return Case(model, model, partial(_normal, "pixel_values", (1, 3, 224, 224)))
 
@@ -104,6 +120,9 @@ APPLICATION_CASES = [
         "rapidocr-cls": partial(_normal, "x", (6, 3, 48, 192)),
         "rapidocr-rec": partial(_normal, "x", (6, 3, 48, 320)),
         "piper": partial(_phonemes, 60),
+        "tashkeel": partial(_letters, 100),
+        "nakdimon": partial(_hebrew_letters, 100),
+        "detector": _picture,
     }.items()
 ]
 _FURTHER_CASES = [

@@ -49,3 +49,8 @@ def test_a_chain_of_strided_windows_is_one_division():
     for _ in range(5):
         size = (size + 1) // 2
     assert str(size) == "(d0 + 31) floordiv 32"
+
+
+def test_a_common_factor_hides_no_chain():
+    """Or the size would read back as another, which a detector's last maps showed."""
+    assert ((dim(0) + 31) // 32 * 2 + 3) // 4 == (dim(0) + 63) // 64

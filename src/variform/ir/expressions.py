@@ -371,7 +371,9 @@ def _floordiv(dividend: Size, divisor: Size) -> Size:
             return quotient + (inner + offset * inner_divisor) // (inner_divisor * divisor)
     common = math.gcd(divisor, *(c for monomial, c in rest.terms.items() if monomial))
     reduced = from_terms({monomial: c // common for monomial, c in rest.terms.items()})
-    return quotient + Expr.of(_call("floordiv", reduced, divisor // common))
+    if common > 1:
+        return quotient + reduced // (divisor // common)
+    return quotient + Expr.of(_call("floordiv", reduced, divisor))
 
 
 def _mod(dividend: Size, divisor: Size) -> Size:

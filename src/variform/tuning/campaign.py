@@ -16,6 +16,7 @@ from variform.dialects.hal.executables import VariantOp
 from variform.format import WEIGHTS, Module
 from variform.ir.builtin import ModuleOp
 from variform.ir.core import Operation
+from variform.transforms.kernel.structure import kind_of
 from variform.tuning import whole_model
 from variform.tuning.applying import Chosen, StoredTuning
 from variform.tuning.bench import DeviceInfo
@@ -69,7 +70,8 @@ class Campaign:
         for kernel in kernels_of(op):
             name = kernel.sym_name
             shares = {sizes: part for (n, sizes), part in profile.shares.items() if n == name}
-            if share := sum(shares.values()):
+            # A procedure counts on what earlier kernels give it, so random data can't try it.
+            if (share := sum(shares.values())) and kind_of(kernel).family != "procedure":
                 blueprint = schedules.blueprint(target, variant, kernel)
                 subject = Subject(
                     variant, blueprint.text, *roles[name], weight_bytes, _workloads(shares)

@@ -201,6 +201,8 @@ class _Outliner:
         for old, new in zip(self.root.results, dispatch.results, strict=True):
             old.replace_uses(new)
         for op in reversed(self.group):
+            for part in [user for result in op.results for user in result.users]:
+                part.erase()  # A slice that only the next op read.
             op.erase()
 
     def _number_guards(self) -> list[str]:
