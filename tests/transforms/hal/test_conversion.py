@@ -14,14 +14,17 @@ from variform.dialects import scf, util
 from variform.dialects.func import FuncOp
 from variform.dialects.hal import buffers, commands, devices
 from variform.reference import run_function
+from variform.transforms.hal.unrolling import UnrollHostLoops
 
 
-def check(body, results, lengths=(1, 9, 70_000)):
+def check(body, results, lengths=(1, 9, 70_000), first=None):
     """Compares the compiled program with the reference interpreter, and gives its hal IR."""
     reference, root = (
         vector_program(body, results).find_all(FuncOp)[0],
         vector_program(body, results),
     )
+    if first:
+        first.run(root)
     model = variform.load(compile_ir(root, "host", after="dispatch"), threads=2)
     for length in lengths:
         inputs = np.random.default_rng(length).standard_normal((2, length), np.float32)
@@ -75,7 +78,7 @@ def test_a_loop_updates_its_tensor_in_place_after_one_copy():
         ("%c0", "%c53", [32]),
     ],
 )
-def test_a_counted_loop_runs_many_trips_in_a_segment(lower, upper, dispatches_by_loop):
+def test_an_unrolled_loop_runs_many_trips_in_a_segment(lower, upper, dispatches_by_loop):
     body = f"""%c20 = arith.constant 20 : index
         %c53 = arith.constant 53 : index
         %r:2 = scf.for %i = {lower} to {upper} step %c1 iter_args(%s = %y, %t = %x)
@@ -86,7 +89,9 @@ def test_a_counted_loop_runs_many_trips_in_a_segment(lower, upper, dispatches_by
             %b = {put("%a", "%s").replace("%h", "%within")}
             scf.yield %b, %a : {VECTOR}, {VECTOR}
         }}"""
-    root = check(body, ["%r#0", "%r#1"], lengths=(1, 5, 9, 32, 47, 111))
+    lengths = 1, 5, 9, 32, 47, 111
+    assert len(check(body, ["%r#0", "%r#1"], lengths).find_all(scf.ForOp)) == 1
+    root = check(body, ["%r#0", "%r#1"], lengths, first=UnrollHostLoops())
     loops = root.find_all(scf.ForOp)
     assert [command_names(loop).count("dispatch") for loop in loops] == dispatches_by_loop
     assert command_names(root).count("copy") == 1
