@@ -15,7 +15,8 @@ from variform.compiling import compile
 from variform.errors import DeviceError, InputError
 from variform.format import Archive
 from variform.frontends.onnx.graphs import free_inputs
-from variform.frontends.onnx.schemas import NEWEST_OPSET
+from variform.frontends.onnx.schemas import NEWEST_ML_OPSET, NEWEST_OPSET
+from variform.frontends.onnx.table import MICROSOFT, ML
 from variform.model_form import Form, Formed
 from variform.runtime.devices import find_device
 from variform.runtime.model import Model
@@ -82,7 +83,8 @@ class VariformBackend(Backend):
             for name, x in given.items()
         ]
         results = [onnx.ValueInfoProto(name=name) for name in node.output if name]
-        opsets = {"": kwargs.get("opset_version", NEWEST_OPSET), node.domain or "com.microsoft": 1}
+        opsets = {node.domain or MICROSOFT: 1, ML: NEWEST_ML_OPSET}
+        opsets[""] = kwargs.get("opset_version", NEWEST_OPSET)
         model = helper.make_model(
             helper.make_graph([node], node.op_type, declared, results),
             opset_imports=[helper.make_opsetid(*opset) for opset in opsets.items()],

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from variform.adapters.labels import labellers
 from variform.errors import CompileError, InputError
 from variform.model_form import (
     Form,
@@ -40,7 +41,7 @@ class Declared(NamedTuple):
 
     name: str
     dtype: str | None
-    # "optional" and "seq", from the outside in.
+    # "optional", "seq", and "map" or "map of strings", from the outside in.
     wrappers: list[str]
     dims: list[int | str | None] | None
     has_default: bool
@@ -77,17 +78,25 @@ class Forms:
         self.inputs = [Declared(**row) for row in interface.get("inputs", ())]
         self.outputs = [Declared(**row) for row in interface.get("outputs", ())]
         self._is_plain_first = self.plain is not None and not self.metadata.get("in_parts")
+        self._labellers = labellers(self.metadata)
         # For the shapes of a call's inputs, the facts that last held.
         self._facts: dict[Any, tuple[tuple[str, bool], ...]] = {}
 
     def run(self, inputs: Mapping[str, Any], call: Call = _run) -> dict[str, Any]:
-        """The outputs by name. A sequence is a list, and an empty optional is None."""
+        """The outputs by name. A sequence is a list, and an empty optional is None.
+
+        Strings are an array of objects, and maps a list of dictionaries.
+        """
         if self._is_plain_first and self.plain is not None:
             try:
-                return call(self.plain, inputs)
+                outputs = call(self.plain, inputs)
             except InputError:
                 if not self.outputs or not isinstance(inputs, Mapping):
                     raise
+            else:
+                for name, label in self._labellers:
+                    outputs[name] = label(outputs[name])
+                return outputs
         feed = self._checked(inputs)
         key = tuple((name, xs is None, *(x.shape for x in xs or ())) for name, xs in feed.items())
         remembered = facts = self._facts.get(key, ())
@@ -111,6 +120,8 @@ class Forms:
         self._facts[key] = facts
         in_parts = loaded.metadata["in_parts"]
         self._is_plain_first = loaded.model is self.plain and not in_parts
+        for name, label in labellers(loaded.metadata):
+            outputs[name] = label(outputs[name])
         return {
             each.name: _from_parts(outputs, each.name, in_parts[each.name])
             if each.name in in_parts

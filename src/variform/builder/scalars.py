@@ -13,7 +13,7 @@ from variform.builder.generics import BodyBuilder
 from variform.builder.host import LARGEST_SIZE, HostSizes, is_modest
 from variform.dialects import arith, flow, math, scf
 from variform.ir.attributes import UNIT
-from variform.ir.core import Operation, Value
+from variform.ir.core import Block, Operation, Value
 from variform.ir.expressions import Expr, Size
 from variform.ir.interning import Type
 from variform.ir.types import INDEX, bit_width
@@ -87,6 +87,28 @@ class Body:
         self.builder.insert(scf.YieldOp([each.value for each in step(*arguments)]))
         self.builder.block = outer
         return [Scalar(self, *pair) for pair in zip(loop.results, kinds[1:], strict=True)]
+
+    def repeat(
+        self,
+        carried: Sequence[Scalar],
+        step: Callable[..., Sequence[Scalar]],
+        goes_on: Callable[..., Scalar],
+    ) -> list[Scalar]:
+        """Runs `carried = step(*carried)` once, and again as long as `goes_on(*carried)`."""
+
+        def scalars(values: Sequence[Value]) -> list[Scalar]:
+            pairs = zip(values, carried, strict=True)
+            return [Scalar(self, value, like.dtype) for value, like in pairs]
+
+        types = [each.value.type for each in carried]
+        loop = scf.WhileOp([c.value for c in carried], Block(types), Block(types), type=types)
+        self.builder.insert(loop)
+        outer, self.builder.block = self.builder.block, loop.before
+        stepped = step(*scalars(loop.before.arguments))
+        self.builder.insert(scf.ConditionOp(goes_on(*stepped).value, [s.value for s in stepped]))
+        self.builder.block = outer
+        loop.after.insert(scf.YieldOp(loop.after.arguments))
+        return scalars(loop.results)
 
 
 def _by_kind(floats: Any, signed: Any, unsigned: Any = None) -> _Operator:

@@ -14,7 +14,12 @@ _DTYPE_NAMES = {
     **{17: "float8_e4m3fn", 18: "float8_e4m3fnuz", 19: "float8_e5m2", 20: "float8_e5m2fnuz"},
     **{21: "uint4", 22: "int4", 23: "float4_e2m1fn", 24: "float8_e8m0fnu", 25: "uint2", 26: "int2"},
 }
-_RENAMED = {"float32": "float", "float64": "double", "float8_e8m0fnu": "float8e8m0"}
+_RENAMED = {
+    "float32": "float",
+    "float64": "double",
+    "float8_e8m0fnu": "float8e8m0",
+    "object": "string",
+}
 
 
 def type_name(dtype_name: str) -> str:

@@ -10,6 +10,7 @@ from variform.runtime.signature import TensorSpec
 
 # What ONNX Runtime reports for a model that states no version.
 _NO_VERSION = 2**63 - 1
+_OPENINGS = {"map": "map(int64,", "map of strings": "map(string,"}
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,7 @@ def node_args(forms: Forms) -> tuple[list[NodeArg], list[NodeArg], list[NodeArg]
 def _declared_arg(declared: Declared) -> NodeArg:
     type = type_name(declared.dtype or "undefined")
     for wrapper in reversed(declared.wrappers):
-        type = f"{wrapper}({type})"
+        type = f"{_OPENINGS.get(wrapper, wrapper + '(')}{type})"
     return NodeArg(declared.name, type, [] if "seq" in declared.wrappers else declared.dims or [])
 
 
@@ -67,8 +68,17 @@ def _output_args(
             n if isinstance(n, int) else given.get(axis) or (n if n in symbols else None)
             for axis, n in enumerate(spec.shape)
         ]
-        found.append(_node_arg(spec, shape))
+        found.append(_with_labels(_node_arg(spec, shape), metadata.get("labels", {})))
     return found
+
+
+def _with_labels(arg: NodeArg, labels: Mapping[str, Any]) -> NodeArg:
+    if arg.name not in labels:
+        return arg
+    if "strings" in labels[arg.name]:
+        return NodeArg(arg.name, "tensor(string)", arg.shape)
+    key = "string" if isinstance(labels[arg.name]["keys"][0], str) else "int64"
+    return NodeArg(arg.name, f"seq(map({key},{arg.type}))", [])
 
 
 def model_metadata(metadata: Mapping[str, Any]) -> ModelMetadata:

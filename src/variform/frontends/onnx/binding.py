@@ -11,6 +11,7 @@ from variform.builder.dtypes import INT64, DType
 from variform.errors import CompileError
 from variform.frontends.onnx.containers import AnyValue, Contents, Layout, Listed, Maybe, Packed
 from variform.frontends.onnx.graphs import free_inputs
+from variform.frontends.onnx.labels import Labelled, numbers_of
 from variform.frontends.onnx.metadata import declared_dims, unwrapped
 from variform.frontends.onnx.signature import (
     Dimension,
@@ -89,12 +90,16 @@ class Binding:
         signature: Signature,
         builder: TensorBuilder,
         graph: onnx.GraphProto,
-        values: Sequence[AnyValue],
+        values: Sequence[AnyValue | Labelled],
     ) -> list[tuple[Port, Tensor]]:
         found = []
         for declared, value in zip(graph.output, values, strict=True):
             if isinstance(value, Tensor):
                 found.append((signature.output_port(declared, value), value))
+                continue
+            if isinstance(value, Labelled):
+                x, untyped = numbers_of(value), onnx.ValueInfoProto(name=declared.name)
+                found.append((signature.output_port(untyped, x), x))
                 continue
             if self._form is None:
                 raise CompileError(f"output {declared.name!r} {_ONLY_IN_A_SESSION}")
@@ -104,13 +109,15 @@ class Binding:
         return found
 
 
-def output_kinds(graph: onnx.GraphProto, values: Sequence[AnyValue]) -> Mapping[str, str]:
+def output_kinds(
+    graph: onnx.GraphProto, values: Sequence[AnyValue | Labelled]
+) -> Mapping[str, str]:
     """For the outputs that come in parts, what the parts make where they are present."""
     pairs = zip(graph.output, values, strict=True)
     return {
         str(output.name): "tensor" if Layout.of(value).holds_tensor else "sequence"
         for output, value in pairs
-        if not isinstance(value, Tensor)
+        if not isinstance(value, Tensor | Labelled)
     }
 
 

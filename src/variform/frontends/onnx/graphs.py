@@ -18,9 +18,10 @@ from variform.frontends.onnx.containers import AnyValue
 from variform.frontends.onnx.expansion import DEEPEST_NESTING, Budget, FunctionKey
 from variform.frontends.onnx.files import TensorReader
 from variform.frontends.onnx.guesses import Guesses
+from variform.frontends.onnx.labels import Labelled, Strings, lower_labelled, refusal
 from variform.frontends.onnx.node import Node
 from variform.frontends.onnx.ordering import all_nodes, in_order, node_name
-from variform.frontends.onnx.table import Operator, OperatorTable
+from variform.frontends.onnx.table import ML, Operator, OperatorTable
 from variform.ir.diagnostics import IRError
 from variform.ir.locations import NameLocation
 
@@ -88,12 +89,19 @@ class Scope:
         names = [value.name for value in free_inputs(graph)]
         if len(names) != len(inputs):
             raise CompileError(f"graph {graph.name!r} takes {len(names)} inputs, not {len(inputs)}")
-        return self.run_with(graph, dict(zip(names, inputs, strict=True)))
+        outputs = self.run_with(graph, dict(zip(names, inputs, strict=True)))
+        for output in outputs:
+            if isinstance(output, Labelled):
+                raise refusal(output, "as the output of a branch or a loop")
+        return outputs
 
     def run_with(self, graph: onnx.GraphProto, inputs: Mapping[str, Any]) -> list[Any]:
         """An input takes the place of an initializer of its name."""
         for tensor in graph.initializer:
-            self.values[tensor.name] = self.builder.constant(self.reader.read(tensor))
+            if tensor.data_type == onnx.TensorProto.STRING:
+                self.values[tensor.name] = Strings.of(self.builder, tensor)
+            else:
+                self.values[tensor.name] = self.builder.constant(self.reader.read(tensor))
         for sparse in graph.sparse_initializer:
             self.values[sparse.values.name] = self.builder.constant(self.reader.read_sparse(sparse))
         self.values.update(inputs)
@@ -158,6 +166,8 @@ class Scope:
         domain, opset = _domain(node.domain), self._opset(node)
         if not domain and not schemas.has_known_meaning(node.op_type, opset):
             return None
+        if domain == ML and opset > schemas.NEWEST_ML_OPSET:
+            return None
         return self.operators.find(domain, node.op_type, opset)
 
     def _run_nodes(self, nodes: Sequence[onnx.NodeProto]) -> None:
@@ -189,14 +199,20 @@ class Scope:
             if not reference or reference in self.arguments:
                 attributes[attribute.name] = self.arguments[reference] if reference else attribute
         node = Node(proto, self._opset(proto), attributes, self)
-        if schema and self.names_nodes:
-            schemas.check_node(schema, proto, inputs)
+
+        def lower(inputs: list[Any]) -> list[Any]:
+            if schema and self.names_nodes:
+                schemas.check_node(schema, proto, inputs)
+            if operator := self._operator(proto):
+                return _lower(operator, node, inputs, is_checked=schema is not None)
+            return self.expand(node, inputs)
+
         if function is not None:
             outputs = self._call(function, node, inputs, self.names_nodes)
-        elif operator := self._operator(proto):
-            outputs = _lower(operator, node, inputs, is_checked=schema is not None)
+        elif any(isinstance(each, Labelled) for each in inputs):
+            outputs = lower_labelled(proto, inputs, lower)
         else:
-            outputs = self.expand(node, inputs)
+            outputs = lower(inputs)
         for position, name in enumerate(proto.output):
             if name and (position >= len(outputs) or outputs[position] is None):
                 raise CompileError(f"can't give output {name!r}")
@@ -231,7 +247,7 @@ def _lower(operator: Operator, node: Node, inputs: list[Any], is_checked: bool) 
     result = operator.lower(node, *inputs)
     if not is_checked:
         _check_attributes(node)
-    outputs: list[Any] = [result] if isinstance(result, AnyValue) else list(result)
+    outputs: list[Any] = [result] if isinstance(result, AnyValue | Labelled) else list(result)
     if narrow is None:
         return outputs
     return [x.astype(narrow) if x is not None and x.dtype == FLOAT32 else x for x in outputs]

@@ -20,6 +20,7 @@ from variform.frontends.onnx.expansion import Budget
 from variform.frontends.onnx.files import LocatedModel, TensorReader, read_model
 from variform.frontends.onnx.graphs import Scope, opsets_of
 from variform.frontends.onnx.guesses import Guesses
+from variform.frontends.onnx.labels import Labelled, description_of
 from variform.frontends.onnx.metadata import declared_dims, interface_of, metadata_of
 from variform.frontends.onnx.ops import standard_operators
 from variform.frontends.onnx.ops.control import UNBUILT
@@ -156,6 +157,9 @@ def _import_graph(
                 report(Diagnostic("warning", UNKNOWN, check.message))
     else:
         metadata = {**metadata, "in_parts": output_kinds(graph, values)}
+    pairs = zip(graph.output, values, strict=True)
+    if labels := {out.name: description_of(x) for out, x in pairs if isinstance(x, Labelled)}:
+        metadata = {**metadata, "labels": labels}
     module = ModuleOp.empty()
     module.attributes[flow.METADATA] = StringAttr(encode_json(metadata).decode())
     module.body.insert(main)

@@ -59,6 +59,10 @@ def interface_of(model: onnx.ModelProto) -> dict[str, Any]:
 
     def row(value: onnx.ValueInfoProto) -> dict[str, Any]:
         tensor, wrappers = unwrapped(value.type)
+        if (maps := value.type.sequence_type.elem_type).HasField("map_type"):
+            has_strings = maps.map_type.key_type == onnx.TensorProto.STRING
+            tensor = maps.map_type.value_type.tensor_type
+            wrappers = [*wrappers, "map of strings" if has_strings else "map"]
         is_typed = tensor.elem_type in onnx.helper.get_all_tensor_dtypes()
         return {
             "name": _text(value.name),

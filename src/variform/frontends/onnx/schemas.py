@@ -10,9 +10,11 @@ from onnx.defs import OpSchema, SchemaError
 from variform.builder import Tensor
 from variform.errors import CompileError
 from variform.frontends.onnx.containers import Maybe
+from variform.frontends.onnx.labels import Strings
 
 # The lowerings know what each operator means at these opsets of the default domain.
 OLDEST_OPSET, NEWEST_OPSET = 7, 29
+NEWEST_ML_OPSET = 5
 
 
 @cache
@@ -68,6 +70,8 @@ def check_node(schema: OpSchema, node: onnx.NodeProto, inputs: Sequence[Any]) ->
         if given is None:
             if option != OpSchema.FormalParameterOption.Optional and is_homogeneous:
                 raise CompileError(f"needs input {name!r}")
+            continue
+        if isinstance(given, Strings):
             continue
         if not isinstance(given, Tensor):
             kind = "an optional" if isinstance(given, Maybe) else "a sequence"

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, TypeVar
 from variform.frontends.onnx.declaration import Declaration
 
 MICROSOFT = "com.microsoft"
+ML = "ai.onnx.ml"
 
 Lowering = Callable[..., Any]
 _Lowering = TypeVar("_Lowering", bound=Lowering)

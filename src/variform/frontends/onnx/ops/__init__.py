@@ -35,6 +35,8 @@ from variform.frontends.onnx.ops.microsoft import (
 )
 from variform.frontends.onnx.ops.microsoft import quantized as microsoft_quantized
 from variform.frontends.onnx.ops.microsoft.declarations import DECLARATIONS
+from variform.frontends.onnx.ops.ml import encoders, preprocessing, svm, trees
+from variform.frontends.onnx.ops.ml import linear as ml_linear
 from variform.frontends.onnx.table import OperatorTable
 
 _FAMILIES = (
@@ -47,13 +49,16 @@ _FAMILIES = (
     convolution,
     creation,
     elementwise,
+    encoders,
     fused,
     gathering,
     grouped,
     linear,
     microsoft_quantized,
+    ml_linear,
     normalization,
     pooling,
+    preprocessing,
     quantized,
     random,
     recurrent,
@@ -68,6 +73,8 @@ _FAMILIES = (
     signals,
     slicing,
     suppression,
+    svm,
+    trees,
 )
 
 

@@ -1,0 +1,112 @@
+"""The kernel that walks a forest and totals its votes."""
+
+from collections.abc import Callable, Sequence
+from functools import reduce
+from typing import NamedTuple
+
+import numpy as np
+
+from variform.builder import Scalar, Tensor, arrays
+from variform.builder.dtypes import INT64, Array
+from variform.builder.generics import BodyBuilder
+from variform.builder.scalars import Body
+from variform.dialects import linalg, tensor
+from variform.frontends.onnx.ops.ml.forests import Forest
+from variform.frontends.onnx.ops.ml.forks import feature_keys
+from variform.frontends.onnx.ops.ml.tree_tables import BOUND, COLUMN, NEXT, VOTE, Tables, tables_of
+from variform.ir.affine import dims
+
+# Up to this depth, taking every step costs less than asking after each whether all have arrived.
+_SHALLOW = 4
+
+
+class Aggregate(NamedTuple):
+    of_scalars: Callable[[Scalar, Scalar], Scalar]
+    of_arrays: np.ufunc
+    identity: float
+
+
+SUM = Aggregate(Scalar.__add__, np.add, 0)
+MINIMUM = Aggregate(Scalar.minimum, np.minimum, np.inf)
+MAXIMUM = Aggregate(Scalar.maximum, np.maximum, -np.inf)
+
+
+class Totals(NamedTuple):
+    # For each row and target. One that got no vote has the aggregate's identity.
+    scores: Tensor
+    is_always_voted: Array
+
+
+def totals(forest: Forest, x: Tensor, aggregate: Aggregate = SUM) -> Totals:
+    """Votes are taken in the trees' order, so classes whose votes are alike tie exactly."""
+    builder, rows, count = x.builder, x.shape[0], forest.target_count
+    builder.host.require(count > 0, "has no targets")
+    needed = int(forest.branches.features.max(initial=0)) + 1
+    builder.host.require_at_least(x.shape[1], needed, f"its trees read {needed} features")
+    tables = tables_of(forest, x.dtype, aggregate.of_arrays, aggregate.identity)
+    if rows == 0:
+        return Totals(builder.full([0, count], 0, x.dtype), tables.is_always_voted)
+    parts = _walk(tables, x, aggregate)
+    passes, (row, column) = parts[0].shape[1], dims(2)
+    if len(parts) == 1:
+        return Totals(parts[0], tables.is_always_voted)
+
+    def pick(*options: Scalar) -> Scalar:
+        return arrays.choose(builder.index(3)[2].astype(np.dtype(np.int32)), options)
+
+    joined = builder.parallel([rows, passes, len(parts)], [p.at(row, column) for p in parts], pick)
+    scores = arrays.narrow(arrays.reshape(joined, [rows, passes * len(parts)]), 1, 0, count)
+    return Totals(scores, tables.is_always_voted)
+
+
+def is_voted(forest: Forest, x: Tensor) -> Tensor:
+    """Whether a leaf that each row reaches votes for each target."""
+    ones = forest.votes._replace(weights=np.ones_like(forest.votes.weights))
+    return totals(forest._replace(votes=ones), x).scores > 0
+
+
+def _walk(tables: Tables, x: Tensor, aggregate: Aggregate) -> list[Tensor]:
+    """For each of a pass's targets, the totals of each row and pass."""
+    builder, keys = x.builder, feature_keys(x, tables.columns)
+    nodes, roots, firsts = map(builder.constant, (tables.nodes, tables.roots, tables.passes))
+    weights = None if tables.weights is None else builder.constant(tables.weights)
+    shape = (x.shape[0], tables.passes.size - 1)
+    writer = BodyBuilder(builder.host.emitter, shape)
+    body = Body(writer, builder.host)
+    row, own_pass = (body.emit(linalg.IndexOp(loop), INT64) for loop in range(2))
+
+    def read(source: Tensor, *place: Scalar | int) -> Scalar:
+        indices = [body.index(each).value for each in place]
+        return body.emit(tensor.ExtractOp(source.value, indices), source.dtype)
+
+    def step(*places: Scalar) -> list[Scalar]:
+        return [read(nodes, at + NEXT).as_index() + side(at) for at in places]
+
+    def side(at: Scalar) -> Scalar:
+        is_above = read(keys, row, read(nodes, at + COLUMN)) > read(nodes, at + BOUND)
+        return is_above.select(body.index(1), 0)
+
+    def has_forks(*places: Scalar) -> Scalar:
+        return reduce(Scalar.__or__, (read(nodes, at + COLUMN) for at in places)).differs(0)
+
+    def votes(leaf: Scalar) -> list[Scalar]:
+        vote = read(nodes, leaf + VOTE)
+        if weights is None:
+            return [vote.bitcast(x.dtype)]
+        start = vote.as_index() + own_pass * tables.width
+        return [read(weights, start + target) for target in range(tables.width)]
+
+    def add_group(group: Scalar, *sums: Scalar) -> Sequence[Scalar]:
+        places = [read(roots, group, tree).as_index() for tree in range(tables.roots.shape[1])]
+        if tables.depth > _SHALLOW:
+            places = body.repeat(places, step, has_forks)
+        else:
+            for _ in range(tables.depth):
+                places = step(*places)
+        for leaf in places:
+            sums = tuple(map(aggregate.of_scalars, sums, votes(leaf)))
+        return sums
+
+    start = [body.number(aggregate.identity, x.dtype)] * tables.width
+    sums = body.loop(read(firsts, own_pass), read(firsts, own_pass + 1), start, add_group)
+    return [builder.wrap(each, x.dtype, shape) for each in writer.finish([s.value for s in sums])]
