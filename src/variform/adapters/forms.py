@@ -52,10 +52,6 @@ class Declared(NamedTuple):
         return TensorSpec(self.name, dtype_named(self.dtype or ""), dims)
 
 
-def _run(model: Model, inputs: Mapping[str, Any]) -> dict[str, Any]:
-    return model.run(inputs)
-
-
 class Forms:
     """`load` compiles a form or finds it in a cache, or else raises `NeedsFormError`.
 
@@ -82,7 +78,7 @@ class Forms:
         # For the shapes of a call's inputs, the facts that last held.
         self._facts: dict[Any, tuple[tuple[str, bool], ...]] = {}
 
-    def run(self, inputs: Mapping[str, Any], call: Call = _run) -> dict[str, Any]:
+    def run(self, inputs: Mapping[str, Any], call: Call = Model.run) -> dict[str, Any]:
         """The outputs by name. A sequence is a list, and an empty optional is None.
 
         Strings are an array of objects, and maps a list of dictionaries.

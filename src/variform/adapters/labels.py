@@ -19,8 +19,7 @@ def labellers(metadata: Mapping[str, Any]) -> list[tuple[str, Callable[[Array], 
 
 def _as_strings(texts: Sequence[str]) -> Callable[[Array], Array]:
     table = np.array(texts, object)
-    # The ellipsis keeps a scalar an array.
-    return lambda positions: table[positions, ...]
+    return lambda positions: table[positions] if positions.ndim else np.array(table[positions], object)
 
 
 def _as_maps(keys: Sequence[Any]) -> Callable[[Array], list[dict[Any, float]]]:

@@ -89,12 +89,9 @@ class Body:
         return [Scalar(self, *pair) for pair in zip(loop.results, kinds[1:], strict=True)]
 
     def repeat(
-        self,
-        carried: Sequence[Scalar],
-        step: Callable[..., Sequence[Scalar]],
-        goes_on: Callable[..., Scalar],
+        self, carried: Sequence[Scalar], step: Callable[..., tuple[Sequence[Scalar], Scalar]]
     ) -> list[Scalar]:
-        """Runs `carried = step(*carried)` once, and again as long as `goes_on(*carried)`."""
+        """Runs `carried, goes_on = step(*carried)` once, and again as long as `goes_on`."""
 
         def scalars(values: Sequence[Value]) -> list[Scalar]:
             pairs = zip(values, carried, strict=True)
@@ -104,8 +101,8 @@ class Body:
         loop = scf.WhileOp([c.value for c in carried], Block(types), Block(types), type=types)
         self.builder.insert(loop)
         outer, self.builder.block = self.builder.block, loop.before
-        stepped = step(*scalars(loop.before.arguments))
-        self.builder.insert(scf.ConditionOp(goes_on(*stepped).value, [s.value for s in stepped]))
+        stepped, goes_on = step(*scalars(loop.before.arguments))
+        self.builder.insert(scf.ConditionOp(goes_on.value, [s.value for s in stepped]))
         self.builder.block = outer
         loop.after.insert(scf.YieldOp(loop.after.arguments))
         return scalars(loop.results)

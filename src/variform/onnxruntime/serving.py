@@ -42,6 +42,8 @@ class Server:
         self._source, self._changes, self._device = source, changes, device
         self._whole = self._forms(())
         self.metadata = self._whole.metadata
+        # Gives every output. A small model's call takes so little that each layer shows.
+        self.run_whole = self._whole.run
         self.inputs, self.overridable, self.outputs = node_args(self._whole)
         self._work: list[list[int]] = self.metadata.get("work", [])
         self._partial = lru_cache(_MOST_LOADED)(self._forms_or_whole)
@@ -59,6 +61,8 @@ class Server:
         if outputs := self._outputs_to_compute(names, only_these):
             with self._loading:
                 forms = self._partial(outputs)
+        if timings is None:
+            return forms.run(feed)
         return forms.run(feed, lambda model, inputs: model.run_timed(inputs, timings))
 
     def _outputs_to_compute(self, names: Sequence[str], only_these: bool) -> tuple[str, ...]:

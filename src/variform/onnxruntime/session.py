@@ -25,6 +25,7 @@ from variform.onnxruntime.serving import Server, open_source
 from variform.onnxruntime.signature import ModelMetadata, NodeArg, model_metadata
 from variform.onnxruntime.values import OrtValue, content_of
 from variform.runtime.devices import check_system
+from variform.runtime.interpreter import getter
 from variform.runtime.recording import Timing
 from variform.runtime.stopping import stop_check
 
@@ -84,13 +85,18 @@ class InferenceSession:
             unknown = next(name for name in names if name not in self._known_outputs)
             known = ", ".join(dict.fromkeys(self._output_names))
             raise InvalidArgument(f"there is no output {unknown!r}; there are {known}")
-        if isinstance(input_feed, dict) and OrtValue in map(type, input_feed.values()):
-            input_feed = {name: content_of(value) for name, value in input_feed.items()}
+        if isinstance(input_feed, dict):
+            for value in input_feed.values():
+                if type(value) is OrtValue:
+                    input_feed = {name: content_of(each) for name, each in input_feed.items()}
+                    break
         try:
-            if run_options is None and self._profile is None:
+            if run_options is not None or self._profile is not None:
+                outputs = self._run_watched(names, input_feed, run_options)
+            elif output_names:
                 outputs = self._server.run(names, input_feed, False, None)
             else:
-                outputs = self._run_watched(names, input_feed, run_options)
+                return list(self._in_order(self._server.run_whole(input_feed)))
         except Error as error:
             raise self._explained(error, input_feed) from None
         return [outputs[name] for name in names]
@@ -185,6 +191,7 @@ class InferenceSession:
         self._provider = provider
         self._output_names = [each.name for each in self._server.outputs]
         self._known_outputs = set(self._output_names)
+        self._in_order = getter(self._output_names)
 
     def _run_watched(
         self, names: Sequence[str], feed: Mapping[str, Any], options: Any

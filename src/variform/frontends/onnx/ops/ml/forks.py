@@ -1,4 +1,4 @@
-"""Rewriting every kind of branch as one: whether an integer key is above a bound.
+"""Rewriting every kind of branch as one: whether an unsigned key is above a bound.
 
 A feature's key is ordered as its value is. That of a NaN is the least integer or the greatest, so
 a feature has up to two columns of keys.
@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from variform.builder import Scalar, Tensor
-from variform.builder.dtypes import Array, DType
+from variform.builder.dtypes import INT32, Array, DType
 from variform.errors import CompileError
 from variform.frontends.onnx.ops.ml.forests import Forest, Mode
 
@@ -24,30 +24,27 @@ class Forks(NamedTuple):
     children: Array
 
 
-def key_type(dtype: DType) -> DType:
-    return np.dtype(f"i{dtype.itemsize}")
-
-
 def _keys(values: Array) -> Array:
     """A NaN gets a key that no feature has, above those of all numbers."""
-    bits = values.view(key_type(values.dtype))
-    greatest = np.iinfo(bits.dtype).max
-    return np.where(np.isnan(values), greatest - 1, np.sign(bits) * (bits & greatest))
+    bits = values.view(f"u{values.itemsize}")
+    sign = bits.dtype.type(1 << (8 * bits.itemsize - 1))
+    return np.where(np.isnan(values), ~bits.dtype.type(1), np.where(bits < sign, bits + sign, -bits))
 
 
 def feature_keys(x: Tensor, columns: Array) -> Tensor:
-    """For each row of floats, its keys in some columns."""
-    builder, dtype = x.builder, key_type(x.dtype)
-    limits, infinity = np.iinfo(dtype), _keys(np.array([np.inf], x.dtype)).item()
-    features = builder.constant((columns // 2).astype(np.int32))
-    for_nan = builder.constant(np.where(columns % 2, limits.max, limits.min).astype(dtype))
+    """For each row of floats a key of 0, and then its keys in some columns."""
+    builder, signed, dtype = x.builder, *(np.dtype(f"{kind}{x.dtype.itemsize}") for kind in "iu")
+    limits, infinity = np.iinfo(signed), np.array(np.inf, x.dtype).view(signed).item()
+    features = builder.constant(np.append(0, columns // 2), INT32)
+    for_nan = builder.constant(np.append(0, -(columns % 2)), signed)
 
     def key(row: Scalar, column: Scalar) -> Scalar:
-        bits = x[[row, features[column]]].bitcast(dtype)
-        size = bits & limits.max
-        return (size > infinity).select(for_nan[column], (bits < 0).select(-size, size))
+        bits = x[[row, features[column]]].bitcast(signed)
+        is_special = ((bits & limits.max) > infinity) | column.astype(INT32).equals(0)
+        ordinary = (bits < 0).select(-bits, bits ^ limits.min)
+        return is_special.select(for_nan[column], ordinary).bitcast(dtype)
 
-    return builder.tabulate([x.shape[0], columns.size], key)
+    return builder.tabulate([x.shape[0], 1 + columns.size], key)
 
 
 def forks_of(forest: Forest, dtype: DType) -> tuple[Forks, Array]:
@@ -98,7 +95,8 @@ def _bounds(forest: Forest, dtype: DType) -> tuple[Array, Array]:
     equalities = np.flatnonzero(np.isin(modes, (Mode.EQ, Mode.NEQ)))
     testers = np.concatenate([equalities, forest.members[0]])
     tested = np.concatenate([keys[equalities], _keys(forest.members[1].astype(dtype))])
-    testers, tested = np.unique(np.stack([testers, tested]), axis=1)
+    testers, tested = np.unique(np.stack([testers.astype(keys.dtype), tested]), axis=1)
+    testers = testers.astype(np.int64)
     owners = np.concatenate([np.arange(modes.size), testers, testers])
     bounds = np.concatenate([single, tested - 1, tested]).astype(keys.dtype)
     order = np.lexsort((bounds, owners))

@@ -10,8 +10,10 @@ from variform.frontends.onnx.ops.ml.forests import Forest
 from variform.frontends.onnx.ops.ml.forks import Forks, bottom_up, forks_of
 
 # A fork's two children lie interleaved in one record, so that a comparison's result is added to
-# a position as it is. These are the offsets of a node's fields. A leaf is its own next node.
-BOUND, COLUMN, NEXT, VOTE = 0, 2, 4, 6
+# a position as it is. These are the offsets of a node's fields; the last says whether a child is a
+# fork. A leaf is its own next node. It reads the key that is always 0, so its bound is free to
+# hold its vote.
+BOUND, COLUMN, NEXT, GOES_ON = 0, 2, 4, 6
 _RECORD = 8
 # A step waits for two loads in a row, so this many trees are walked side by side.
 _ABREAST = 8
@@ -23,7 +25,7 @@ _MOST_ENTRIES = 2**29
 class Tables(NamedTuple):
     """A pass walks some groups of trees, and totals their votes for `width` targets in a row."""
 
-    # What `forks.feature_keys` takes. Only leaves read the first.
+    # What `forks.feature_keys` takes.
     columns: Array
     nodes: Array
     # For each group, its roots' positions in `nodes`.
@@ -31,7 +33,7 @@ class Tables(NamedTuple):
     # Each pass's first group, and then the number of groups.
     passes: Array
     width: int
-    # A leaf's `VOTE` is a position in these. Without them it is the bits of its only weight.
+    # A leaf's vote is a position in these. Without them it is the bits of its only weight.
     weights: Array | None
     depth: int
     # For each target, whether some tree votes for it whatever the input.
@@ -119,11 +121,11 @@ def _records(forks: Forks, tops: Array, payloads: Array) -> tuple[Array, Array]:
     is_fork, dtype = children >= 0, forks.bounds.dtype
     inner, outer = children[is_fork], ~children[~is_fork]
     columns, numbers = np.unique(forks.columns, return_inverse=True)
-    bound, column, vote = (np.zeros(children.shape, dtype) for _ in range(3))
+    bound, column, goes_on = (np.zeros(children.shape, dtype) for _ in range(3))
     following = np.arange(len(children))[:, None] * _RECORD + np.arange(2)
-    bound[is_fork], bound[~is_fork] = forks.bounds[inner], np.iinfo(dtype).max
+    bound[is_fork], bound[~is_fork] = forks.bounds[inner], payloads[outer]
     column[is_fork] = 1 + numbers[inner]
     following[is_fork] = (len(tops) + inner) * _RECORD
-    vote[~is_fork] = payloads[outer]
-    nodes = np.stack([bound, column, following.astype(dtype), vote], 1)
-    return np.concatenate([[0], columns]), nodes.ravel()
+    goes_on[is_fork] = (forks.children[inner] >= 0).any(1)
+    nodes = np.stack([bound, column, following.astype(dtype), goes_on], 1)
+    return columns, nodes.ravel()

@@ -89,7 +89,7 @@ def _by_top_score(forest: Forest, x: Tensor, base: Array, transform: str) -> tup
 
 
 def _by_one_score(forest: Forest, x: Tensor, base: Array, transform: str) -> tuple[Tensor, Tensor]:
-    """All votes name one of two classes, and speak for the second. These rules are ONNX Runtime's."""
+    """All votes name one of two classes, and speak for the second. The rules are ONNX Runtime's."""
     votes = forest.votes
     column, is_probability = int(votes.targets[0]), bool((votes.weights >= 0).all())
     single = forest._replace(votes=votes._replace(targets=votes.targets * 0), target_count=1)

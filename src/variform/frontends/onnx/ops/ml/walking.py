@@ -7,13 +7,13 @@ from typing import NamedTuple
 import numpy as np
 
 from variform.builder import Scalar, Tensor, arrays
-from variform.builder.dtypes import INT64, Array
+from variform.builder.dtypes import INT32, INT64, Array
 from variform.builder.generics import BodyBuilder
 from variform.builder.scalars import Body
 from variform.dialects import linalg, tensor
 from variform.frontends.onnx.ops.ml.forests import Forest
 from variform.frontends.onnx.ops.ml.forks import feature_keys
-from variform.frontends.onnx.ops.ml.tree_tables import BOUND, COLUMN, NEXT, VOTE, Tables, tables_of
+from variform.frontends.onnx.ops.ml.tree_tables import BOUND, COLUMN, GOES_ON, NEXT, Tables, tables_of
 from variform.ir.affine import dims
 
 # Up to this depth, taking every step costs less than asking after each whether all have arrived.
@@ -52,7 +52,7 @@ def totals(forest: Forest, x: Tensor, aggregate: Aggregate = SUM) -> Totals:
         return Totals(parts[0], tables.is_always_voted)
 
     def pick(*options: Scalar) -> Scalar:
-        return arrays.choose(builder.index(3)[2].astype(np.dtype(np.int32)), options)
+        return arrays.choose(builder.index(3)[2].astype(INT32), options)
 
     joined = builder.parallel([rows, passes, len(parts)], [p.at(row, column) for p in parts], pick)
     scores = arrays.narrow(arrays.reshape(joined, [rows, passes * len(parts)]), 1, 0, count)
@@ -79,27 +79,32 @@ def _walk(tables: Tables, x: Tensor, aggregate: Aggregate) -> list[Tensor]:
         indices = [body.index(each).value for each in place]
         return body.emit(tensor.ExtractOp(source.value, indices), source.dtype)
 
+    def position(entry: Scalar) -> Scalar:
+        # As an unsigned number it would take 64-bit arithmetic on a GPU.
+        return entry.bitcast(np.dtype(f"i{entry.dtype.itemsize}")).as_index()
+
     def step(*places: Scalar) -> list[Scalar]:
-        return [read(nodes, at + NEXT).as_index() + side(at) for at in places]
+        return [position(read(nodes, at + NEXT)) + side(at) for at in places]
 
     def side(at: Scalar) -> Scalar:
-        is_above = read(keys, row, read(nodes, at + COLUMN)) > read(nodes, at + BOUND)
+        is_above = read(keys, row, position(read(nodes, at + COLUMN))) > read(nodes, at + BOUND)
         return is_above.select(body.index(1), 0)
 
-    def has_forks(*places: Scalar) -> Scalar:
-        return reduce(Scalar.__or__, (read(nodes, at + COLUMN) for at in places)).differs(0)
+    def step_and_ask(*places: Scalar) -> tuple[list[Scalar], Scalar]:
+        goes_on = reduce(Scalar.__or__, (read(nodes, at + GOES_ON) for at in places))
+        return step(*places), goes_on.differs(0)
 
     def votes(leaf: Scalar) -> list[Scalar]:
-        vote = read(nodes, leaf + VOTE)
+        vote = read(nodes, leaf + BOUND)
         if weights is None:
             return [vote.bitcast(x.dtype)]
-        start = vote.as_index() + own_pass * tables.width
+        start = position(vote) + own_pass * tables.width
         return [read(weights, start + target) for target in range(tables.width)]
 
     def add_group(group: Scalar, *sums: Scalar) -> Sequence[Scalar]:
         places = [read(roots, group, tree).as_index() for tree in range(tables.roots.shape[1])]
         if tables.depth > _SHALLOW:
-            places = body.repeat(places, step, has_forks)
+            places = body.repeat(places, step_and_ask)
         else:
             for _ in range(tables.depth):
                 places = step(*places)
