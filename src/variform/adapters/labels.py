@@ -19,7 +19,9 @@ def labellers(metadata: Mapping[str, Any]) -> list[tuple[str, Callable[[Array], 
 
 def _as_strings(texts: Sequence[str]) -> Callable[[Array], Array]:
     table = np.array(texts, object)
-    return lambda positions: table[positions] if positions.ndim else np.array(table[positions], object)
+    return lambda positions: (
+        table[positions] if positions.ndim else np.array(table[positions], object)
+    )
 
 
 def _as_maps(keys: Sequence[Any]) -> Callable[[Array], list[dict[Any, float]]]:

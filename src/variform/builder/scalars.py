@@ -97,14 +97,18 @@ class Body:
             pairs = zip(values, carried, strict=True)
             return [Scalar(self, value, like.dtype) for value, like in pairs]
 
-        types = [each.value.type for each in carried]
-        loop = scf.WhileOp([c.value for c in carried], Block(types), Block(types), type=types)
+        # SwiftShader spoils what a loop's test computes, once lanes leave at different trips. So
+        # the test only reads a flag that is carried.
+        starts = [self.number(True, BOOL).value, *(each.value for each in carried)]
+        types = [start.type for start in starts]
+        loop = scf.WhileOp(starts, Block(types), Block(types[1:]), type=types[1:])
         self.builder.insert(loop)
-        outer, self.builder.block = self.builder.block, loop.before
-        stepped, goes_on = step(*scalars(loop.before.arguments))
-        self.builder.insert(scf.ConditionOp(goes_on.value, [s.value for s in stepped]))
+        flag, *current = loop.before.arguments
+        loop.before.insert(scf.ConditionOp(flag, current))
+        outer, self.builder.block = self.builder.block, loop.after
+        stepped, goes_on = step(*scalars(loop.after.arguments))
+        self.builder.insert(scf.YieldOp([each.value for each in (goes_on, *stepped)]))
         self.builder.block = outer
-        loop.after.insert(scf.YieldOp(loop.after.arguments))
         return scalars(loop.results)
 
 

@@ -28,7 +28,9 @@ def _keys(values: Array) -> Array:
     """A NaN gets a key that no feature has, above those of all numbers."""
     bits = values.view(f"u{values.itemsize}")
     sign = bits.dtype.type(1 << (8 * bits.itemsize - 1))
-    return np.where(np.isnan(values), ~bits.dtype.type(1), np.where(bits < sign, bits + sign, -bits))
+    return np.where(
+        np.isnan(values), ~bits.dtype.type(1), np.where(bits < sign, bits + sign, -bits)
+    )
 
 
 def feature_keys(x: Tensor, columns: Array) -> Tensor:

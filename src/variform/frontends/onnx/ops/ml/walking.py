@@ -13,7 +13,14 @@ from variform.builder.scalars import Body
 from variform.dialects import linalg, tensor
 from variform.frontends.onnx.ops.ml.forests import Forest
 from variform.frontends.onnx.ops.ml.forks import feature_keys
-from variform.frontends.onnx.ops.ml.tree_tables import BOUND, COLUMN, GOES_ON, NEXT, Tables, tables_of
+from variform.frontends.onnx.ops.ml.tree_tables import (
+    BOUND,
+    COLUMN,
+    GOES_ON,
+    NEXT,
+    Tables,
+    tables_of,
+)
 from variform.ir.affine import dims
 
 # Up to this depth, taking every step costs less than asking after each whether all have arrived.
