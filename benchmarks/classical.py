@@ -73,7 +73,9 @@ def as_array(output):
     )
 
 
-def _check(name, runners, rows):
+def _check(name, run, source, rows):
+    # On several threads, ONNX Runtime sums the trees' votes in another order, which breaks ties.
+    runners = run, contenders.load_onnxruntime(source.SerializeToString(), 1)
     for ours, theirs in zip(*(map(as_array, run({"X": rows})) for run in runners), strict=True):
         is_label = theirs.dtype.kind != "f"
         if (ours != theirs).any() if is_label else relative_error([ours], [theirs]) > TOLERANCE:
@@ -96,12 +98,11 @@ def race(name, threads, rounds):
     source = exported(model, x, targets)
     start = time.process_time()
     variform.compile(source, targets=["host"])
-    print(
-        f"{name}: {source.ByteSize() / 1e6:.1f} MB, {time.process_time() - start:.1f} CPU-s to compile"
-    )
+    seconds = time.process_time() - start
+    print(f"{name}: {source.ByteSize() / 1e6:.1f} MB, compiled in {seconds:.1f} CPU-s")
     loaders = {"variform": contenders.load_session, "onnxruntime": contenders.load_onnxruntime}
     runners = {own: load(source.SerializeToString(), threads) for own, load in loaders.items()}
-    _check(name, runners.values(), rows)
+    _check(name, runners["variform"], source, rows)
     # A CPU learns the branches that one row takes, which flatters code that has branches.
     cases = {
         "the same row": ([rows[:1]], _CALLS_OF_ONE_ROW),

@@ -93,7 +93,7 @@ def test_svm_transforms(classes, transform):
     assert_matches_onnxruntime(*svc(classes, post_transform=transform, **linear), run_reference)
 
 
-@pytest.mark.parametrize("kind", ["cpu", "lavapipe"])
+@pytest.mark.parametrize("kind", ["cpu", pytest.param("lavapipe", marks=pytest.mark.slow)])
 def test_compiled_probabilities(kind, validated):
     model, _ = svc(3, probabilities=True)
     module = variform.compile(model, targets=["host" if kind == "cpu" else "vulkan"])
