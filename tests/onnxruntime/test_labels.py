@@ -57,6 +57,8 @@ def test_labels_and_maps(labels):
         assert described(ours) == described(theirs)
         for names in (None, ["maps"], ["label"]):
             assert_same(ours.run(names, FEED), theirs.run(names, FEED))
+    many = {"x": np.tile(FEED["x"], (20, 1))}
+    assert_same(ours.run(None, many), theirs.run(None, many))
     label, maps = ours.run(None, {"x": FEED["x"][:0]})
     assert (label.shape, maps) == ((0,), [])
 

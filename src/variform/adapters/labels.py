@@ -1,12 +1,13 @@
 """Giving a module's numbers the labels that its metadata lists: as strings, or as dictionaries."""
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
 
 from variform.runtime.driver import Array
+
+_FEW_ROWS = 16
 
 
 def labellers(metadata: Mapping[str, Any]) -> list[tuple[str, Callable[[Array], Any]]]:
@@ -26,23 +27,22 @@ def _as_strings(texts: Sequence[str]) -> Callable[[Array], Array]:
 
 def _as_maps(keys: Sequence[Any]) -> Callable[[Array], list[dict[Any, float]]]:
     """As in ONNX Runtime, the keys are sorted, and the last of equal ones counts."""
-    columns = sorted({key: column for column, key in enumerate(keys)}.items())
-    if len(columns) == len(keys) == 2 and columns[0][1] == 0:
-        return partial(_pairs, *keys)
-    return partial(_maps, columns, dict(columns))
+    blank: dict[Any, Any] = dict(sorted({key: at for at, key in enumerate(keys)}.items()))
+    columns = list(blank.items())
 
-
-def _pairs(first: Any, second: Any, values: Array) -> list[dict[Any, float]]:
-    """The usual case, which a display builds in half the time."""
-    return [{first: a, second: b} for a, b in values.tolist()]
-
-
-def _maps(
-    columns: list[tuple[Any, int]], blank: dict[Any, Any], values: Array
-) -> list[dict[Any, float]]:
-    maps = []
-    for row in values.tolist():
-        maps.append(filled := blank.copy())
+    def maps(values: Array) -> list[dict[Any, float]]:
+        made = []
+        if len(values) <= _FEW_ROWS:
+            for row in values.tolist():
+                made.append(filled := blank.copy())
+                for key, column in columns:
+                    filled[key] = row[column]
+            return made
+        # A list for each of many rows would set off the garbage collector.
+        made = [blank.copy() for _ in range(len(values))]
         for key, column in columns:
-            filled[key] = row[column]
+            for filled, value in zip(made, values[:, column].tolist(), strict=True):
+                filled[key] = value
+        return made
+
     return maps

@@ -18,6 +18,7 @@ from tests.support.classical import (
     random_rows,
     random_tree,
 )
+from tests.support.emulators import EmulatedArm
 from tests.support.onnx_models import (
     assert_matches_onnxruntime,
     assert_same_outputs,
@@ -95,6 +96,15 @@ def test_on_vulkan(kind, validated):
     model, inputs = classifier(trees, x, 10, post_transform="SOFTMAX")
     outputs = run_compiled(model, inputs, ["vulkan"], device=vulkan.device_name(kind))
     assert_same_outputs(outputs, run_reference(model, inputs))
+
+
+@pytest.mark.slow
+def test_on_arm():
+    random = np.random.default_rng(0)
+    trees, x = random_forest(random, "all", 3, 6), random_rows(random)
+    model, inputs = regressor(trees, x, 3)
+    outputs = EmulatedArm().run(variform.compile(model, targets=["aarch64"]), "aarch64", inputs)
+    assert_same_outputs(list(outputs.values()), [aggregated(trees, x, 3)])
 
 
 @pytest.mark.parametrize("aggregate", range(4))

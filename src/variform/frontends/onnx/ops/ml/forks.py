@@ -42,7 +42,7 @@ def feature_keys(x: Tensor, columns: Array) -> Tensor:
 
     def key(row: Scalar, column: Scalar) -> Scalar:
         bits = x[[row, features[column]]].bitcast(signed)
-        is_special = ((bits & limits.max) > infinity) | column.astype(INT32).equals(0)
+        is_special: Scalar = ((bits & limits.max) > infinity) | column.astype(INT32).equals(0)
         ordinary = (bits < 0).select(-bits, bits ^ limits.min)
         return is_special.select(for_nan[column], ordinary).bitcast(dtype)
 

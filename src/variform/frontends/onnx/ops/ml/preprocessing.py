@@ -43,9 +43,8 @@ def normalizer(node: Node, x: Tensor) -> Tensor:
 
 @OPERATORS.define("Binarizer", domain=ML)
 def binarizer(node: Node, x: Tensor) -> Tensor:
-    return ((x if is_float(x.dtype) else x.astype(FLOAT64)) > node.float("threshold")).astype(
-        x.dtype
-    )
+    real = x if is_float(x.dtype) else x.astype(FLOAT64)
+    return (real > node.float("threshold")).astype(x.dtype)
 
 
 @OPERATORS.define("Imputer", domain=ML)

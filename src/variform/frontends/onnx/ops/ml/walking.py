@@ -7,10 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from variform.builder import Scalar, Tensor, arrays
-from variform.builder.dtypes import INT32, INT64, Array
+from variform.builder.dtypes import INT32, Array
 from variform.builder.generics import BodyBuilder
 from variform.builder.scalars import Body
-from variform.dialects import linalg, tensor
 from variform.frontends.onnx.ops.ml.forests import Forest
 from variform.frontends.onnx.ops.ml.forks import feature_keys
 from variform.frontends.onnx.ops.ml.tree_tables import (
@@ -72,53 +71,55 @@ def is_voted(forest: Forest, x: Tensor) -> Tensor:
     return totals(forest._replace(votes=ones), x).scores > 0
 
 
+def _position(entry: Scalar) -> Scalar:
+    # As an unsigned number it would take 64-bit arithmetic on a GPU.
+    return entry.bitcast(np.dtype(f"i{entry.dtype.itemsize}")).as_index()
+
+
+def _leaves(
+    nodes: Tensor, keys: Tensor, row: Scalar, roots: list[Scalar], depth: int
+) -> list[Scalar]:
+    """Where a row ends in each of some trees. No step branches, so none is mispredicted."""
+
+    def following(at: Scalar) -> Scalar:
+        is_above = keys[[row, _position(nodes[at + COLUMN])]] > nodes[at + BOUND]
+        return _position(nodes[at + NEXT]) + is_above.select(at.like(1), 0)
+
+    def step(*places: Scalar) -> tuple[list[Scalar], Scalar]:
+        goes_on = reduce(Scalar.__or__, (nodes[at + GOES_ON] for at in places))
+        return list(map(following, places)), goes_on.differs(0)
+
+    if depth > _SHALLOW:
+        return row.body.repeat(roots, step)
+    places = roots
+    for _ in range(depth):
+        places = list(map(following, places))
+    return places
+
+
 def _walk(tables: Tables, x: Tensor, aggregate: Aggregate) -> list[Tensor]:
     """For each of a pass's targets, the totals of each row and pass."""
     builder, keys = x.builder, feature_keys(x, tables.columns)
     nodes, roots, firsts = map(builder.constant, (tables.nodes, tables.roots, tables.passes))
     weights = None if tables.weights is None else builder.constant(tables.weights)
     shape = (x.shape[0], tables.passes.size - 1)
-    writer = BodyBuilder(builder.host.emitter, shape)
-    body = Body(writer, builder.host)
-    row, own_pass = (body.emit(linalg.IndexOp(loop), INT64) for loop in range(2))
-
-    def read(source: Tensor, *place: Scalar | int) -> Scalar:
-        indices = [body.index(each).value for each in place]
-        return body.emit(tensor.ExtractOp(source.value, indices), source.dtype)
-
-    def position(entry: Scalar) -> Scalar:
-        # As an unsigned number it would take 64-bit arithmetic on a GPU.
-        return entry.bitcast(np.dtype(f"i{entry.dtype.itemsize}")).as_index()
-
-    def step(*places: Scalar) -> list[Scalar]:
-        return [position(read(nodes, at + NEXT)) + side(at) for at in places]
-
-    def side(at: Scalar) -> Scalar:
-        is_above = read(keys, row, position(read(nodes, at + COLUMN))) > read(nodes, at + BOUND)
-        return is_above.select(body.index(1), 0)
-
-    def step_and_ask(*places: Scalar) -> tuple[list[Scalar], Scalar]:
-        goes_on = reduce(Scalar.__or__, (read(nodes, at + GOES_ON) for at in places))
-        return step(*places), goes_on.differs(0)
 
     def votes(leaf: Scalar) -> list[Scalar]:
-        vote = read(nodes, leaf + BOUND)
         if weights is None:
-            return [vote.bitcast(x.dtype)]
-        start = position(vote) + own_pass * tables.width
-        return [read(weights, start + target) for target in range(tables.width)]
+            return [nodes[leaf + BOUND].bitcast(x.dtype)]
+        start = _position(nodes[leaf + BOUND]) + own_pass * tables.width
+        return [weights[start + target] for target in range(tables.width)]
 
     def add_group(group: Scalar, *sums: Scalar) -> Sequence[Scalar]:
-        places = [read(roots, group, tree).as_index() for tree in range(tables.roots.shape[1])]
-        if tables.depth > _SHALLOW:
-            places = body.repeat(places, step_and_ask)
-        else:
-            for _ in range(tables.depth):
-                places = step(*places)
-        for leaf in places:
+        starts = [roots[[group, tree]].as_index() for tree in range(tables.roots.shape[1])]
+        for leaf in _leaves(nodes, keys, row, starts, tables.depth):
             sums = tuple(map(aggregate.of_scalars, sums, votes(leaf)))
         return sums
 
-    start = [body.number(aggregate.identity, x.dtype)] * tables.width
-    sums = body.loop(read(firsts, own_pass), read(firsts, own_pass + 1), start, add_group)
+    # `generate` gives one tensor, and this kernel has several.
+    writer = BodyBuilder(builder.host.emitter, shape)
+    with builder.in_body(body := Body(writer, builder.host)):
+        row, own_pass = builder.index(2)
+        initial = [body.number(aggregate.identity, x.dtype)] * tables.width
+        sums = body.loop(firsts[own_pass], firsts[own_pass + 1], initial, add_group)
     return [builder.wrap(each, x.dtype, shape) for each in writer.finish([s.value for s in sums])]
