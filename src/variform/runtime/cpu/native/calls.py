@@ -5,6 +5,7 @@ import struct
 import threading
 from collections import deque
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from itertools import accumulate
 from typing import Any
 
@@ -25,6 +26,7 @@ from variform.runtime.signature import TensorSpec
 from variform.runtime.stopping import stop_check
 
 _KEPT_CONTEXTS = 16
+_KEPT_VIEWS = 8
 _POLL_NANOSECONDS = 2_000_000
 _OUTPUT_WORDS = 3  # Before the shape: the address of the data, the buffer's bytes, and its block.
 
@@ -82,6 +84,19 @@ class Caller:
         checks, draws_entropy = self._observer.checks_memory, outputs and self._draws_entropy
         pack = struct.Struct(f"{len(abi.REQUEST) + len(inputs)}q").pack
 
+        # A small model's outputs take turns among a few addresses, and a view is slow to make.
+        @lru_cache(_KEPT_VIEWS)
+        def views(words: tuple[int, ...]) -> list[tuple[str, Array, tuple[int, ...] | None]]:
+            """Each output where it lies, and its block if that is worth taking."""
+            return [
+                (
+                    name,
+                    np.ndarray(words[shape], dtype, ADDRESS_SPACE, words[at] - 1),
+                    words[at : at + 3] if words[at + 1] >= LEAST_TAKEN_BYTES else None,
+                )
+                for name, dtype, at, shape in rows
+            ]
+
         def call(arrays: Sequence[Array], profile: list[Timing] | None) -> dict[str, Array]:
             try:
                 context = idle.pop()
@@ -108,14 +123,11 @@ class Caller:
                     if status != abi.Status.CANCELLED:
                         idle.append(context)
                     del context, loans  # Or a traceback would keep its memory.
-            words, results = read_outputs(context.outputs), {}
-            for name, dtype, at, shape in rows:
-                if words[at + 1] >= LEAST_TAKEN_BYTES and (
-                    (memory := loans.take(*words[at : at + 3])) is not None
-                ):
-                    results[name] = np.ndarray(words[shape], dtype, memory)
+            results: dict[str, Array] = {}
+            for name, view, block in views(read_outputs(context.outputs)):
+                if block and (memory := loans.take(*block)) is not None:
+                    results[name] = np.ndarray(view.shape, view.dtype, memory)
                 else:
-                    view = np.ndarray(words[shape], dtype, ADDRESS_SPACE, words[at] - 1)
                     results[name] = view.copy()
             idle.append(context)
             return results
