@@ -64,10 +64,11 @@ def test_arms_features_come_from_the_system(tmp_path):
     weights = np.arange(-64, 64, dtype=np.int8).reshape(16, 8)
     model = parse_model("g (int8[n, 16] x) => (y) { y = MatMulInteger(x, w) }", w=weights)
     variform.compile(model, targets="aarch64").save(path := tmp_path / "model.vfm")
-    for place in "cortex-a53", "cortex-a76", "arm as macos":
+    suffixes = {"cortex-a53": "", "cortex-a76": "+dotprod", "arm as macos": "+i8mm+dotprod"}
+    for place, suffix in suffixes.items():
         script = Script(place).load(path, threads=0).run(weights.T.copy())
         variant, (product,) = script.outcomes()
-        assert variant == ("aarch64" if place == "cortex-a53" else "aarch64+dotprod")
+        assert variant == "aarch64" + suffix
         np.testing.assert_array_equal(product, weights.T.astype(np.int32) @ weights)
     assert script.log.count("flush code") == 3 and "hw.perflevel0.logicalcpu" in script.log
 

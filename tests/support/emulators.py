@@ -30,7 +30,7 @@ def emulator(cpu):
     """The options of `run_bare_python` for one of qemu's CPUs, or for this machine's own."""
     if cpu is None:
         return {}
-    if not cpu.startswith("cortex"):
+    if not cpu.startswith(("cortex", "arm ")):
         if platform.machine() != "x86_64":
             pytest.skip("the x86 CPUs are emulated around this machine's own Python")
         command = [find_program("qemu-x86_64"), "-cpu", cpu, os.path.realpath(sys.executable)]
@@ -38,7 +38,8 @@ def emulator(cpu):
     python = TOOLS / "arm/python/bin/python3.11"
     if not python.exists():
         missing("the Arm Python of .ci/setup.d/emulators.sh is not installed")
-    qemu = [find_program("qemu-aarch64"), "-L", "/usr/aarch64-linux-gnu", "-cpu", cpu]
+    model = cpu.removeprefix("arm ")
+    qemu = [find_program("qemu-aarch64"), "-L", "/usr/aarch64-linux-gnu", "-cpu", model]
     return {
         "command": [*qemu, python],
         "site": TOOLS / "arm/site",

@@ -14,6 +14,7 @@ import pytest
 
 import variform
 from tests.support import tuning
+from tests.support.cpus import RUNNABLE
 from tests.support.onnx_models import assert_same_outputs, parse_model, run_onnxruntime
 from tests.support.tuning import dense_layer, faulty_targets, read_rows, write_schedule
 from tests.support.vulkan import device_name
@@ -154,3 +155,12 @@ def test_a_run_keeps_to_its_budget(tmp_path):
     start = time.monotonic()
     variform.tune(dense_layer("n"), db=tmp_path / "model.db", budget=20)
     assert 18 <= time.monotonic() - start <= 22
+
+
+@pytest.mark.slow
+def test_trial_weights_keep_to_what_the_real_ones_proved(tmp_path):
+    weights = np.random.default_rng(0).integers(-64, 64, (64, 32), np.int8)
+    model = parse_model("g (uint8[8, 64] x) => (y) { y = MatMulInteger(x, w) }", w=weights)
+    variform.tune(model, targets=RUNNABLE[-1], db=tmp_path / "model.db", budget=15)
+    outcomes = {outcome for _, outcome in trials(tmp_path / "model.db")}
+    assert "timed" in outcomes and "wrong" not in outcomes

@@ -45,12 +45,16 @@ class GeluOp(UnaryOp):
 
 
 class DotBytesOp(Elementwise, SameOperandsAndResultType):
-    """Adds to an `i32` the four products of one word's unsigned bytes and another's signed ones."""
+    """Adds to an `i32` the four products of one word's unsigned bytes and another's signed ones.
+
+    With `small_pairs`, the first two products are known to sum to 16 bits, and so are the last two.
+    """
 
     name = "nn.dot_bytes"
     unsigned = Operand()
     signed = Operand()
     total = Operand()
+    small_pairs = Flag()
 
     def evaluate(self, *operands: Array) -> Any:
         unsigned, signed, total = operands

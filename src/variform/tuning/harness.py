@@ -4,6 +4,7 @@ import statistics
 import time
 from collections.abc import Sequence
 from functools import cache, lru_cache
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -34,6 +35,7 @@ from variform.runtime.driver import (
     Span,
 )
 from variform.runtime.samples import random_array
+from variform.transforms.kernel.structure import kind_of
 from variform.tuning.checking import GUARD_BYTES, WrongAnswer, compare, poisoned
 
 _ALIGNMENT = 256
@@ -147,6 +149,11 @@ class _Call:
             )
             for tensor, is_weight in zip(tensors, subject.is_weight, strict=True)
         ]
+        if "small_pairs" in kind_of(kernel).roles:
+            # The kernel counts on what its real weights proved.
+            for array in compress(arrays, subject.is_weight):
+                if array.dtype == np.int8:
+                    array >>= 1
         self._expected = run_function(kernel, [*self.sizes, *arrays])
         # The slots hold what is bound, and then what each result is set to before a check.
         bound = [

@@ -6,8 +6,15 @@ import pytest
 import variform
 from tests.runtime.test_other_cpus import outputs_in, run_on
 from tests.support.cpus import RUNNABLE
-from tests.support.onnx_models import Constant, single_node
+from tests.support.onnx_models import Constant, parse_model, single_node
+from variform.codegen.llvm.targets import CPU_TARGETS
+from variform.codegen.llvm.variant import CpuVariant
+from variform.compiler import Options, compile_to
+from variform.dialects.func import FuncOp
+from variform.format import Archive
 from variform.runtime.cpu.features import cpu_features
+from variform.runtime.variants import variants_of
+from variform.transforms.kernel.structure import kind_of
 
 
 def product(a_type, b_type, depth, columns):
@@ -33,10 +40,48 @@ def product(a_type, b_type, depth, columns):
 )
 def test_every_variant_that_runs_here(a_type, b_type, depth, columns):
     model, inputs, expected = product(a_type, b_type, depth, columns)
+    assert_exact_on_every_variant(model, inputs, expected)
+
+
+def assert_exact_on_every_variant(model, inputs, expected):
     module = variform.compile(model, targets=RUNNABLE)
-    for variant in [None, *RUNNABLE]:
-        (actual,) = variform.load(module, variant=variant).run(inputs).values()
-        np.testing.assert_array_equal(actual, expected)
+    for name in (variant.name for variant in variants_of(Archive(module))):
+        if all(cpu_features()[feature] for feature in name.split("+")[1:]):
+            (actual,) = variform.load(module, variant=name).run(inputs).values()
+            np.testing.assert_array_equal(actual, expected, err_msg=name)
+
+
+@pytest.mark.parametrize(
+    ("pair", "is_small"),
+    [
+        ((64, 64), True),
+        ((-128, 0), True),
+        ((127, -128), True),
+        ((64, 65), False),
+        ((-128, -1), False),
+    ],
+)
+def test_the_pairwise_instruction_is_used_only_where_it_cannot_saturate(pair, is_small):
+    a = np.full((11, 64), 255, np.uint8)
+    b = np.random.default_rng(0).integers(-64, 64, (64, 50), np.int8)
+    b[62:, 49] = pair
+    model, inputs = single_node("MatMulInteger", a, Constant(b))
+    assert_exact_on_every_variant(model, inputs, a.astype(np.int32) @ b)
+    (kernel,) = byte_kernels(model)
+    assert ("vpmaddubsw" in CpuVariant(CPU_TARGETS["x86-64-v3"]).assembly(kernel)) == is_small
+
+
+def byte_kernels(model):
+    root = compile_to(model, "dispatch", None, Options("x86-64-v3"))
+    return [each for each in root.find_all(FuncOp) if "bytes" in kind_of(each).roles]
+
+
+def test_products_that_differ_only_in_what_their_weights_prove_are_two_kernels():
+    small, large = np.full((2, 16, 16), [[[60]], [[120]]], np.int8) - np.eye(16, dtype=np.int8)
+    body = "y = MatMulInteger(x, small)  z = MatMulInteger(x, large)"
+    model = parse_model(f"g (uint8[4, 16] x) => (y, z) {{ {body} }}", small=small, large=large)
+    proofs = ["small_pairs" in kind_of(kernel).roles for kernel in byte_kernels(model)]
+    assert proofs == [True, False]
 
 
 def test_vnni_is_picked_where_there_is_one():
@@ -46,7 +91,12 @@ def test_vnni_is_picked_where_there_is_one():
 
 
 @pytest.mark.parametrize(
-    ("cpu", "variant"), [("cortex-a53", "aarch64"), ("cortex-a76", "aarch64+dotprod")]
+    ("cpu", "variant"),
+    [
+        ("cortex-a53", "aarch64"),
+        ("cortex-a76", "aarch64+dotprod"),
+        ("arm max", "aarch64+i8mm+dotprod"),
+    ],
 )
 def test_arm(cpu, variant, tmp_path):
     model, inputs, expected = product(np.uint8, np.int8, 64, 50)

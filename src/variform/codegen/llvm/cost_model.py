@@ -74,6 +74,7 @@ class _RegisterProduct(NamedTuple):
     # The innermost reduction loop: for a convolution, a line of its window.
     run: Size
     of_bytes: bool
+    small_pairs: bool
     in_panels: bool
     # How many weights are decoded from one load, as from a word of 4-bit codes; else 0.
     codes: int
@@ -96,6 +97,7 @@ class _RegisterProduct(NamedTuple):
             lanewise=lanewise,
             run=sizes[op.reduction_loops[-1]],
             of_bytes="bytes" in roles,
+            small_pairs="small_pairs" in roles,
             in_panels="packed" in roles,
             codes=_estimate(sizes[op.reduction_loops[-1]]) if "codes" in roles else 0,
         )
@@ -114,8 +116,9 @@ def _register_tile(shape: _RegisterProduct, target: CpuTarget) -> tuple[int, int
     """The rows and columns that take the fewest issue slots over the whole product."""
     lanes = target.vector_bytes // max(shape.element_bytes, 4)
     # Without an instruction for it, a product of bytes holds each factor as two halves.
-    parts = 2 if shape.of_bytes and not target.multiplies_bytes else 1
-    spare = target.vector_registers - (4 if parts > 1 else 1 if target.has_fma else 2)
+    is_in_steps = shape.of_bytes and not target.multiplies_bytes
+    parts = 2 if is_in_steps and not (shape.small_pairs and target.multiplies_pairs) else 1
+    spare = target.vector_registers - (2 + parts if is_in_steps else 1 if target.has_fma else 2)
 
     # Codes keep their word and their scale in registers, and take a few instructions each.
     decoding = 3 if shape.codes else 0

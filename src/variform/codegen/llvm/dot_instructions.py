@@ -11,17 +11,26 @@ class DotInstruction(NamedTuple):
     lanes: int
     factors: Literal["u8*s8", "s8*s8", "s16*s16"]
     intrinsic: str
+    # Multiplies pairs of bytes into 16 bits. It saturates, so the weights must rule that out.
+    for_small_pairs: str | None = None
 
 
-# Best first. Each is exact: x86's `pmaddubsw` is left out because it saturates.
+# Best first.
 _TABLE = (
     DotInstruction("avx512vnni", 16, "u8*s8", "llvm.x86.avx512.vpdpbusd.512"),
     DotInstruction("avx512vnni", 8, "u8*s8", "llvm.x86.avx512.vpdpbusd.256"),
     DotInstruction("avx512vnni", 4, "u8*s8", "llvm.x86.avx512.vpdpbusd.128"),
+    DotInstruction("avxvnni", 8, "u8*s8", "llvm.x86.avx512.vpdpbusd.256"),
+    DotInstruction("avxvnni", 4, "u8*s8", "llvm.x86.avx512.vpdpbusd.128"),
+    DotInstruction("i8mm", 4, "u8*s8", "llvm.aarch64.neon.usdot.v4i32.v16i8"),
     DotInstruction("dotprod", 4, "s8*s8", "llvm.aarch64.neon.sdot.v4i32.v16i8"),
-    DotInstruction("avx512bw", 16, "s16*s16", "llvm.x86.avx512.pmaddw.d.512"),
-    DotInstruction("avx2", 8, "s16*s16", "llvm.x86.avx2.pmadd.wd"),
-    DotInstruction("sse3", 4, "s16*s16", "llvm.x86.sse2.pmadd.wd"),
+    DotInstruction(
+        "avx512bw", 16, "s16*s16", "llvm.x86.avx512.pmaddw.d.512", "llvm.x86.avx512.pmaddubs.w.512"
+    ),
+    DotInstruction("avx2", 8, "s16*s16", "llvm.x86.avx2.pmadd.wd", "llvm.x86.avx2.pmadd.ub.sw"),
+    DotInstruction(
+        "ssse3", 4, "s16*s16", "llvm.x86.sse2.pmadd.wd", "llvm.x86.ssse3.pmadd.ub.sw.128"
+    ),
 )
 
 

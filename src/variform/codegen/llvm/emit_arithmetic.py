@@ -89,7 +89,7 @@ class Arithmetic:
             case arith.SelectOp():
                 return writer.select(*operands)
             case nn.DotBytesOp():
-                return emit_dot_bytes(writer, self.features, *operands)
+                return emit_dot_bytes(writer, self.features, *operands, small_pairs=op.small_pairs)
             case arith.NegFOp():
                 return writer.compute(first.type, f"fneg {first}")
             case math.AbsIOp():

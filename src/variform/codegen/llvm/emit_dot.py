@@ -14,6 +14,8 @@ def emit_dot_bytes(
     unsigned: Operand,
     signed: Operand,
     total: Operand,
+    *,
+    small_pairs: bool,
 ) -> Operand:
     type = total.type
     lanes = type.shape[0] if isinstance(type, VectorType) else 1
@@ -34,6 +36,13 @@ def emit_dot_bytes(
         weights, lowered = split(signed, I8, 4), writer.binary("xor", split(unsigned, I8, 4), -128)
         excess = call(literal(0, type), literal(-128, weights.type), weights)
         return writer.binary("sub", call(total, lowered, weights), excess)
+    if best and best.for_small_pairs and small_pairs:
+        short, factors = (
+            VectorType((lanes * 2,), I16),
+            (split(unsigned, I8, 4), split(signed, I8, 4)),
+        )
+        pairs = Operand(short, writer.call(best.for_small_pairs, short, factors))
+        return writer.binary("add", total, call(pairs, literal(1, short)))
 
     # Even and odd bytes, widened in place.
     left, right = split(unsigned, I16, 2), split(signed, I16, 2)

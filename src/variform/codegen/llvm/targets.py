@@ -28,6 +28,10 @@ class CpuTarget:
     def multiplies_bytes(self) -> bool:
         return any(each.factors != "s16*s16" for each in dot_instructions(self.features))
 
+    @property
+    def multiplies_pairs(self) -> bool:
+        return any(each.for_small_pairs for each in dot_instructions(self.features))
+
     def with_features(self, features: tuple[str, ...]) -> "CpuTarget":
         name = "+".join((self.name, *features))
         return replace(self, name=name, features=(*self.features, *features))
@@ -44,6 +48,8 @@ class OptionalFeature(NamedTuple):
     name: str
     target: str
     helps: Callable[[FuncOp], bool]
+    # Another that every CPU with this one has.
+    needs: str | None = None
 
 
 _X86 = "x86_64-unknown-linux-gnu"
@@ -66,5 +72,7 @@ CPU_TARGETS = {
 # Best first. A module gets a variant for each combination that its kernels have a use for.
 OPTIONAL_FEATURES = (
     OptionalFeature("avx512vnni", "x86-64-v4", has_byte_product),
+    OptionalFeature("avxvnni", "x86-64-v3", has_byte_product),
+    OptionalFeature("i8mm", "aarch64", has_byte_product, needs="dotprod"),
     OptionalFeature("dotprod", "aarch64", has_byte_product),
 )

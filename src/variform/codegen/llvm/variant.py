@@ -68,9 +68,13 @@ class CpuVariant:
 
 def _variants(target: CpuTarget) -> list[CpuVariant]:
     """One for each combination of the target's optional features, from all of them to none."""
-    names = [row.name for row in OPTIONAL_FEATURES if row.target == target.name]
-    masks = product((True, False), repeat=len(names))
-    return [CpuVariant(target, tuple(compress(names, mask))) for mask in masks]
+    needs = {row.name: row.needs for row in OPTIONAL_FEATURES if row.target == target.name}
+    sets = (tuple(compress(needs, mask)) for mask in product((True, False), repeat=len(needs)))
+    return [
+        CpuVariant(target, names)
+        for names in sets
+        if all(needs[name] in (None, *names) for name in names)
+    ]
 
 
 def _targets(precision: str) -> dict[str, list[CpuVariant]]:

@@ -18,7 +18,7 @@ static void os_own_services(service_table *table) {
 static word os_arm_features(void) {
     unsigned long bits = getauxval(AT_HWCAP);
     return (bits >> 1 & 1 ? HAS_NEON : 0) | (bits >> 10 & 1 ? HAS_FULLFP16 : 0) |
-           (bits >> 20 & 1 ? HAS_DOTPROD : 0);
+           (bits >> 20 & 1 ? HAS_DOTPROD : 0) | (getauxval(AT_HWCAP2) >> 13 & 1 ? HAS_I8MM : 0);
 }
 
 /* The file's number at that position, or 0. */

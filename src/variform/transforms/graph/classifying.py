@@ -14,9 +14,14 @@ from variform.transforms.kernel.vectorizing import is_vectorizable
 
 
 def classify(
-    kernel: FuncOp, for_gpu: bool, stated: flow.KernelFamily | None = None, packed: bool = False
+    kernel: FuncOp,
+    for_gpu: bool,
+    stated: flow.KernelFamily | None = None,
+    packed: bool = False,
+    small_pairs: bool = False,
 ) -> flow.KernelAttr:
-    """`stated` and `packed` are what the passes that built the kernel said of it.
+    """`stated` and `packed` are what the passes that built the kernel said of it, and
+    `small_pairs` what its weights prove.
 
     GPUs don't multiply bytes in fours, and treat a convolution as any other contraction.
     """
@@ -31,9 +36,11 @@ def classify(
     if not ops or not all(map(_has_regular_tiles, ops)):
         return flow.KernelAttr("plain")
     family = stated or _family(ops, for_gpu)
+    products = len(kernel.find_all(nn.DotBytesOp))
     holds: dict[flow.Role, bool] = {
         "packed": packed,
-        "bytes": bool(kernel.find_all(nn.DotBytesOp)),
+        "bytes": products > 0,
+        "small_pairs": small_pairs and products == 1,
         "codes": any(map(_decodes_weights, ops)),
     }
     return flow.KernelAttr(family, tuple(role for role in holds if holds[role]))

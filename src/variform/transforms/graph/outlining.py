@@ -31,6 +31,7 @@ from variform.transforms.graph.groups import (
     ungroup,
 )
 from variform.transforms.graph.nests import Nest
+from variform.transforms.kernel.byte_products import has_small_pairs
 
 # A constant of one repeated number is stored if it has at most this many elements.
 _SMALL_SPLAT = 1024
@@ -130,15 +131,17 @@ class _Kernels:
         self.taken = set(module.symbols())
         self.names: dict[Hashable, str] = {}
 
-    def add(self, body: Block, origin: Operation | None, location: Location) -> str:
+    def add(
+        self, body: Block, origin: Operation | None, location: Location, small_pairs: bool
+    ) -> str:
         """`origin` is the group that the kernel was, if it was one."""
         kernel = func.FuncOp.from_block("kernel", body, private=True)
         group = origin if isinstance(origin, flow.GroupOp) else None
         family: Any = group and group.family
         packed = bool(group and group.packed)
-        key = structural_key(kernel), family, packed
+        key = structural_key(kernel), family, packed, small_pairs
         if key not in self.names:
-            kind = classify(kernel, self.for_gpu, family, packed)
+            kind = classify(kernel, self.for_gpu, family, packed, small_pairs)
             name = f"{kind.family}_{len(self.names)}"
             while name in self.taken:
                 name += "_"
@@ -192,7 +195,9 @@ class _Outliner:
             for size, static in zip(shape_of(result), shaped_type(result).shape, strict=True)
             if static == DYNAMIC
         ]
-        name = kernels.add(self.builder.block, origin, self.builder.location)
+        sums = [op for op in self.group if isinstance(op, linalg.GenericOp) and op.reduction_loops]
+        small_pairs = not kernels.for_gpu and len(sums) == 1 and has_small_pairs(sums[0])
+        name = kernels.add(self.builder.block, origin, self.builder.location, small_pairs)
         types = [result.type for result in self.root.results]
         dispatch = flow.DispatchOp(
             name, self.workload, self.tensors, sizes, self.tied, messages or None, type=types

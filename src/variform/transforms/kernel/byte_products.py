@@ -2,17 +2,25 @@
 
 from typing import NamedTuple
 
+import numpy as np
+
+from variform.builder.views import unreshaped
 from variform.dialects import arith, flow, linalg, nn
 from variform.dialects.func import FuncOp
 from variform.dialects.interfaces import shaped_type
 from variform.dialects.linalg import GenericOp
 from variform.ir.affine import AffineMap, dim, dims
+from variform.ir.attributes import ElementsAttr
 from variform.ir.builder import Builder
 from variform.ir.core import BlockArgument, Value
 from variform.ir.expressions import exact_quotient
+from variform.ir.traits import constant_of
 from variform.ir.types import I8, I32, FunctionType, TensorType
 from variform.transforms.dce import eliminate_dead_code
-from variform.transforms.kernel.structure import accumulation_of
+from variform.transforms.kernel.structure import accumulation_of, kind_of
+
+# 255 times this fits in 16 bits.
+_LARGEST_PAIR = 128
 
 
 class _Words(NamedTuple):
@@ -26,6 +34,18 @@ class _Words(NamedTuple):
 
 def has_byte_product(kernel: FuncOp) -> bool:
     return any(map(_factors, kernel.find_all(GenericOp)))
+
+
+def has_small_pairs(op: GenericOp) -> bool:
+    """Whether a product's weights prove that two neighbouring terms always sum to 16 bits."""
+    factors = _factors(op)
+    weights = constant_of(unreshaped(op.inputs[factors[1].index])) if factors else None
+    if not isinstance(weights, ElementsAttr) or weights.array.size % 2:
+        return False
+    pairs = weights.array.reshape(-1, 2)
+    # One weight alone is always small enough, and so are two of opposite signs.
+    sums = np.add(pairs[:, 0], pairs[:, 1], dtype=np.int16)
+    return bool(np.abs(sums).max(initial=0) <= _LARGEST_PAIR)
 
 
 def group_byte_products(kernel: FuncOp) -> None:
@@ -46,7 +66,8 @@ def group_byte_products(kernel: FuncOp) -> None:
         op.indexing_maps = maps
         end = op.body.terminator
         unsigned, signed = (op.body.arguments[each.position] for each in words)
-        total = nn.DotBytesOp(unsigned, signed, op.body.arguments[-1])
+        is_small = "small_pairs" in kind_of(op).roles
+        total = nn.DotBytesOp(unsigned, signed, op.body.arguments[-1], small_pairs=is_small)
         end.set_operands([Builder.before(end).emit(total)])
         eliminate_dead_code(op)
     inputs = tuple(argument.type for argument in kernel.entry.arguments)

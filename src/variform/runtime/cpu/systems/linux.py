@@ -12,8 +12,13 @@ from variform.errors import LoadError
 from variform.runtime.cpu.systems.posix import Posix
 
 _MADV_HUGEPAGE = 14
-_AT_HWCAP = 16
-_HWCAP_BITS = {"neon": 1, "fullfp16": 10, "dotprod": 20}
+_AT_HWCAP, _AT_HWCAP2 = 16, 26
+_HWCAP_BITS = {
+    "neon": (_AT_HWCAP, 1),
+    "fullfp16": (_AT_HWCAP, 10),
+    "dotprod": (_AT_HWCAP, 20),
+    "i8mm": (_AT_HWCAP2, 13),
+}
 _LIBM = {"fma", "fmaf", "fmod", "fmodf"}
 _LIBC = {"memcpy", "memmove", "memset", "clock_gettime", "sched_yield", "syscall"}
 
@@ -27,9 +32,9 @@ class Linux(Posix):
         return min([len(os.sched_getaffinity(0)), *cgroup_quotas(Path("/"))])
 
     def arm_features(self) -> Mapping[str, bool]:
-        self.libc.getauxval.restype = ctypes.c_ulong
-        bits = self.libc.getauxval(ctypes.c_ulong(_AT_HWCAP))
-        return {name: bool(bits >> bit & 1) for name, bit in _HWCAP_BITS.items()}
+        read = self.libc.getauxval
+        read.argtypes, read.restype = [ctypes.c_ulong], ctypes.c_ulong
+        return {name: bool(read(word) >> bit & 1) for name, (word, bit) in _HWCAP_BITS.items()}
 
     def imported_function(self, name: str) -> Any:
         if name not in _LIBC | _LIBM:

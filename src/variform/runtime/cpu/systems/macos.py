@@ -12,6 +12,7 @@ _CLOCK_UPTIME_RAW = 8  # The one that Python's `perf_counter` reads.
 _SYSCTL_NAMES = {
     "fullfp16": b"hw.optional.arm.FEAT_FP16",
     "dotprod": b"hw.optional.arm.FEAT_DotProd",
+    "i8mm": b"hw.optional.arm.FEAT_I8MM",
 }
 
 
