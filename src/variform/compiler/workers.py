@@ -1,17 +1,18 @@
 """Calling functions in other processes: to use every core, and to survive a crash or a hang."""
 
+import faulthandler
 import os
 import pickle
-import resource
 import signal
 import subprocess
 import sys
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from queue import SimpleQueue
+from io import BufferedReader
+from queue import Empty, SimpleQueue
 from threading import Lock, Thread
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from variform.compiler.collection import collecting_rarely
 from variform.errors import Error
@@ -24,6 +25,10 @@ _MAIN = (
     "import pickle, sys; sys.path[:] = pickle.load(sys.stdin.buffer);"
     "from variform.compiler.workers import serve; serve()"
 )
+# On Windows, Ctrl-C interrupts neither a read nor a wait for a lock, so waits are made of steps.
+WAIT_STEP_SECONDS = 0.2
+# What stands for the reply of a worker that has died, or has run out of time.
+_DIED, _TIMED_OUT = object(), object()
 
 
 class WorkerFailure(Error):
@@ -39,6 +44,7 @@ class Worker:
 
     def __init__(self) -> None:
         self._process: subprocess.Popen[bytes] | None = None
+        self._replies: SimpleQueue[Any] = SimpleQueue()
         self._is_closed = False
         self._calling = Lock()
 
@@ -48,17 +54,18 @@ class Worker:
             if self._is_closed:
                 raise InterruptedError
             process = self._process or self._start()
-            assert process.stdout
             try:
                 _send(process, (seconds, function, arguments))
-                reply = pickle.load(process.stdout)
-            except (OSError, EOFError, pickle.PickleError):
+                reply = _wait_for(self._replies)
+            except (OSError, pickle.PickleError):
+                reply = _DIED
+            if reply is _DIED or reply is _TIMED_OUT:
                 self.restart()
                 if self._is_closed:
-                    raise InterruptedError from None
-                if process.returncode == -signal.SIGALRM:
-                    raise WorkerTimeout(f"it took over {seconds:.1f} s") from None
-                raise WorkerFailure(f"the worker died: {_cause(process.returncode)}") from None
+                    raise InterruptedError
+                if reply is _TIMED_OUT:
+                    raise WorkerTimeout(f"it took over {seconds:.1f} s")
+                raise WorkerFailure(f"the worker died: {_cause(process.returncode)}")
         if isinstance(reply, BaseException):
             raise reply
         return reply  # type: ignore[no-any-return]
@@ -67,8 +74,9 @@ class Worker:
         process, self._process = self._process, None
         if process is not None:
             process.kill()
+            assert process.stdin
             with suppress(OSError):
-                process.communicate()
+                process.stdin.close()
             process.wait()
 
     def close(self) -> None:
@@ -80,7 +88,7 @@ class Worker:
             self.restart()
 
     def _start(self) -> "subprocess.Popen[bytes]":
-        self._process = subprocess.Popen(
+        self._process = process = subprocess.Popen(
             [sys.executable, "-P", "-c", _MAIN],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
@@ -89,9 +97,12 @@ class Worker:
             env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},
             # Otherwise Ctrl-C would reach the worker, and look like a crash.
             start_new_session=True,
+            creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
         )
-        _send(self._process, sys.path)
-        return self._process
+        self._replies = SimpleQueue()
+        Thread(target=_receive, args=[process, self._replies], daemon=True).start()
+        _send(process, sys.path)
+        return process
 
 
 class Pool:
@@ -126,7 +137,7 @@ class Pool:
         own = _taking(deque() if seconds else pending)
         for _ in items:
             item = next(own, None) if finished.empty() else None
-            yield finished.get() if item is None else (item, function(item))
+            yield _wait_for(finished) if item is None else (item, function(item))
 
     def close(self) -> None:
         for worker in self._workers:
@@ -146,27 +157,60 @@ def _send(process: "subprocess.Popen[bytes]", message: object) -> None:
     process.stdin.flush()
 
 
+def _receive(process: "subprocess.Popen[bytes]", replies: SimpleQueue[Any]) -> None:
+    with cast(BufferedReader, process.stdout) as stream:
+        try:
+            # The only thing other than a pickle that a worker writes is its watchdog's report.
+            while stream.peek(1)[:1] != b"T":
+                replies.put(pickle.load(stream))
+            replies.put(_TIMED_OUT)
+        except Exception:
+            replies.put(_DIED)
+
+
+def _wait_for(queue: SimpleQueue[_T]) -> _T:
+    while True:
+        with suppress(Empty):
+            return queue.get(timeout=WAIT_STEP_SECONDS)
+
+
 def _cause(status: int) -> str:
-    return signal.strsignal(-status) or f"signal {-status}" if status < 0 else f"status {status}"
+    if status < 0:
+        return signal.strsignal(-status) or f"signal {-status}"
+    # Windows names a crash by a code such as 0xC0000005.
+    return f"status {status}" if status < 256 else f"status 0x{status:X}"
+
+
+def _crash_quietly() -> None:
+    """Without a core dump or a dialog."""
+    if sys.platform == "win32":
+        import msvcrt
+
+        msvcrt.SetErrorMode(msvcrt.SEM_FAILCRITICALERRORS | msvcrt.SEM_NOGPFAULTERRORBOX)
+    else:
+        import resource
+
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
 
 
 @collecting_rarely()
 def serve() -> None:
     """A worker's loop. It ends when the other end of the pipe closes."""
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    signal.signal(signal.SIGALRM, signal.SIG_DFL)
+    _crash_quietly()
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # Stray output must not end up among the replies.
     while True:
         seconds, function, arguments = pickle.load(sys.stdin.buffer)
-        # The alarm kills even a process that spins in native code after its parent was killed.
-        signal.setitimer(signal.ITIMER_REAL, seconds)
+        if seconds:
+            # This watchdog ends even a process that spins in native code after its parent was
+            # killed. Its report begins with "Timeout".
+            faulthandler.dump_traceback_later(seconds, file=replies, exit=True)
         try:
             reply = function(*arguments)
         except Error as error:
             reply = error
         except Exception as error:
             reply = WorkerFailure(f"{type(error).__name__}: {error}")
-        signal.setitimer(signal.ITIMER_REAL, 0)
+        faulthandler.cancel_dump_traceback_later()
         pickle.dump(reply, replies)
         replies.flush()

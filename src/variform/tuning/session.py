@@ -4,11 +4,12 @@ import threading
 import time
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from functools import partial
 from itertools import cycle
 from typing import Any
 
+from variform.compiler.workers import WAIT_STEP_SECONDS
 from variform.errors import DeviceError, Error
 from variform.transforms.schedule.choices import Choices
 from variform.tuning.bench import Batch, DeviceInfo, Survey
@@ -41,7 +42,10 @@ class Session:
             machines.setdefault(survey.host, []).append(station)
         with ThreadPoolExecutor(len(machines)) as pool:
             try:
-                list(pool.map(partial(self._drive, end), machines.values()))
+                for drive in [pool.submit(self._drive, end, each) for each in machines.values()]:
+                    while wait([drive], WAIT_STEP_SECONDS).not_done:
+                        pass
+                    drive.result()
             except BaseException:
                 for station in list(self._stations):
                     station.close()
