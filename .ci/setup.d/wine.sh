@@ -5,13 +5,14 @@ if [ ! -e "$wine_tools/python/python.exe" ]; then
     conda_create -p "$wine_tools/python" --platform win-64 python=3.11
 fi
 
-if [ ! -e "$wine_tools/site/pytest/__init__.py" ]; then
-    # pip judges a dependency's condition by this system, so it would leave out colorama.
-    mapfile -t dependencies < <(python -c 'import tomllib
-print(*tomllib.load(open("pyproject.toml", "rb"))["project"]["dependencies"], sep="\n")')
+# pip judges a dependency's condition by this system, so it would leave out colorama.
+wine_packages="$(python -c 'import tomllib
+project = tomllib.load(open("pyproject.toml", "rb"))["project"]
+print(*project["dependencies"], "colorama", "pytest", sep="\n")')"
+if [ "$wine_packages" != "$(cat "$wine_tools/site/packages.txt" 2>/dev/null)" ]; then
     python -m pip install -q --disable-pip-version-check --upgrade --target "$wine_tools/site" \
-        --only-binary=:all: --python-version 3.11 --platform win_amd64 \
-        "${dependencies[@]}" colorama pytest
+        --only-binary=:all: --python-version 3.11 --platform win_amd64 -r <(echo "$wine_packages")
+    echo "$wine_packages" > "$wine_tools/site/packages.txt"
 fi
 
 if [ ! -e /usr/lib/wine/wine64 ] || ! command -v x86_64-w64-mingw32-gcc >/dev/null; then
@@ -19,7 +20,7 @@ if [ ! -e /usr/lib/wine/wine64 ] || ! command -v x86_64-w64-mingw32-gcc >/dev/nu
 fi
 
 # Python needs Windows 8.1 or later, and a new prefix says that it is Windows 7.
-if ! grep -qs '"ProductName"="Windows 10' "$wine_tools/prefix/system.reg"; then
+if ! grep -qs '"ProductName"=".*Windows 10' "$wine_tools/prefix/system.reg"; then
     export WINEPREFIX="$wine_tools/prefix" WINEDEBUG=-all WINEDLLOVERRIDES="mscoree=;mshtml="
     export WINESERVER=/usr/lib/wine/wineserver64
     /usr/lib/wine/wine64 winecfg -v win10 2>/dev/null

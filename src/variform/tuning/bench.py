@@ -1,11 +1,12 @@
 """One machine's worker processes. Candidates are compiled on every core, and timed one by one."""
 
-import fcntl
 import socket
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, NamedTuple, TypeVar
+
+from filelock import FileLock
 
 from variform.caches import cache_folder
 from variform.codegen.backend import Requirement
@@ -167,8 +168,8 @@ def _further_needs(candidate: Product, default: Product) -> list[Requirement]:
 
 
 def _timed_job(job: Job) -> _Compiled:
-    start = time.monotonic()
-    return _Compiled(run_job(job), time.monotonic() - start)
+    start = time.perf_counter()
+    return _Compiled(run_job(job), time.perf_counter() - start)
 
 
 def _describe(places: Sequence[Place]) -> list[DeviceInfo]:
@@ -183,13 +184,9 @@ def _describe(places: Sequence[Place]) -> list[DeviceInfo]:
 @contextmanager
 def _machine_lock() -> Iterator[None]:
     """Keeps a user's other tuners and Dask workers on this machine from disturbing a timing."""
-    path = cache_folder() / f"timing-{socket.gethostname()}.lock"
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        file = path.open("a")
-    except OSError:
-        yield
-        return
-    with file:
-        fcntl.flock(file, fcntl.LOCK_EX)
+    name = cache_folder() / f"timing-{socket.gethostname()}"
+    with ExitStack() as held:
+        # Waiters poll, so without the first lock a holder would win the second again and again.
+        with suppress(OSError), FileLock(f"{name}.next"):
+            held.enter_context(FileLock(f"{name}.lock"))
         yield

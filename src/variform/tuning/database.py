@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, Self
+from urllib.parse import quote
 
 from variform.errors import Error
 from variform.files import PathLike, check_path
@@ -85,7 +86,9 @@ class Database:
         self._lock = threading.Lock()
         if not create and not os.path.exists(path):
             raise Error(f"{path}: there is no such tuning database")
-        address = f"{self.path.absolute().as_uri()}?mode={'rwc' if create else 'rw'}"
+        # With its slashes quoted too, since SQLite refuses the URI of a path on a Windows share.
+        name = quote(bytes(self.path.absolute()), safe="")
+        address = f"file:{name}?mode={'rwc' if create else 'rw'}"
         with self._explained():
             self._connection = sqlite3.connect(
                 address, _BUSY_SECONDS, isolation_level=None, check_same_thread=False, uri=True
