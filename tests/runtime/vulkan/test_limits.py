@@ -107,7 +107,7 @@ def test_a_failing_driver_gives_a_clear_error(limited, monkeypatch, command, res
 
 
 def test_no_loader(monkeypatch):
-    monkeypatch.setattr(loader, "LIBRARY", "libvulkan.so.absent")
+    monkeypatch.setattr(loader, "LIBRARIES", ["absent"])
     with pytest.raises(DeviceError, match="Vulkan is not installed"):
         loader.Instance()
 

@@ -2,16 +2,30 @@
 
 import ctypes
 import os
+import sys
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, TypeVar
 
 from variform.errors import DeviceError
 from variform.runtime.vulkan import api as vk
-from variform.runtime.vulkan.structures import Struct, array_of
+from variform.runtime.vulkan.structures import Struct, array_of, strings
 
 _S = TypeVar("_S", bound=Struct)
 
-LIBRARY = "libvulkan.so.1"
+# The loader's names, and where it comes from. macOS searches neither of the folders that installers
+# use, and its one driver, MoltenVK, also works without a loader.
+LIBRARIES, _SOURCE = {
+    "win32": (["vulkan-1.dll"], "it comes with your GPU's driver"),
+    "darwin": (
+        [
+            folder + name
+            for name in ("libvulkan.1.dylib", "libMoltenVK.dylib")
+            for folder in ("", "/usr/local/lib/", "/opt/homebrew/lib/")
+        ],
+        "install the Vulkan SDK, or Homebrew's molten-vk",
+    ),
+}.get(sys.platform, (["libvulkan.so.1"], "on Debian, it is in libvulkan1"))
 # The newest version that the driver knows. It works with devices from 1.1 on.
 NEWEST_VERSION = (1, 3)
 
@@ -20,6 +34,10 @@ _NO_DEVICE = "no Vulkan device was found: install the Vulkan driver for your GPU
 
 class OutOfMemoryError(DeviceError):
     """May go away once cached memory has been freed."""
+
+
+class _MissingExtensionError(DeviceError):
+    pass
 
 
 def error_of(result: int, command: str) -> DeviceError:
@@ -34,27 +52,40 @@ def error_of(result: int, command: str) -> DeviceError:
         )
     if result == vk.ERROR_INCOMPATIBLE_DRIVER:
         return DeviceError(_NO_DEVICE)
-    return DeviceError(f"the Vulkan driver failed in {command}: {vk.RESULTS.get(result, result)}")
+    kind = _MissingExtensionError if result == vk.ERROR_EXTENSION_NOT_PRESENT else DeviceError
+    return kind(f"the Vulkan driver failed in {command}: {vk.RESULTS.get(result, result)}")
+
+
+def _library() -> ctypes.CDLL:
+    for name in LIBRARIES:
+        with suppress(OSError):
+            return ctypes.CDLL(name)
+    raise DeviceError(f"Vulkan is not installed: {LIBRARIES[0]} was not found ({_SOURCE})")
 
 
 class Instance:
     """A VkInstance. Its attributes are Vulkan's commands, which raise `DeviceError` on failure."""
 
     def __init__(self) -> None:
-        try:
-            self._find = ctypes.CDLL(LIBRARY).vkGetInstanceProcAddr
-        except OSError:
-            raise DeviceError(
-                f"Vulkan is not installed: {LIBRARY} was not found (on Debian, it is in libvulkan1)"
-            ) from None
+        self._find = _library().vkGetInstanceProcAddr
         self._find.restype = ctypes.c_void_p
         self._find.argtypes = (ctypes.c_void_p, ctypes.c_char_p)
         self.process = os.getpid()
         self.handle = ctypes.c_void_p()
         major, minor = NEWEST_VERSION
         application = vk.ApplicationInfo(apiVersion=major << 22 | minor << 12)
-        info = vk.InstanceCreateInfo(pApplicationInfo=application)
-        self.vkCreateInstance(info, None, ctypes.byref(self.handle))
+        # Loaders that have this extension hide drivers such as MoltenVK unless it is asked for.
+        info = vk.InstanceCreateInfo(
+            flags=vk.INSTANCE_CREATE_ENUMERATE_PORTABILITY_BIT_KHR,
+            pApplicationInfo=application,
+            enabledExtensionCount=1,
+            ppEnabledExtensionNames=strings(["VK_KHR_portability_enumeration"]),
+        )
+        try:
+            self.vkCreateInstance(info, None, ctypes.byref(self.handle))
+        except _MissingExtensionError:
+            info = vk.InstanceCreateInfo(pApplicationInfo=application)
+            self.vkCreateInstance(info, None, ctypes.byref(self.handle))
 
     def __getattr__(self, name: str) -> Callable[..., Any]:
         if name not in vk.COMMANDS:
