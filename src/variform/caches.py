@@ -22,7 +22,8 @@ def trim_folder(folder: Path, limit: int) -> None:
         for status, path in sorted(entries, key=lambda entry: -entry[0].st_mtime):
             limit -= status.st_size
             if limit < 0:
-                os.unlink(path)
+                with suppress(OSError):  # Windows keeps a file that is in use.
+                    os.unlink(path)
 
 
 def source_files() -> Iterator[str]:
@@ -35,7 +36,9 @@ def source_files() -> Iterator[str]:
 
 
 def source_digest() -> str:
+    """The same on every system."""
     digest, root = hashlib.sha256(), os.path.dirname(__file__)
     for path in source_files():
-        digest.update(f"{path.removeprefix(root)}\0".encode() + Path(path).read_bytes())
+        name = path.removeprefix(root).replace(os.sep, "/")
+        digest.update(f"{name}\0".encode() + Path(path).read_bytes())
     return digest.hexdigest()

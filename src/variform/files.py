@@ -2,6 +2,7 @@
 
 import io
 import os
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -10,6 +11,10 @@ from typing import BinaryIO
 from variform.errors import CompileError, Error
 
 PathLike = str | os.PathLike[str]
+
+# Windows's errors for replacing a file that is open: access denied, and a sharing violation.
+_IN_USE = (5, 32)
+_RETRY_SECONDS = (0.01, 0.02, 0.05, 0.1, 0.2, 0.6)
 
 
 def check_path(path: PathLike, kind: type[Error] = Error) -> None:
@@ -53,9 +58,25 @@ def atomic_file(path: PathLike, durable: bool = True) -> Iterator[BinaryIO]:
             if durable:
                 file.flush()
                 os.fsync(file.fileno())
-        temporary.replace(target)
+        _replace(temporary, target)
     except OSError as error:
         raise Error(f"{path}: can't write the file: {error.strerror or error}") from None
     finally:
         with suppress(OSError):
             temporary.unlink()
+
+
+def _replace(new: Path, old: Path) -> None:
+    """Waits a little, since a virus scanner or another reader has a file open only briefly."""
+    for pause in (0, *_RETRY_SECONDS):
+        time.sleep(pause)
+        try:
+            new.replace(old)
+            return
+        except PermissionError as error:
+            if getattr(error, "winerror", None) not in _IN_USE:
+                raise
+    raise PermissionError(
+        "it is in use or read-only. Windows can't replace a file while a program has it open, "
+        "or has loaded a model from it"
+    )

@@ -1,10 +1,11 @@
 """Digests of models and of the compiler, which are not worked out again while nothing changes."""
 
+import ctypes
 import hashlib
 import os
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -12,13 +13,15 @@ from typing import Any
 
 from variform.caches import cache_folder, source_digest, source_files, trim_folder
 from variform.errors import Error
-from variform.files import atomic_file
+from variform.files import PathLike, atomic_file
 from variform.format import encode_json
 
 _WORTH_REMEMBERING = 1 << 20
 _DIGEST_LENGTH = 64
 _MOST_REMEMBERED = 1024
 _SECOND = 10**9
+# Windows counts time from 1601, in steps of 100 ns.
+_WINDOWS_EPOCH = 11_644_473_600 * _SECOND
 
 
 def json_digest(data: Any) -> str:
@@ -31,9 +34,9 @@ def content_digest(content: Path | bytes) -> str | None:
         return hashlib.sha256(content).hexdigest()
     with suppress(OSError):
         if content.is_file():
-            if (status := content.stat()).st_size < _WORTH_REMEMBERING:
+            if content.stat().st_size < _WORTH_REMEMBERING:
                 return _hash_file(content)
-            return _remembered([status], lambda: _hash_file(content))
+            return _remembered([content], lambda: _hash_file(content))
     return None
 
 
@@ -44,7 +47,7 @@ def compiler_digest() -> str:
     for folder in sys.path:
         with suppress(OSError):
             installed += [name for name in os.listdir(folder or ".") if name.endswith("-info")]
-    return _remembered(list(map(os.stat, source_files())), _hash_compiler, sorted(installed))
+    return _remembered(source_files(), _hash_compiler, sorted(installed))
 
 
 def _hash_file(path: Path) -> str:
@@ -60,17 +63,31 @@ def _hash_compiler() -> str:
     return json_digest([source_digest(), versions])
 
 
-def _remembered(
-    files: Sequence[os.stat_result], compute: Callable[[], str], context: Any = None
-) -> str:
+def _stamp(path: PathLike) -> tuple[int, ...]:
+    """It ends with the time of the last change, which copying an old file over this one moves."""
+    status = os.stat(path)
+    changed = status.st_ctime_ns
+    if sys.platform == "win32":
+        import msvcrt
+
+        # There, that is when the file was made. FILE_BASIC_INFO has it fourth, except on FAT.
+        info = (ctypes.c_int64 * 5)()
+        with open(path, "rb", buffering=0) as file:
+            handle = ctypes.c_void_p(msvcrt.get_osfhandle(file.fileno()))
+            ctypes.windll.kernel32.GetFileInformationByHandleEx(handle, 0, info, 40)
+        changed = info[3] * 100 - _WINDOWS_EPOCH if info[3] else status.st_mtime_ns
+    return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, changed
+
+
+def _remembered(files: Iterable[PathLike], compute: Callable[[], str], context: Any = None) -> str:
     """`compute` depends only on these files and on `context`."""
-    stamps = [(f.st_dev, f.st_ino, f.st_size, f.st_mtime_ns, f.st_ctime_ns) for f in files]
+    stamps = list(map(_stamp, files))
     path = cache_folder() / "digests" / json_digest([stamps, context])
     with suppress(OSError, ValueError):
-        if len(digest := path.read_text()) == _DIGEST_LENGTH:
+        if len(digest := path.read_text(encoding="ascii")) == _DIGEST_LENGTH:
             return digest
     # A second write within one tick of the file system's clock would leave the same stamp.
-    changed = max(file.st_ctime_ns for file in files)
+    changed = max(stamp[-1] for stamp in stamps)
     tick = _SECOND // 50 if changed % _SECOND else 2 * _SECOND
     is_settled = time.time_ns() - changed > tick
     digest = compute()

@@ -68,6 +68,7 @@ class CachedModules:
         archive = self._read(path)
         if archive and archive.read_json(ORIGIN)["build"] == [compiler_digest(), targets]:
             return archive
+        del archive  # Windows can't replace a file that is mapped.
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
         except OSError as error:

@@ -1,6 +1,5 @@
 """Models on the Hugging Face Hub: hf://OWNER/NAME[@REVISION]/PATH."""
 
-import os
 import re
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -13,7 +12,8 @@ _SCHEME = re.compile(r"hf:/+")
 
 def local_model(model: Any) -> Any:
     """The downloaded file if `model` is an address on the Hub, and otherwise `model` itself."""
-    scheme = _SCHEME.match(os.fspath(model)) if isinstance(model, str | Path) else None
+    text = model.as_posix() if isinstance(model, Path) else model
+    scheme = _SCHEME.match(text) if isinstance(text, str) else None
     if scheme is None:
         return model
     address = f"hf://{scheme.string[scheme.end() :]}"

@@ -3,6 +3,7 @@
 import hashlib
 import mmap
 import struct
+import sys
 from collections.abc import Mapping
 from typing import Any
 
@@ -89,6 +90,8 @@ class OpaqueAttr(Attribute):
 
 def release_mapped_pages(array: object) -> None:
     """If an array lies in a read-only mapped file, gives back the pages that have been read."""
+    if sys.platform == "win32":
+        return  # It has no `madvise`, and takes such pages back when it needs them.
     while isinstance(array, np.ndarray):
         array = array.base
     if isinstance(array, memoryview) and array.readonly and isinstance(array.obj, mmap.mmap):
