@@ -6,8 +6,8 @@ import os
 
 from tests.support.oracles import TOOLS
 
-try:
-    ctypes.CDLL("libstdc++.so.6", os.RTLD_NOLOAD)
-except OSError:
-    if (newer := TOOLS / "vulkan/conda/lib/libstdc++.so.6").exists():
+if (newer := TOOLS / "vulkan/conda/lib/libstdc++.so.6").exists():
+    try:
+        ctypes.CDLL("libstdc++.so.6", os.RTLD_NOLOAD)
+    except OSError:
         ctypes.CDLL(str(newer))

@@ -22,24 +22,42 @@ def windows_path(path):
     return "Z:" + str(Path(path).absolute()).replace("/", "\\")
 
 
-def run_exe(program, *arguments, cwd=None, timeout=300, input="", **environment):
-    """Runs a Windows program to its end, and reads its output as UTF-8. An argument or a
-    variable that is a `Path` arrives as a Windows path."""
+def run_exe(program, *arguments, timeout=300, **options):
+    """Runs a Windows program to its end, and reads its output as UTF-8. The options are `cwd` and
+    variables. An argument or a variable that is a `Path` arrives as a Windows path."""
+    return finish(_start(program, *arguments, **options), timeout)
+
+
+def run_python(*arguments, timeout=300, **options):
+    """Runs Windows Python as `run_exe` does. It can import this tree's `variform` and `tests`."""
+    return finish(start_python(*arguments, **options), timeout)
+
+
+def finish(process, timeout=300):
+    with process:
+        try:
+            output, errors = process.communicate(timeout=timeout)
+        finally:
+            process.kill()
+    return subprocess.CompletedProcess(process.args, process.returncode, output, errors)
+
+
+def _start(program, *arguments, cwd=None, **environment):
     _keep_wine_running()
-    return subprocess.run(
+    return subprocess.Popen(
         [_WINE / "wine64", program, *map(_as_text, arguments)],
         env=_environment() | {name: _as_text(value) for name, value in environment.items()},
         cwd=cwd,
-        input=input,
-        capture_output=True,
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
         encoding="utf-8",
         errors="backslashreplace",
-        timeout=timeout,
     )
 
 
-def run_python(*arguments, **options):
-    """Runs Windows Python as `run_exe` does. It can import this tree's `variform` and `tests`."""
+def start_python(*arguments, **options):
+    """A process to `finish`. Wine turns SIGINT into Ctrl-C."""
     python = _TOOLS / "python"
     imported = (_SOURCES, Path(__file__).parents[2], _TOOLS / "site")
     defaults = {
@@ -51,7 +69,7 @@ def run_python(*arguments, **options):
     }
     if cache := os.environ.get("VARIFORM_CACHE"):
         defaults["VARIFORM_CACHE"] = Path(cache) / "windows"
-    return run_exe(python / "python.exe", *arguments, **defaults | options)
+    return _start(python / "python.exe", *arguments, **defaults | options)
 
 
 def _as_text(value):

@@ -47,7 +47,8 @@ def write_ir(root: Operation, path: Path) -> None:
     except OSError as error:
         raise CompileError(f"{error.filename}: can't make the folder: {error.strerror}") from None
     for name, array in resources.items():
-        if (found := files.get(name)) is None or found.nbytes != array.nbytes:
+        # The old file must not stay mapped, or Windows couldn't replace it.
+        if name not in files or files[name].nbytes != array.nbytes:
             with atomic_file(files.folder / f"{name}.bin", durable=False) as file:
                 file.write(array.view(np.uint8).data)
     with atomic_file(path, durable=False) as file:
