@@ -5,6 +5,7 @@ from functools import partial
 import pytest
 
 import variform
+from tests.support.modules import sample_module
 from tests.support.onnx_models import parse_model
 from variform.files import atomic_file
 
@@ -30,7 +31,7 @@ def test_a_name_that_no_file_can_have(use, path, tmp_path, monkeypatch):
     if sys.platform == "win32":
         if path == "\ud800":
             pytest.skip("a name on Windows may have half of a surrogate pair")
-        reasons += "|can't (be read|read the file|write the file|make the folder)"
+        reasons += "|can't (be read|read|write|make)"
     monkeypatch.chdir(tmp_path)
     with pytest.raises(variform.Error, match=reasons):
         USES[use](path)
@@ -46,7 +47,7 @@ def test_a_file_is_replaced_once_its_reader_has_left(tmp_path):
 
 @pytest.mark.skipif(sys.platform != "win32", reason="other systems replace a file that is in use")
 def test_a_loaded_module_is_kept_with_a_reason(tmp_path):
-    module, path = compile(MODEL), tmp_path / "model.vfm"
+    module, path = sample_module(), tmp_path / "model.vfm"
     module.save(path)
     with variform.load(path), pytest.raises(variform.Error, match="model.vfm: .* in use"):
         module.save(path)

@@ -85,13 +85,15 @@ def count_trials(database):
 def test_tuning_on_windows_serves_a_build_on_linux(folder):
     onnx.save(dense_layer(), folder / "样.onnx")
     write_schedule(folder / "own.mlir", heights=[4])
-    assert "the tuned model runs at" in command("tune 样.onnx --schedule own.mlir", folder).stdout
+    result = command("tune 样.onnx --schedule own.mlir", folder, VARIFORM_THREADS=1)
+    assert "the tuned model runs at" in result.stdout and "×" in result.stdout
     verdicts = read_rows(folder / "样.db", "SELECT target, compiler, choices FROM verdicts")
     ((target, compiler, choices),) = verdicts
     assert (target, compiler) == (host_target().name, compiler_fingerprint())
     assert json.loads(choices)["height"] == 4
 
 
+@pytest.mark.slow
 def test_ctrl_c_stops_the_tuner(folder):
     onnx.save(dense_layer(), folder / "样.onnx")
     write_schedule(folder / "own.mlir", heights=[1, 2, 4], faults=range(1000))

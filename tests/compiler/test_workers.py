@@ -40,7 +40,10 @@ def test_a_crash_is_named(worker):
         worker.call(60, os._exit, 1)
 
 
-def test_ctrl_c_interrupts_a_call():
+def test_ctrl_c_interrupts_a_call(request):
+    # A job in the background starts with the signal ignored.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     with closing(Worker()) as worker, pytest.raises(KeyboardInterrupt):
         threading.Timer(0.3, signal.raise_signal, [signal.SIGINT]).start()
-        worker.call(0, time.sleep, 10**6)
+        worker.call(0, time.sleep, 600)

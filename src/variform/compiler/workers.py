@@ -25,8 +25,7 @@ _MAIN = (
     "import pickle, sys; sys.path[:] = pickle.load(sys.stdin.buffer);"
     "from variform.compiler.workers import serve; serve()"
 )
-# On Windows, Ctrl-C interrupts neither a read nor a wait for a lock, so waits are made of steps.
-WAIT_STEP_SECONDS = 0.2
+_WAIT_STEP_SECONDS = 0.2
 # What stands for the reply of a worker that has died, or has run out of time.
 _DIED, _TIMED_OUT = object(), object()
 
@@ -56,7 +55,7 @@ class Worker:
             process = self._process or self._start()
             try:
                 _send(process, (seconds, function, arguments))
-                reply = _wait_for(self._replies)
+                reply = wait_for(self._replies)
             except (OSError, pickle.PickleError):
                 reply = _DIED
             if reply is _DIED or reply is _TIMED_OUT:
@@ -137,7 +136,7 @@ class Pool:
         own = _taking(deque() if seconds else pending)
         for _ in items:
             item = next(own, None) if finished.empty() else None
-            yield _wait_for(finished) if item is None else (item, function(item))
+            yield wait_for(finished) if item is None else (item, function(item))
 
     def close(self) -> None:
         for worker in self._workers:
@@ -168,10 +167,14 @@ def _receive(process: "subprocess.Popen[bytes]", replies: SimpleQueue[Any]) -> N
             replies.put(_DIED)
 
 
-def _wait_for(queue: SimpleQueue[_T]) -> _T:
+def wait_for(queue: SimpleQueue[_T]) -> _T:
+    """Waits in steps, since on Windows Ctrl-C interrupts neither a read nor a wait for a lock.
+
+    It strikes just as a step ends, where an `Event` or a `Future` would be left locked for good.
+    """
     while True:
         with suppress(Empty):
-            return queue.get(timeout=WAIT_STEP_SECONDS)
+            return queue.get(timeout=_WAIT_STEP_SECONDS)
 
 
 def _cause(status: int) -> str:

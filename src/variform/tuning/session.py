@@ -4,12 +4,13 @@ import threading
 import time
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 from itertools import cycle
+from queue import SimpleQueue
 from typing import Any
 
-from variform.compiler.workers import WAIT_STEP_SECONDS
+from variform.compiler.workers import wait_for
 from variform.errors import DeviceError, Error
 from variform.transforms.schedule.choices import Choices
 from variform.tuning.bench import Batch, DeviceInfo, Survey
@@ -40,12 +41,13 @@ class Session:
         machines: dict[str, list[Station]] = {}
         for station, survey in self._stations.items():
             machines.setdefault(survey.host, []).append(station)
+        finished: SimpleQueue[Future[None]] = SimpleQueue()
         with ThreadPoolExecutor(len(machines)) as pool:
             try:
-                for drive in [pool.submit(self._drive, end, each) for each in machines.values()]:
-                    while wait([drive], WAIT_STEP_SECONDS).not_done:
-                        pass
-                    drive.result()
+                for stations in machines.values():
+                    pool.submit(self._drive, end, stations).add_done_callback(finished.put)
+                for _ in machines:
+                    wait_for(finished).result()
             except BaseException:
                 for station in list(self._stations):
                     station.close()
