@@ -8,7 +8,6 @@ from pathlib import Path
 
 import onnx
 import platformdirs
-from huggingface_hub import hf_hub_download
 
 CACHE = Path(
     os.environ.get("VARIFORM_BENCHMARK_CACHE")
@@ -57,6 +56,8 @@ def model_path(name):
     CACHE.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=CACHE) as folder:
         if name in _PUBLISHED:
+            from huggingface_hub import hf_hub_download  # The runtime's tests run without it.
+
             finished = Path(hf_hub_download(*_PUBLISHED[name], local_dir=folder))
         elif name in _PACKAGED:
             package, file = _PACKAGED[name]

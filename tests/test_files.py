@@ -52,4 +52,5 @@ def test_a_loaded_module_is_kept_with_a_reason(tmp_path):
     with variform.load(path), pytest.raises(variform.Error, match="model.vfm: .* in use"):
         module.save(path)
     assert list(tmp_path.iterdir()) == [path]
+    variform.InferenceSession(path)
     module.save(path)

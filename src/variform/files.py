@@ -1,5 +1,6 @@
 """Paths and text from users, and writing a file whole or not at all."""
 
+import gc
 import io
 import os
 import time
@@ -76,6 +77,8 @@ def _replace(new: Path, old: Path) -> None:
         except PermissionError as error:
             if getattr(error, "winerror", None) not in _IN_USE:
                 raise
+        if not pause:
+            gc.collect()  # A session that was dropped keeps its file mapped until then.
     raise PermissionError(
         "it is in use or read-only. Windows can't replace a file while a program has it open, "
         "or has loaded a model from it"

@@ -73,7 +73,7 @@ def test_a_carriage_return_ends_a_comment():
 
 
 def test_an_error_names_its_line_whatever_ends_the_lines(tmp_path):
-    (tmp_path / "m.mlir").write_text(MLIR.replace("addf", "nope"), newline="\r")
+    (tmp_path / "m.mlir").write_text(MLIR.replace("addf", "nope"), "utf-8", newline="\r")
     with pytest.raises(variform.CompileError, match="m.mlir:3:"):
         variform.compile(tmp_path / "m.mlir")
 
@@ -121,6 +121,6 @@ def test_onnx_runtime_s_own_format_is_named(tmp_path):
     ids=lambda text: text[:12],
 )
 def test_other_text_is_explained(name, text, message, tmp_path):
-    (tmp_path / name).write_text(text)
+    (tmp_path / name).write_text(text, "utf-8")
     with pytest.raises(variform.CompileError, match=message):
         variform.compile(tmp_path / name)

@@ -1,3 +1,4 @@
+import gc
 import os
 import subprocess
 import sys
@@ -46,6 +47,7 @@ def test_the_cache_follows_the_content(tmp_path, monkeypatch):
     np.full(3, 5, np.float32).tofile(tmp_path / "data")
     check(5, 2)
     (entry,) = (cache_folder() / "modules").iterdir()
+    gc.collect()  # Windows can't cut a file that a dropped session still maps.
     entry.write_bytes(entry.read_bytes()[:100])
     check(5, 3)
     onnx.save(sample(7), path)
@@ -81,6 +83,7 @@ def test_damaged_weights_are_a_miss(tmp_path, monkeypatch):
     (entry,) = (tmp_path / "modules").iterdir()
     content = entry.read_bytes()
     assert weights.tobytes() in content
+    gc.collect()  # Windows can't cut a file that a dropped session still maps.
     entry.write_bytes(content.replace(weights.tobytes(), bytes(weights.nbytes)))
     assert variform.InferenceSession(model).run(None, ONE)[0][0] == 1235.5
 

@@ -72,4 +72,4 @@ def test_a_child_without_variform_keeps_its_own_onnx_runtime(tmp_path):
     entry = Path(variform.__file__).parent / "onnxruntime/path_entry"
     script = "import onnxruntime; print(onnxruntime.OWN)"
     environment = {"PYTHONPATH": os.pathsep.join([str(entry), str(tmp_path)])}
-    assert subprocess.check_output([sys.executable, "-Sc", script], env=environment) == b"7\n"
+    assert int(subprocess.check_output([sys.executable, "-Sc", script], env=environment)) == 7

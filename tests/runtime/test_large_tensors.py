@@ -14,7 +14,7 @@ ROWS, COLUMNS = 2**16 + 3, 2**16 + 5
 @pytest.fixture(scope="module")
 def large():
     """Past 2^32 too, with random bytes in the last rows."""
-    memory = mmap.mmap(-1, ROWS * COLUMNS, mmap.MAP_PRIVATE)
+    memory = mmap.mmap(-1, ROWS * COLUMNS, access=mmap.ACCESS_COPY)
     array = np.frombuffer(memory, np.uint8).reshape(ROWS, COLUMNS)
     array[-2:] = np.random.default_rng(0).integers(1, 256, (2, COLUMNS))
     return array

@@ -13,6 +13,14 @@ from tests.support.onnx_models import parse_model
 
 CPU_TARGET_NAMES = "x86-64-v4,x86-64-v3,x86-64-v2,aarch64"
 VOCABULARY = 50
+# A module that puts the package of its name in its own place. A link would need a privilege on
+# Windows.
+_REDIRECT = """
+import importlib.machinery, importlib.util, sys
+spec = importlib.machinery.PathFinder.find_spec(__name__, [{home!r}])
+sys.modules[__name__] = package = importlib.util.module_from_spec(spec)
+spec.loader.exec_module(package)
+"""
 
 
 def sample_model():
@@ -62,9 +70,11 @@ def run_bare_python(script, folder, *arguments, command=None, site=None, **envir
     packages = folder / "packages"
     if not packages.exists():
         packages.mkdir()
-        (packages / "variform").symlink_to(Path(variform.__file__).parent)
-        for name in ("numpy", "numpy.libs"):
-            (packages / name).symlink_to((site or Path(np.__file__).parents[1]) / name)
+        for package, home in (variform, None), (np, site):
+            text = _REDIRECT.format(home=str(home or Path(package.__file__).parents[1]))
+            (packages / f"{package.__name__}.py").write_text(text, "utf-8")
+    needed_on_windows = os.environ.keys() & {"SYSTEMROOT", "PROCESSOR_ARCHITECTURE"}
+    environment |= {name: os.environ[name] for name in needed_on_windows}
     return subprocess.run(
         [*(command or [os.path.realpath(sys.executable)]), "-S", "-c", script, *arguments],
         env={"PATH": "", "PYTHONPATH": str(packages), "OPENBLAS_NUM_THREADS": "1", **environment},

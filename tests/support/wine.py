@@ -22,10 +22,10 @@ def windows_path(path):
     return "Z:" + str(Path(path).absolute()).replace("/", "\\")
 
 
-def run_exe(program, *arguments, timeout=300, **options):
+def run_exe(program, *arguments, timeout=300, input="", **options):
     """Runs a Windows program to its end, and reads its output as UTF-8. The options are `cwd` and
     variables. An argument or a variable that is a `Path` arrives as a Windows path."""
-    return finish(_start(program, *arguments, **options), timeout)
+    return finish(_start(program, *arguments, **options), timeout, input)
 
 
 def run_python(*arguments, timeout=300, **options):
@@ -33,10 +33,10 @@ def run_python(*arguments, timeout=300, **options):
     return finish(start_python(*arguments, **options), timeout)
 
 
-def finish(process, timeout=300):
+def finish(process, timeout=300, input=""):
     with process:
         try:
-            output, errors = process.communicate(timeout=timeout)
+            output, errors = process.communicate(input, timeout)
         finally:
             process.kill()
     return subprocess.CompletedProcess(process.args, process.returncode, output, errors)
