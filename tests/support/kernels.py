@@ -2,8 +2,10 @@
 
 import ctypes
 import mmap
+import sys
 
 import numpy as np
+import pytest
 
 from variform.codegen.llvm.backend import generate_kernel
 from variform.codegen.llvm.executor import link_for
@@ -94,6 +96,8 @@ class NativeKernel:
 
     def run(self, sizes, buffers):
         """Runs the workgroups in two calls, the later ones first. Gives the status."""
+        if sys.platform == "win32":
+            pytest.skip("ctypes can't call a kernel there, for it has another calling convention")
         count, _, _, scratch_bytes = map(int, run_function(self.generated.launch, sizes))
         scratch = guarded(np.zeros(scratch_bytes, np.uint8))
         bindings = np.array([buffer.ctypes.data for buffer in buffers], np.uint64)
