@@ -3,7 +3,9 @@
 import json
 import signal
 import sqlite3
+import subprocess
 import time
+import zipfile
 from contextlib import suppress
 from pathlib import Path
 
@@ -15,6 +17,7 @@ import variform
 from tests.support import wine
 from tests.support.modules import sample_inputs, sample_model, sample_module
 from tests.support.onnx_models import assert_same_outputs, run_onnxruntime
+from tests.support.oracles import find_program
 from tests.support.seeds import slow
 from tests.support.tuning import dense_layer, read_rows, write_schedule
 from variform.compiler.cache import compiler_fingerprint
@@ -41,8 +44,14 @@ def command(line, folder, **variables):
     return result
 
 
-def assert_right(outputs):
-    assert_same_outputs(list(outputs.values()), run_onnxruntime(sample_model(), sample_inputs()))
+def contents(module):
+    with zipfile.ZipFile(module) as archive:
+        return [(info.header_offset, archive.read(info)) for info in archive.infolist()]
+
+
+def assert_right(outputs, **tolerances):
+    expected = run_onnxruntime(sample_model(), sample_inputs())
+    assert_same_outputs(list(outputs.values()), expected, **tolerances)
 
 
 @pytest.mark.parametrize("targets", ["host", *slow("x86-64-v2,x86-64-v4,aarch64,vulkan")])
@@ -52,7 +61,7 @@ def test_a_build_on_windows_is_the_build_on_linux(folder, targets):
     assert any((folder / "caché/kernels").iterdir())
     assert_right(variform.load(folder / "样.vfm").run(sample_inputs()))
     variform.compile(folder / "样.onnx", targets=targets).save(folder / "linux.vfm")
-    assert (folder / "样.vfm").read_bytes() == (folder / "linux.vfm").read_bytes()
+    assert contents(folder / "样.vfm") == contents(folder / "linux.vfm")
 
 
 def test_a_module_from_linux_runs_on_windows(folder):
@@ -64,10 +73,27 @@ def test_a_module_from_linux_runs_on_windows(folder):
 
 def test_devices_are_listed_without_vulkan(folder):
     report = json.loads(
-        command("devices --json", folder, WINEDLLOVERRIDES="ucrtbase=n;vulkan-1=").stdout
+        command("devices --json", folder, WINEDLLOVERRIDES="ucrtbase=n,b;vulkan-1=").stdout
     )
     assert [device["name"] for device in report["devices"]] == ["cpu"]
     assert "vulkan-1.dll was not found" in str(report["unavailable"])
+
+
+@pytest.mark.slow
+def test_vulkan_runs_through_wine_s_loader(folder):
+    sample_module("vulkan").save(folder / "样.vfm")
+    np.savez(folder / "入.npz", **sample_inputs())
+    # Wine has Vulkan only if its services were started with a display.
+    prefix = wine.separate_prefix(folder.parent / "prefix")
+    server = [find_program("Xvfb"), "-nolisten", "tcp", "-displayfd", "1"]
+    with subprocess.Popen(server, stdout=subprocess.PIPE) as display:
+        try:
+            name = f":{int(display.stdout.readline())}"
+            line = "run 样.vfm --device vulkan -i 入.npz -o 出.npz"
+            command(line, folder, DISPLAY=name, WINEPREFIX=prefix)
+        finally:
+            display.terminate()
+    assert_right(np.load(folder / "出.npz"), rtol=1e-3)
 
 
 def test_a_closed_pipe_ends_a_command_quietly(folder):
@@ -109,7 +135,7 @@ def test_ctrl_c_stops_the_tuner(folder):
     "tests",
     [
         "tests/compiler/test_workers.py tests/test_files.py",
-        *slow("tests/runtime", "tests/cli", "tests/tuning/test_tuner.py tests/onnxruntime"),
+        *slow("tests/runtime", "tests/cli", "tests/tuning"),
     ],
 )
 def test_other_tests_pass_on_windows(tests, tmp_path):

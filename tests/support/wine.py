@@ -1,6 +1,7 @@
 """Windows programs, through Wine."""
 
 import os
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -42,6 +43,18 @@ def finish(process, timeout=300, input=""):
     return subprocess.CompletedProcess(process.args, process.returncode, output, errors)
 
 
+def separate_prefix(folder):
+    """A value for WINEPREFIX under which programs share no services with those of other tests."""
+    _keep_wine_running()
+    folder.mkdir()
+    for entry in (_TOOLS / "prefix").iterdir():
+        if entry.is_dir():
+            (folder / entry.name).symlink_to(entry)
+        else:
+            shutil.copy(entry, folder)
+    return str(folder)
+
+
 def _start(program, *arguments, cwd=None, **environment):
     _keep_wine_running()
     return subprocess.Popen(
@@ -61,8 +74,8 @@ def start_python(*arguments, **options):
     python = _TOOLS / "python"
     imported = (_SOURCES, Path(__file__).parents[2], _TOOLS / "site")
     defaults = {
-        # Wine's own C library lacks functions that NumPy calls.
-        "WINEDLLOVERRIDES": "ucrtbase=n",
+        # Wine's own C library lacks functions that NumPy calls. Its own programs have no other.
+        "WINEDLLOVERRIDES": "ucrtbase=n,b",
         "WINEPATH": ";".join(map(windows_path, (python, python / "Library/bin"))),
         "PYTHONPATH": ";".join(map(windows_path, imported)),
         "OPENBLAS_NUM_THREADS": "1",

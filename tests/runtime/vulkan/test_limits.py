@@ -133,6 +133,7 @@ def test_auto_takes_a_gpu_and_never_software(limited):
     assert not variform.load(module, device="auto").variant.startswith("vulkan")
 
 
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="this system has no fork")
 def test_a_forked_child_is_refused():
     find_device("lavapipe")
     script = (
