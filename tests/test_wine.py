@@ -15,7 +15,7 @@ import pytest
 
 import variform
 from tests.support import wine
-from tests.support.modules import sample_inputs, sample_model, sample_module
+from tests.support.modules import CPU_TARGET_NAMES, sample_inputs, sample_model, sample_module
 from tests.support.onnx_models import assert_same_outputs, run_onnxruntime
 from tests.support.oracles import find_program
 from tests.support.seeds import slow
@@ -54,7 +54,8 @@ def assert_right(outputs, **tolerances):
     assert_same_outputs(list(outputs.values()), expected, **tolerances)
 
 
-@pytest.mark.parametrize("targets", ["host", *slow("x86-64-v2,x86-64-v4,aarch64,vulkan")])
+# With several targets, there are enough kernels for a worker to start.
+@pytest.mark.parametrize("targets", [CPU_TARGET_NAMES, *slow("host,vulkan")])
 def test_a_build_on_windows_is_the_build_on_linux(folder, targets):
     onnx.save(sample_model(), folder / "样.onnx", save_as_external_data=True, location="权重")
     assert "wrote 样.vfm" in command(f"compile 样.onnx --target {targets}", folder).stderr

@@ -13,6 +13,7 @@ import pytest
 import variform
 from tests.support.modules import run_bare_python, sample_inputs, sample_module
 from tests.support.onnx_models import parse_model
+from tests.support.systems import on_linux
 
 PRELUDE = """
 import os, signal, threading, time
@@ -68,6 +69,7 @@ def test_outputs_belong_to_the_caller():
     np.testing.assert_array_equal(x, [4, 5, 6])
 
 
+@on_linux("it reads /proc")
 def test_a_model_works_on_both_sides_of_a_fork_in_the_middle_of_calls(folder):
     script = """
 threading.Thread(target=keep_calling, daemon=True).start()
@@ -90,7 +92,7 @@ def test_ctrl_c_interrupts_and_leaves_the_model_usable(folder):
 signal.signal(signal.SIGINT, signal.default_int_handler)
 for _ in range(10):
     try:
-        threading.Timer(0.01, os.kill, (os.getpid(), signal.SIGINT)).start()
+        threading.Timer(0.01, signal.raise_signal, [signal.SIGINT]).start()
         keep_calling()
     except KeyboardInterrupt:
         check()
@@ -100,6 +102,7 @@ print("done")
     assert (result.returncode, result.stdout) == (0, "done\n"), result.stderr
 
 
+@on_linux("it reads /proc")
 def test_idle_workers_sleep(folder):
     script = """
 def states():
@@ -114,6 +117,7 @@ print(*states())
     assert run_bare_python(PRELUDE + script, folder).stdout == "S S\n"
 
 
+@on_linux("it reads /proc")
 def test_closing_frees_everything_without_the_collector(folder):
     path, inputs = folder / "model.vfm", sample_inputs(8, 300)
 
@@ -137,6 +141,7 @@ def test_closing_frees_everything_without_the_collector(folder):
         model.run(inputs)
 
 
+@on_linux("it reads /proc")
 def test_ctrl_c_while_the_threads_start(folder):
     script = """
 import signal, os
@@ -171,6 +176,7 @@ def test_a_model_cannot_be_sent_to_another_process():
         pickle.dumps(variform.load(sample_module()))
 
 
+@on_linux("it reads /proc")
 def test_processes_share_the_weights(folder):
     """They stay pages of the file, which no call makes private."""
     model = variform.load(folder / "model.vfm")

@@ -184,7 +184,7 @@ def _cause(status: int) -> str:
     return f"status {status}" if status < 256 else f"status 0x{status:X}"
 
 
-def _crash_quietly() -> None:
+def crash_quietly() -> None:
     """Without a core dump or a dialog."""
     if sys.platform == "win32":
         import msvcrt
@@ -199,7 +199,7 @@ def _crash_quietly() -> None:
 @collecting_rarely()
 def serve() -> None:
     """A worker's loop. It ends when the other end of the pipe closes."""
-    _crash_quietly()
+    crash_quietly()
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # Stray output must not end up among the replies.
     while True:

@@ -13,15 +13,16 @@ from variform.runtime.variants import variants_of
 
 # The kernel loads the byte at the position that the command line gives, from a buffer of 10.
 STRAY = """
-import resource, sys
+import sys
 import numpy as np
 from variform.codegen.llvm.executor import link_variant
 from variform.codegen.llvm.machine import compile_object
 from variform.compiler.targets import host_target
+from variform.compiler.workers import crash_quietly
 from variform.runtime.cpu.device import CpuDevice
 from variform.runtime.driver import Binding, Code, Dispatch
 
-resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+crash_quietly()
 kernel = compile_object('''define i32 @k(ptr %bindings) {
   %buffer = load ptr, ptr %bindings
   %at = getelementptr i8, ptr %buffer, i64 ''' + sys.argv[1] + '''
@@ -38,10 +39,17 @@ template.record([0, 1, 10]).execute([device.import_array(np.zeros(99, np.uint8))
 pytestmark = pytest.mark.usefixtures("checking_mode")
 
 
-@pytest.mark.parametrize(("at", "status"), [(-1, -signal.SIGSEGV), (9, 0), (10, -signal.SIGSEGV)])
-def test_one_byte_past_either_end_crashes(at, status):
+def is_access_violation(result):
+    if sys.platform == "win32":
+        # ctypes turns it into an exception, if Windows finds a way up the stack.
+        return result.returncode == 0xC0000005 or "access violation" in result.stderr
+    return -result.returncode == (signal.SIGBUS if sys.platform == "darwin" else signal.SIGSEGV)
+
+
+@pytest.mark.parametrize("at", [-1, 9, 10])
+def test_one_byte_past_either_end_crashes(at):
     result = subprocess.run([sys.executable, "-c", STRAY, str(at)], capture_output=True, text=True)
-    assert result.returncode == status, result.stderr
+    assert result.returncode == 0 if at == 9 else is_access_violation(result), result.stderr
 
 
 def test_every_variant_stays_inside_its_buffers(monkeypatch):

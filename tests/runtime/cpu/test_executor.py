@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
+from tests.support.systems import on_linux
 from variform.codegen.backend import CompiledKernel
 from variform.codegen.llvm.machine import compile_object
 from variform.codegen.llvm.variant import CpuVariant
@@ -192,6 +193,7 @@ def test_a_profile_has_a_time_for_each_command(code, threads):
     assert [0 < time < 60 for time in seconds] == [True, False] * 3
 
 
+@on_linux("it reads /proc")
 def test_threads_start_at_first_need_are_shared_and_end_with_their_last_user(code):
     before = thread_count()
     first, second = Harness(code, 5), Harness(code, 5)

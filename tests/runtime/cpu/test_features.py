@@ -2,6 +2,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.systems import on_linux
 from variform.codegen.llvm.targets import CPU_TARGETS
 from variform.runtime.cpu.features import cpu_features, x86_features
 from variform.runtime.devices import architecture
@@ -40,6 +41,7 @@ def test_a_leaf_past_the_last_is_not_believed():
     assert features["avx"] and not features["avx2"]
 
 
+@on_linux("it reads /proc")
 def test_this_machine_agrees_with_the_kernel():
     flags = set(Path("/proc/cpuinfo").read_text().split())
     spellings = {"sse3": "pni", "bmi": "bmi1", "lzcnt": "abm", "neon": "asimd"}

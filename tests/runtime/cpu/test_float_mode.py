@@ -10,21 +10,24 @@ import pytest
 
 import variform
 from tests.support.onnx_models import parse_model
+from tests.support.systems import on_linux
 
 # Where glibc's `fenv_t` has the control word, and its bits that flush to zero and round up.
 CONTROL = {"x86_64": (28, 0x8040 | 0x4000), "aarch64": (0, 1 << 24 | 1 << 22)}
-_libm = ctypes.CDLL("libm.so.6")
+
+pytestmark = on_linux("it sets the mode through glibc")
 
 
 def odd_mode(turn_on):
     """Whether this thread flushes and rounds up, after it is made to if `turn_on`."""
     offset, bits = CONTROL[platform.machine()]
+    libm = ctypes.CDLL("libm.so.6")
     environment = ctypes.create_string_buffer(64)
-    _libm.fegetenv(environment)
+    libm.fegetenv(environment)
     (word,) = struct.unpack_from("I", environment, offset)
     if turn_on:
         struct.pack_into("I", environment, offset, word := word | bits)
-        _libm.fesetenv(environment)
+        libm.fesetenv(environment)
     return word & bits == bits
 
 

@@ -2,12 +2,14 @@ import os
 
 import pytest
 
+from tests.support.systems import on_linux
 from variform.errors import DeviceError
 from variform.runtime.cpu.threads import MAX_THREADS, thread_count
 
 V1 = "5:cpuset:/\n4:cpu,cpuacct:/docker/abc\n"
 
 
+@on_linux("it is about cgroups")
 @pytest.mark.parametrize(
     ("groups", "files", "expected"),
     [
@@ -38,6 +40,7 @@ def test_cgroup_quotas(tmp_path, groups, files, expected):
     assert min(cgroup_quotas(tmp_path), default=MAX_THREADS) == expected
 
 
+@on_linux("it replaces sched_getaffinity")
 def test_the_argument_beats_the_environment_which_beats_affinity(monkeypatch):
     monkeypatch.setattr(os, "sched_getaffinity", lambda pid: {3})
     monkeypatch.delenv("VARIFORM_THREADS", raising=False)
