@@ -5,7 +5,6 @@ import signal
 import sqlite3
 import subprocess
 import time
-import zipfile
 from contextlib import suppress
 from pathlib import Path
 
@@ -44,11 +43,6 @@ def command(line, folder, **variables):
     return result
 
 
-def contents(module):
-    with zipfile.ZipFile(module) as archive:
-        return [(info.header_offset, archive.read(info)) for info in archive.infolist()]
-
-
 def assert_right(outputs, **tolerances):
     expected = run_onnxruntime(sample_model(), sample_inputs())
     assert_same_outputs(list(outputs.values()), expected, **tolerances)
@@ -62,7 +56,7 @@ def test_a_build_on_windows_is_the_build_on_linux(folder, targets):
     assert any((folder / "caché/kernels").iterdir())
     assert_right(variform.load(folder / "样.vfm").run(sample_inputs()))
     variform.compile(folder / "样.onnx", targets=targets).save(folder / "linux.vfm")
-    assert contents(folder / "样.vfm") == contents(folder / "linux.vfm")
+    assert (folder / "样.vfm").read_bytes() == (folder / "linux.vfm").read_bytes()
 
 
 def test_a_module_from_linux_runs_on_windows(folder):

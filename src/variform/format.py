@@ -51,7 +51,8 @@ class Module:
         with zipfile.ZipFile(file, "w") as archive:
             for name, pieces in self.entries.items():
                 info = zipfile.ZipInfo(name)
-                info.external_attr = 0o644 << 16
+                # Unix's, on every system, so that a build has the same bytes anywhere.
+                info.create_system, info.external_attr = 3, 0o644 << 16
                 if name == WEIGHTS and pieces:
                     info.extra = _padding(file.tell() + len(name) + _ZIP64_FIELD_BYTES)
                 with archive.open(info, "w", force_zip64=name == WEIGHTS) as entry:

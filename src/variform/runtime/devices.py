@@ -26,7 +26,8 @@ class NamedDevice(NamedTuple):
 
 def architecture() -> str:
     """This machine's, by LLVM's name for it."""
-    machine = platform.machine()
+    # On Windows this comes from an environment variable, which a service may lack.
+    machine = platform.machine() or ("AMD64" if "(AMD64)" in sys.version else "")
     if machine.lower() not in _ARCHITECTURES.get(sys.platform, ()) or sys.maxsize < 2**32:
         raise DeviceError(
             "Variform runs on 64-bit Linux and macOS, on x86-64 and Arm, and on Windows on x86-64; "
