@@ -33,7 +33,11 @@ Schedules = Annotated[
 ]
 Tuning = Annotated[Path | None, typer.Option("--tuning", help="A database from `variform tune`.")]
 Precision = Annotated[
-    str, typer.Option(help="With f16, a GPU's matrix units may round a product's operands.")
+    str,
+    typer.Option(
+        help="bf16, int8 or int4 narrows the weights and the products. "
+        "With f16, a GPU's matrix units may round a product's operands."
+    ),
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 

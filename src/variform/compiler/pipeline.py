@@ -118,7 +118,7 @@ def _passes(options: Options) -> Mapping[str, Sequence[Pass]]:
         targets, KernelCache(options.cache), partial(progress, "codegen"), schedules
     )
     return {
-        "optimize": optimize_passes(),
+        "optimize": optimize_passes(options.precision),
         "dispatch": [RequestStructure(schedules), *dispatch_passes(families)],
         "hal": hal_passes(variants),
         "codegen": [generate, *selection_passes()],

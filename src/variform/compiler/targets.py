@@ -12,7 +12,7 @@ from variform.runtime.cpu.features import cpu_features
 from variform.runtime.devices import architecture
 
 FAMILIES = {family.name: family for family in (CPU, VULKAN)}
-PRECISIONS = ("f32", "f16")
+PRECISIONS = ("f32", "f16", "bf16", "int8", "int4")
 
 TargetChoice = str | CpuTarget | Iterable["str | CpuTarget | Target"] | None
 

@@ -66,7 +66,8 @@ class VulkanVariant:
 
 def _targets(precision: str) -> dict[str, list[VulkanVariant]]:
     rows = VULKAN_TARGETS.values()
-    return {"vulkan": [VulkanVariant(replace(row, precision=precision)) for row in rows]}
+    own = "f16" if precision == "f16" else "f32"
+    return {"vulkan": [VulkanVariant(replace(row, precision=own)) for row in rows]}
 
 
 _PASSES = FamilyPasses((OutlineKernels(for_gpu=True),), before_grouping=(KeepOperandsNarrow(),))

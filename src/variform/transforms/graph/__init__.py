@@ -25,7 +25,7 @@ from variform.transforms.graph.widening import KeepWeightsNarrow
 __all__ = ["dispatch_passes", "optimize_passes"]
 
 
-def optimize_passes() -> list[Pass]:
+def optimize_passes(precision: str = "f32") -> list[Pass]:
     """What is good for every device."""
     return [
         Canonicalize(),
