@@ -298,3 +298,13 @@ def test_an_error_ends_the_process_without_a_traceback(tmp_path):
     result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert result.returncode == 1
     assert result.stderr == "error: absent.vfm: can't read the file: No such file or directory\n"
+
+
+@pytest.mark.parametrize(("precision", "noise"), [("int8", 0.013), ("int4", 0.08)])
+def test_compile_measures_a_precision_and_verify_expects_it(variform, precision, noise):
+    weights, x = np.random.default_rng(0).standard_normal((2, 96, 96), np.float32)
+    onnx.save(parse_model("g (float[n, 96] x) => (y) { y = MatMul(x, w) }", w=weights), "m.onnx")
+    np.save("x.npy", x)
+    report = variform(f"compile m.onnx --target host --precision {precision} -i x.npy --json")
+    assert json.loads(report)["errors"] == {"y": pytest.approx(noise, rel=0.3)}
+    assert ": ok" in variform("verify m.vfm --against m.onnx --tolerance 1e-3")

@@ -16,21 +16,26 @@ from variform.runtime.devices import NamedDevice, family_devices
 from variform.runtime.driver import Array
 from variform.runtime.signature import TensorSpec, convert, describe
 from variform.runtime.variants import needs, variants_of
+from variform.transforms.graph import narrowing_passes
 from variform.transforms.graph.roundings import DropRoundings, KeepIntermediatesWide
 
 # The relative L2 error that passes, by the bytes in a float.
 _TOLERANCES = {8: 1e-9, 4: 1e-4, 2: 2e-2}
+# Rounding each activation magnifies the tiny differences between two right answers.
+NARROW_TOLERANCES = {"bf16": 2e-2, "int8": 1e-1, "int4": 1e-1}
 
 
 def reference_outputs(
-    path: Path, name: str, specs: Sequence[TensorSpec], inputs: Mapping[str, Array]
+    path: Path, name: str, specs: Sequence[TensorSpec], inputs: Mapping[str, Array], precision: str
 ) -> list[Array]:
     arrays = [convert(inputs[spec.name], spec) for spec in specs]
     shapes = {spec.name: array.shape for spec, array in zip(specs, arrays, strict=True)}
     function = import_model(path, shapes).symbols().get(name)
     if not isinstance(function, FuncOp) or len(function.entry.arguments) != len(specs):
         raise Error(f"{path} has no function {name!r} that takes {describe(specs)}")
-    PassManager([KeepIntermediatesWide(), DropRoundings()]).run(function)
+    PassManager([*narrowing_passes(precision), KeepIntermediatesWide(), DropRoundings()]).run(
+        function
+    )
     return run_function(function, arrays)
 
 
@@ -63,7 +68,7 @@ def judge(
             return False, f"{name} is {found}, not {wanted.dtype}{list(wanted.shape)}"
         # The reference holds the types that are narrower than 16 bits as their bytes.
         is_exact = actual.dtype.kind in "biu" or actual.itemsize == 1
-        error = _relative_error(actual, wanted.view(actual.dtype) if is_exact else wanted)
+        error = relative_error(actual, wanted.view(actual.dtype) if is_exact else wanted)
         if is_exact and tolerance is None:
             if wrong := np.count_nonzero(_bits(actual) != _bits(wanted)):
                 return False, f"{name} differs in {wrong} of {actual.size} elements"
@@ -77,7 +82,7 @@ def _bits(array: Array) -> Array:
     return array.view(f"u{array.itemsize}")
 
 
-def _relative_error(actual: Array, expected: Array) -> float:
+def relative_error(actual: Array, expected: Array) -> float:
     """Infinite unless NaNs and infinities are in the same places."""
     actual, expected = actual.astype(np.float64), expected.astype(np.float64)
     finite = np.isfinite(expected)

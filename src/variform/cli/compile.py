@@ -2,14 +2,17 @@
 
 import sys
 import time
+from dataclasses import replace
+from math import inf
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from variform.cli import extensions
 from variform.cli.options import (
     AsJson,
+    Inputs,
     Precision,
     Schedules,
     Shapes,
@@ -19,6 +22,10 @@ from variform.cli.options import (
     print_json,
 )
 from variform.report.units import byte_text
+
+if TYPE_CHECKING:
+    from variform.compiler import Options
+    from variform.runtime.samples import Shapes as Sizes
 
 
 def compile(
@@ -49,12 +56,16 @@ def compile(
     tuning: Tuning = None,
     schedule: Schedules = None,
     precision: Precision = "f32",
+    input: Inputs = None,
     extension: Annotated[
         list[str] | None, typer.Option(metavar="MODULE:NAME", help=extensions.HELP)
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Compile a model into one file for every target."""
+    """Compile a model into one file for every target.
+
+    With --input, it also measures the error of --precision against f32.
+    """
     from variform import compiler
     from variform.compiler.progress import progress_bar
     from variform.frontends.mlir.side_files import write_ir
@@ -71,6 +82,7 @@ def compile(
         options = compiler.Options(
             target, dump_dir, cache, progress, schedule, stored, precision, added, compile_from
         )
+        errors = _errors(model, shapes, options, input) if input else {}
         root = compiler.compile_to(model, last_phase or compiler.PHASES[-1], shapes, options)
         if output is not None and last_phase is None:
             compiler.finish(root, options).save(output)
@@ -80,7 +92,29 @@ def compile(
         sys.stdout.buffer.write(print_op(root).encode(errors="surrogateescape"))
         return
     size, seconds = output.stat().st_size, time.perf_counter() - start
+    measured = {"errors": errors} if errors else {}
     if as_json:
-        print_json({"output": str(output), "size": size, "seconds": seconds})
+        print_json({"output": str(output), "size": size, "seconds": seconds} | measured)
     else:
         print(f"wrote {output} ({byte_text(size)}) in {seconds:.1f} s", file=sys.stderr)
+        for name, error in errors.items():
+            print(f"{name}: relative error {error:.2g} against f32", file=sys.stderr)
+
+
+def _errors(model: Path, shapes: "Sizes", options: "Options", files: list[str]) -> dict[str, float]:
+    """Each output's relative L2 error, on this machine's CPU."""
+    from variform import compiler, load
+    from variform.cli.comparing import relative_error
+    from variform.cli.inputs import read_inputs
+    from variform.runtime import entropy
+
+    runs = []
+    for precision in "f32", options.precision:
+        own = replace(options, targets="host", precision=precision, dump_dir=None)
+        with load(compiler.compile(model, shapes, own)) as loaded, entropy.frozen():
+            runs.append(loaded.run(read_inputs(files, loaded.inputs)))
+    exact, narrow = runs
+    return {
+        name: relative_error(narrow[name], wanted) if narrow[name].shape == wanted.shape else inf
+        for name, wanted in exact.items()
+    }

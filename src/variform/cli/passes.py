@@ -44,6 +44,7 @@ _HOMES = {
     "keep-weights-narrow": "transforms.graph.widening:KeepWeightsNarrow",
     "lower-quantization": "transforms.graph.quantization:LowerQuantization",
     "lower-to-upstream": "transforms.upstream:LowerToUpstream",
+    "narrow-to-integers": "transforms.graph.narrowing:NarrowToIntegers",
     "pass-offsets": "transforms.graph.offsets:PassOffsets",
     "outline-kernels": "transforms.graph.outlining:OutlineKernels",
     "pack-operands": "transforms.graph.operands:PackOperands",

@@ -129,7 +129,7 @@ def finish(root: ModuleOp, options: Options) -> Module:
     """The module, from the IR after the last phase."""
     options.progress("serialize", 0, 0)
     verify(root)
-    return serialize(root)
+    return serialize(root, options.precision)
 
 
 def _dump(root: ModuleOp, phase: str, options: Options) -> None:

@@ -30,7 +30,7 @@ from variform.transforms.hal.inputs import check_inputs, port_row
 from variform.version import VERSION
 
 
-def serialize(root: ModuleOp) -> Module:
+def serialize(root: ModuleOp, precision: str = "f32") -> Module:
     weights = Weights()
     entries: dict[str, Sequence[Piece]] = {}
     programs, variants, hosts = {}, [], {}
@@ -59,6 +59,8 @@ def serialize(root: ModuleOp) -> Module:
         "variants": variants,
         "targets": _target_rows(),
     }
+    if precision != "f32":
+        manifest["precision"] = precision
     if isinstance(metadata := root.attributes.get(flow.METADATA), StringAttr):
         manifest["metadata"] = json.loads(metadata.value)
     return Module({MANIFEST: [encode_json(manifest)], **entries, WEIGHTS: weights.pieces})

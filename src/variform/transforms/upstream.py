@@ -12,6 +12,7 @@ from variform.ir.passes import Pass
 from variform.ir.types import DYNAMIC, TensorType
 from variform.transforms.graph.decompose import Decompose
 from variform.transforms.graph.quantization import LowerQuantization
+from variform.transforms.kernel.plain_dots import expand_byte_dots
 
 
 def _flat(type: TensorType) -> TensorType:
@@ -80,6 +81,7 @@ class LowerToUpstream(Pass):
 
     def run(self, root: Operation) -> None:
         LowerQuantization().run(root)
+        expand_byte_dots(root)
         Decompose().run(root)
         for op in root.walk():
             if rule := _RULES.get(type(op)):

@@ -99,8 +99,15 @@ class _RegisterProduct(NamedTuple):
             of_bytes="bytes" in roles,
             small_pairs="small_pairs" in roles,
             in_panels="packed" in roles,
-            codes=_estimate(sizes[op.reduction_loops[-1]]) if "codes" in roles else 0,
+            codes=_codes(op, roles),
         )
+
+
+def _codes(op: GenericOp, roles: tuple[Role, ...]) -> int:
+    if "codes" not in roles:
+        return 0
+    # A body that multiplies bytes takes all of a word's codes itself.
+    return 1 if "bytes" in roles else _estimate(loop_sizes(op)[op.reduction_loops[-1]])
 
 
 def _parts(size: Size, tile: int) -> list[tuple[float, int]]:
@@ -125,6 +132,9 @@ def _register_tile(shape: _RegisterProduct, target: CpuTarget) -> tuple[int, int
 
     def fits(rows: int, columns: int) -> bool:
         vectors = _ceildiv(min(columns, _estimate(shape.columns)), lanes)
+        if shape.codes and shape.of_bytes:
+            # Each sum has a block's own beside it, and a word gives several vectors of codes.
+            return rows * vectors <= target.vector_registers // 4
         return rows * vectors + (max(parts, decoding) * vectors if rows > 1 else 0) <= spare
 
     def slots(rows: int, columns: int) -> float:

@@ -31,6 +31,7 @@ from variform.transforms.dce import eliminate_dead_code
 from variform.transforms.gpu.emitter import SHARED
 from variform.transforms.gpu.mapping import workgroup_loop
 from variform.transforms.kernel.families import Classification
+from variform.transforms.kernel.plain_dots import expand_byte_dots
 from variform.transforms.kernel.preparing import prepare_kernel
 from variform.transforms.kernel.summing import sum_in_blocks
 from variform.transforms.math import expand_math
@@ -61,6 +62,7 @@ def plan_kernel(kernel: FuncOp, target: VulkanTarget, plain: bool = False) -> Pl
     target, kernel = narrowed(target, kernel), kernel.clone()
     prepare_kernel(kernel)
     correct_rounded_quotients(kernel)
+    expand_byte_dots(kernel)
     expand_math(kernel)
     found = Classification.of(kernel)
     found = found._replace(family="plain") if plain else found

@@ -15,6 +15,7 @@ from variform.transforms.graph.fusion import FoldCopies, FuseElementwise, FuseTr
 from variform.transforms.graph.grouping import FormKernels
 from variform.transforms.graph.idioms import RecognizeGelu, SimplifyNormalizations
 from variform.transforms.graph.layouts import ChooseLayouts
+from variform.transforms.graph.narrowing import NarrowToIntegers
 from variform.transforms.graph.normalize import DropUnitDims, ResolveSizes
 from variform.transforms.graph.offsets import PassOffsets
 from variform.transforms.graph.packing import PackWeights
@@ -22,13 +23,19 @@ from variform.transforms.graph.quantization import LowerQuantization
 from variform.transforms.graph.roundings import DropRoundings, KeepIntermediatesWide
 from variform.transforms.graph.widening import KeepWeightsNarrow
 
-__all__ = ["dispatch_passes", "optimize_passes"]
+__all__ = ["dispatch_passes", "narrowing_passes", "optimize_passes"]
+
+
+def narrowing_passes(precision: str) -> list[Pass]:
+    bits = {"int8": 8, "int4": 4}.get(precision)
+    return [NarrowToIntegers(bits)] if bits else []
 
 
 def optimize_passes(precision: str = "f32") -> list[Pass]:
     """What is good for every device."""
     return [
         Canonicalize(),
+        *narrowing_passes(precision),
         LowerQuantization(),
         ResolveSizes(),
         KeepIntermediatesWide(),

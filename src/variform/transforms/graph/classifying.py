@@ -41,7 +41,7 @@ def classify(
         "packed": packed,
         "bytes": products > 0,
         "small_pairs": small_pairs and products == 1,
-        "codes": any(map(_decodes_weights, ops)),
+        "codes": products > 1 or any(map(_decodes_weights, ops)),
     }
     return flow.KernelAttr(family, tuple(role for role in holds if holds[role]))
 

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from variform.builder.views import consumers, replace_op, splat_of, storage_of
 from variform.dialects import arith, flow, linalg, tensor
 from variform.dialects.arith import Array
@@ -79,6 +81,14 @@ def _contents(value: Value) -> "Array | float":
         return constant.value
     assert value.producer is not None
     return _evaluate(value.producer)[value.index]
+
+
+def contents_of(value: Value) -> Array | None:
+    """The elements of a tensor that is known at load; None if a check fails on the way."""
+    try:
+        return np.asarray(_contents(value))
+    except Error:
+        return None
 
 
 def _evaluate(op: Operation) -> list[Array]:

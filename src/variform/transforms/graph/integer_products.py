@@ -31,7 +31,7 @@ from variform.transforms.graph.nests import Nest, at_loops
 # Dot instructions multiply and sum this many bytes at once.
 _WORD = 4
 # So many products of bytes, each taken from its zero point, fit in 32 bits.
-_MOST_TERMS = (2**31 - 1) // 255**2
+MOST_TERMS = (2**31 - 1) // 255**2
 
 
 @dataclass(frozen=True)
@@ -79,7 +79,7 @@ class _Factor:
 def multiply_in_integers(nest: Nest) -> None:
     """Rewrites a sum of products of dequantized bytes, if that is exact and no slower."""
     builder = TensorBuilder(Builder.before(nest.op))
-    factors = [found for key in _multiplied(nest) if (found := _factor(builder, nest, key))]
+    factors = [found for key in multiplied(nest) if (found := _factor(builder, nest, key))]
     if len(factors) != 2:
         return
     a, b = factors
@@ -90,7 +90,7 @@ def multiply_in_integers(nest: Nest) -> None:
     if a.scale.tensor.dtype != INT32:
         terms = product(nest.sizes[nest.rank :])
         is_plain = not is_batched and a.read.is_contiguous_along(nest.reductions[-1])
-        if not isinstance(terms, int) or terms > _MOST_TERMS or not (is_plain or nest.has_window):
+        if not isinstance(terms, int) or terms > MOST_TERMS or not (is_plain or nest.has_window):
             return
     if is_batched and nest.has_window:
         # In a grouped convolution, too few bytes share a sum for dot instructions to help.
@@ -102,7 +102,7 @@ def multiply_in_integers(nest: Nest) -> None:
     replace_op(nest.op, [result.tensor.value])
 
 
-def _multiplied(nest: Nest) -> Sequence[Value]:
+def multiplied(nest: Nest) -> Sequence[Value]:
     """The two inputs of an op that does nothing but sum their products, from zero."""
     if nest.contraction is None or len(list(nest.op.body)) != 3 or not _is_zero(nest.fills[0]):
         return ()
@@ -133,7 +133,7 @@ def _factor(builder: TensorBuilder, nest: Nest, key: Value) -> _Factor | None:
     if read.tensor not in nest.op.inputs:
         return None
     source = Nest.of((unreshaped(read.tensor) if nest.has_window else read.tensor).producer)
-    padding = source if source and nest.has_window and _pads_with_zeros(source) else None
+    padding = source if source and nest.has_window and pads_with_zeros(source) else None
     if padding is not None:
         source = Nest.of(padding.op.find_all(tensor.ExtractOp)[0].tensor.producer)
     op = source.op.body.terminator.operands[0].producer if source else None
@@ -154,7 +154,7 @@ def _factor(builder: TensorBuilder, nest: Nest, key: Value) -> _Factor | None:
     return None if varies or (padding and any(map(dims_in, grid))) else factor
 
 
-def _pads_with_zeros(nest: Nest) -> bool:
+def pads_with_zeros(nest: Nest) -> bool:
     choice, reads = nest.op.body.terminator.operands[0].producer, list(nest.reads)
     if not isinstance(choice, arith.SelectOp) or not nest.is_elementwise or len(reads) != 1:
         return False

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from variform.builder.generics import Access
 from variform.builder.views import Shape, splat_of
-from variform.dialects import arith, linalg, tensor
+from variform.dialects import arith, linalg, nn, tensor
 from variform.dialects.interfaces import shaped_type
 from variform.dialects.sizes import shape_of, size_of
 from variform.ir.affine import MapArgument, dim, dims, dims_in
@@ -151,6 +151,9 @@ class Nest:
         total = self.op.body.terminator.operands[0].producer
         if not self.reductions or not isinstance(total, arith.AddFOp | arith.AddIOp):
             return None
+        if dot := next((op for op in self.op.body if isinstance(op, nn.DotBytesOp)), None):
+            own, codes = self._widest_read(dot.signed), self._widest_read(dot.unsigned)
+            return None if own is None or codes is None else Contraction(own, codes)
         terms = [value.producer for value in total.operands if value.producer is not None]
         if len(self.op.results) > 1 or len(terms) != 1:
             return None

@@ -5,8 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from variform.builder import Scalar, Tensor, arrays, reducing
-from variform.builder.dtypes import INT32, UINT8
+from variform.builder.blockwise import RUN, Blocks, times_blocks
+from variform.builder.dtypes import FLOAT32, INT32, UINT8
 from variform.dialects import math
+from variform.dialects.arith import Array
 from variform.errors import CompileError
 from variform.frontends.onnx.node import Node
 from variform.frontends.onnx.ops.quantized import dequantize, spread
@@ -15,6 +17,9 @@ from variform.ir.affine import dims
 from variform.ir.expressions import Size, ceildiv
 
 OPERATORS = OperatorTable()
+
+# The `accuracy_level` that lets the input be rounded to bytes.
+_INT8_LEVEL = 4
 
 
 def _unpack(packed: Tensor, row: Sequence[Scalar], column: Scalar, bits: int) -> Scalar:
@@ -53,6 +58,13 @@ def matmul_n_bits(
     else:
         zeros = arrays.reshape(zeros, [width, blocks])
     zeros = zeros.astype(a.dtype)
+    is_regular = block_numbers is None and packed.constant is not None and depth % block == 0
+    allows_bytes = node.int("accuracy_level", 0) == _INT8_LEVEL and a.dtype == FLOAT32
+    if is_regular and allows_bytes and block % RUN == 0:
+        codes = _codes(np.asarray(packed.constant), bits)
+        given = zeros if zeros.rank else 1 << bits - 1
+        result = times_blocks(a, Blocks(codes, bits, scales, given))
+        return result if bias is None else result + bias
 
     def weight(k: Scalar, n: Scalar) -> Scalar:
         own = k / block if order is None else arrays.checked_position(order[k], blocks, False)
@@ -62,12 +74,17 @@ def matmul_n_bits(
     order = None if block_numbers is None else arrays.flatten(block_numbers)
     if order is not None:
         node.host.require_at_least(order.shape[0], depth, "g_idx is too short")
-    if order is None and packed.constant is not None and depth % block == block * bits % 32 == 0:
+    if is_regular and block * bits % 32 == 0:
         words = node.builder.constant(np.ascontiguousarray(packed.constant).view(np.int32))
         result = _times_words(a, arrays.reshape(words, [width, blocks, None]), scales, zeros, bits)
     else:
         result = reducing.matmul(a, node.builder.generate([depth, width], weight))
     return result if bias is None else result + bias
+
+
+def _codes(packed: Array, bits: int) -> Array:
+    fields = [packed >> shift & (1 << bits) - 1 for shift in range(0, 8, bits)]
+    return np.stack(fields, -1).reshape(len(packed), -1)
 
 
 def _times_words(a: Tensor, words: Tensor, scales: Tensor, zeros: Tensor, bits: int) -> Tensor:

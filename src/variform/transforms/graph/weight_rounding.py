@@ -1,0 +1,52 @@
+"""Rounding a matrix of weights, with a row for each output channel, to a few bits."""
+
+import ml_dtypes
+import numpy as np
+
+from variform.builder.blockwise import LEAST_SCALE, RUN
+from variform.dialects.arith import Array
+
+NIBBLE_ZERO = 8
+# A block's weight of the greatest size is tried at each of these steps.
+_EXTREME_STEPS = (-8.0, -7.0, -7.5, -8.6)
+_ELEMENTS_AT_ONCE = 1 << 17
+
+
+def to_bytes(matrix: Array) -> tuple[Array, Array]:
+    """Signed codes, and a scale for each row.
+
+    Neighbours must also sum to a byte. That costs about half a bit, and lets CPUs without a dot
+    instruction multiply in pairs.
+    """
+    pairs = matrix[:, : matrix.shape[1] - 1 : 2] + matrix[:, 1::2]
+    largest = np.maximum(np.abs(matrix).max(1), np.abs(pairs).max(1))
+    scales = np.maximum(largest / 127, np.float32(LEAST_SCALE))
+    return np.rint(matrix / scales[:, None]).astype(np.int8), scales
+
+
+def to_nibbles(matrix: Array) -> tuple[Array, Array]:
+    """Codes from 0 to 15, and for each run of a row the bf16 scale that errs least."""
+    runs = matrix.reshape(-1, RUN)
+    step = _ELEMENTS_AT_ONCE // RUN
+    parts = [_best_nibbles(runs[at : at + step]) for at in range(0, len(runs), step)]
+    codes, scales = (
+        np.concatenate(each).reshape(len(matrix), -1) for each in zip(*parts, strict=True)
+    )
+    return codes, scales
+
+
+def _best_nibbles(runs: Array) -> tuple[Array, Array]:
+    extreme = np.take_along_axis(runs, np.abs(runs).argmax(1)[:, None], 1)
+    unit = np.where(np.abs(extreme) < LEAST_SCALE, np.float32(1), extreme)
+    relative = runs / unit
+
+    def steps(multiples: Array) -> Array:
+        return np.rint(multiples).clip(-NIBBLE_ZERO, NIBBLE_ZERO - 1)
+
+    fits, gains = [], []
+    for tried in (steps(relative * step) for step in _EXTREME_STEPS):
+        overlap, energy = (np.einsum("ij,ij->i", tried, other) for other in (relative, tried))
+        fits.append(np.where(energy > 0, overlap / np.maximum(energy, 1), 1))
+        gains.append(fits[-1] * overlap)
+    scales = (np.choose(np.argmax(gains, 0), fits)[:, None] * unit).astype(ml_dtypes.bfloat16)
+    return (steps(runs / scales.astype(np.float32)) + NIBBLE_ZERO).astype(np.uint8), scales
