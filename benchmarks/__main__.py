@@ -12,7 +12,7 @@ from rich.console import Console
 from rich.table import Table
 
 import variform
-from benchmarks import chart, commits, costs, host, race, tuning, vulkan
+from benchmarks import chart, commits, costs, host, precision, race, tuning, vulkan
 from benchmarks.cases import APPLICATION_CASES, CASES, DEFAULT_CASES
 from benchmarks.models import model_path
 
@@ -84,6 +84,20 @@ def race_command(
             rows += [race.race(case, module, count, rounds, peers) for case in group]
         print(f"Finished {module.stem}", file=sys.stderr)
     report(rows + [_geometric_mean(rows, count) for count in threads], json_path)
+
+
+@app.command("precision")
+def precision_command(
+    name: Annotated[str, typer.Argument(help="bf16, int8 or int4.")],
+    cases: CaseNames = None,
+    threads: Threads = 2,
+    rounds: Rounds = 7,
+    json_path: Json = None,
+):
+    """A narrowed build against our f32 one and a peer's narrow form, each with its error."""
+    chosen = select(cases or ["resnet50", "vit", "minilm-1x128"])
+    rows = [race.in_fresh_process(precision.race, each, name, threads, rounds) for each in chosen]
+    report(rows, json_path)
 
 
 @app.command("chart")

@@ -50,14 +50,11 @@ def _session(onnxruntime, path, threads):
     return lambda inputs: session.run(None, inputs)
 
 
-def load_openvino(path, threads):
+def load_openvino(path, threads, in_f32=True):
     import openvino
 
-    options = {
-        "INFERENCE_PRECISION_HINT": "f32",
-        "INFERENCE_NUM_THREADS": threads,
-        "PERFORMANCE_HINT": "LATENCY",
-    }
+    options = {"INFERENCE_NUM_THREADS": threads, "PERFORMANCE_HINT": "LATENCY"}
+    options |= {"INFERENCE_PRECISION_HINT": "f32"} if in_f32 else {}
     request = openvino.Core().compile_model(path, "CPU", options).create_infer_request()
     return lambda inputs: list(request.infer(inputs, share_inputs=True).values())
 

@@ -81,6 +81,39 @@ def test_quantized_minilm_strays_no_further_than_in_onnx_runtime():
     assert ours <= 1.25 * theirs
 
 
+SENTENCES = [
+    "The ferry to the island leaves at dawn, unless the fog is too thick.",
+    "How do I reset my password?",
+    "Mitochondria turn sugar and oxygen into energy that the cell can use.",
+    "Quarterly revenue rose 4.2% to $310 million, while margins narrowed.",
+    "no",
+    "She kneaded the dough, let it rest overnight, and baked it before anyone woke.",
+    "def parse(text): return [int(part) for part in text.split(',')]",
+    "The treaty of 1648 ended thirty years of war in central Europe.",
+]
+
+
+@pytest.mark.parametrize(
+    ("precision", "mean"), [("bf16", 0.9999), ("int8", 0.995), ("int4", 0.95)]
+)
+def test_narrow_minilm_keeps_the_meaning_of_sentences(precision, mean):
+    from tokenizers import Tokenizer
+
+    tokenizer = Tokenizer.from_file(hf_hub_download("Xenova/all-MiniLM-L6-v2", "tokenizer.json"))
+    tokens = tokenizer.encode_batch(SENTENCES)
+    mask = np.array([each.attention_mask for each in tokens])
+    inputs = {"input_ids": np.array([each.ids for each in tokens]), "attention_mask": mask}
+    embeddings = []
+    for own in "f32", precision:
+        model = variform.load(variform.compile(model_path("minilm"), targets="host", precision=own))
+        (states,) = model.run(inputs | {"token_type_ids": 0 * mask}).values()
+        pooled = (states * mask[..., None]).sum(1)
+        embeddings.append(pooled / np.linalg.norm(pooled, axis=1, keepdims=True))
+    cosines = np.prod(embeddings, 0).sum(1)
+    print(f"mean cosine {cosines.mean():.5f}, least {cosines.min():.5f}")
+    assert cosines.mean() >= mean
+
+
 def test_piper_speech_without_noise():
     voice = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
     ours, theirs = runners(hf_hub_download("rhasspy/piper-voices", voice))

@@ -267,6 +267,8 @@ def _arrange_contraction(builder: Builder, nest: Nest) -> tuple[Nest, list[int]]
     walked = nest.loops_read(nest.reads[scalars])
     if lanes in walked:
         nest = _with_innermost(builder, nest, scalars, lanes)
+    elif scalars.type is I8 and not nest.has_window and roles.weights_of(nest):
+        nest = _with_innermost(builder, nest, scalars, nest.reductions[-1])
     elif nest.has_window:
         channels = [n for n in nest.reads[scalars].positions if n is not None and n >= nest.rank]
         # Bytes are read a word at a time, so even four of them gain.
