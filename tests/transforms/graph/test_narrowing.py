@@ -110,8 +110,9 @@ def test_rows_do_not_disturb_each_other(precision):
         ("y = MatMul(x, w)", "4, n, 64", normal(4, 64, 64)),
         ("y = Conv<group=512>(x, w)", "1, 512, 5, 5", normal(512, 1, 3, 3)),
         ("y = Conv(x, w)", "1, 3, 9, 9", normal(64, 3, 7, 7)),
+        ("y = DFT(x)", "4, 61, 2", normal(1)),
     ],
-    ids=["small", "infinite", "batched", "depthwise", "an image"],
+    ids=["small", "infinite", "batched", "depthwise", "an image", "a transform"],
 )
 def test_what_stays_in_floats(body, shape, weights):
     model = parse_model(f"g (float[{shape}] x) => (y) {{ {body} }}", w=weights.astype(np.float32))

@@ -10,15 +10,16 @@ from variform.builder import Scalar, Tensor, TensorBuilder, arrays, reducing
 from variform.builder.blockwise import LEAST_SCALE, RUN, Blocks, times_blocks
 from variform.builder.dtypes import FLOAT32, UINT8
 from variform.builder.generics import Access
-from variform.builder.views import is_known_at_load, replace_op, unreshaped
+from variform.builder.views import is_known_at_load, replace_op
 from variform.dialects import linalg, nn, tensor
 from variform.dialects.arith import Array
 from variform.dialects.interfaces import shaped_type
 from variform.ir.affine import dim, dims
-from variform.ir.attributes import Blob
+from variform.ir.attributes import Blob, ElementsAttr
 from variform.ir.builder import Builder
 from variform.ir.core import Operation, Value
 from variform.ir.passes import Pass
+from variform.ir.traits import constant_of
 from variform.ir.types import F32, I8
 from variform.transforms.dce import eliminate_dead_code
 from variform.transforms.graph.constants import contents_of
@@ -54,14 +55,28 @@ class NarrowToIntegers(Pass):
 
 
 def _real_weights(value: Value) -> Array | None:
-    """The elements of f32 weights that are finite, and not quantized already."""
-    type, producer = shaped_type(value), unreshaped(value).producer
+    """The elements of f32 weights, if they are finite."""
+    type = shaped_type(value)
     if type.element is not F32 or not type.is_static or not is_known_at_load(value):
         return None
-    if type.element_count < _FEWEST_WEIGHTS or not producer or producer.find_all(nn.DequantizeOp):
+    if type.element_count < _FEWEST_WEIGHTS or not _is_learned(value):
         return None
     array = contents_of(value)
     return array if array is not None and np.abs(array).max() < 1e37 else None
+
+
+def _is_learned(value: Value) -> bool:
+    """Whether weights come from stored floats, unlike quantized ones or a Fourier matrix."""
+    pending, seen = [value], {value}
+    while pending and (op := pending.pop().producer):
+        if op.find_all(nn.DequantizeOp):
+            continue
+        stored = constant_of(op.results[0])
+        if isinstance(stored, ElementsAttr) and stored.blob.array.size >= _FEWEST_WEIGHTS:
+            return stored.blob.array.dtype.kind not in "iu"
+        pending += [each for each in (*op.operands, *op.captured_values()) if each not in seen]
+        seen.update(pending)
+    return False
 
 
 def _narrow_rows(op: linalg.GenericOp) -> list[Blob]:
