@@ -93,9 +93,7 @@ SENTENCES = [
 ]
 
 
-@pytest.mark.parametrize(
-    ("precision", "mean"), [("bf16", 0.9999), ("int8", 0.995), ("int4", 0.95)]
-)
+@pytest.mark.parametrize(("precision", "mean"), [("bf16", 0.9999), ("int8", 0.995), ("int4", 0.95)])
 def test_narrow_minilm_keeps_the_meaning_of_sentences(precision, mean):
     from tokenizers import Tokenizer
 
