@@ -66,9 +66,9 @@ KernelFamily = Literal[
     "plain",
 ]
 # What a kernel's main product reads: a factor that was laid out for it, bytes that are
-# multiplied four at a time, weights so small that two such products sum to 16 bits, or weights
-# that are decoded from a few bits each.
-Role = Literal["packed", "bytes", "small_pairs", "codes"]
+# multiplied four at a time, weights so small that two such products sum to 16 bits, bf16 numbers
+# that are multiplied two at a time, or weights that are decoded from a few bits each.
+Role = Literal["packed", "bytes", "small_pairs", "bf16", "codes"]
 
 
 class KernelAttr(Attribute):

@@ -17,7 +17,18 @@ from variform.ir.fields import INT64, Attr, Flag, Operand, OptionalOperand, Resu
 from variform.ir.inlining import INLINE_ANYWHERE
 from variform.ir.interning import Type
 from variform.ir.traits import Pure, SameOperandsAndResultType
-from variform.ir.types import F32, F64, I8, I16, I32, FloatType, TensorType, bit_width, dtype_of
+from variform.ir.types import (
+    F32,
+    F64,
+    I8,
+    I16,
+    I32,
+    FloatType,
+    TensorType,
+    bit_width,
+    dtype_of,
+    with_element,
+)
 
 GELU_TANH_SCALE = math.sqrt(2 / math.pi)
 GELU_TANH_CUBIC = 0.044715
@@ -60,6 +71,33 @@ class DotBytesOp(Elementwise, SameOperandsAndResultType):
         unsigned, signed, total = operands
         for shift in range(0, 32, 8):
             total = total + (unsigned >> shift & 0xFF) * (signed << (24 - shift) >> 24)
+        return total
+
+
+class DotBf16Op(Elementwise):
+    """Adds to an `f32` the two products of the `bf16` halves of two `i32` words.
+
+    Hardware may take subnormal numbers as zero, and chooses the order and rounding of the sums.
+    """
+
+    name = "nn.dot_bf16"
+    lhs = Operand()
+    rhs = Operand()
+    total = Operand()
+
+    syntax = "$lhs `,` $rhs `,` $total attr-dict `:` functional-type(operands, results)"
+
+    def check(self) -> None:
+        words = with_element(self.result.type, I32)
+        types = [value.type for value in (*self.operands, self.result)]
+        if types != [words, words, *[with_element(words, F32)] * 2]:
+            self.fail("needs two i32 words, and an f32 total and result, of one shape")
+
+    def evaluate(self, *operands: Array) -> Any:
+        *words, total = operands
+        for shift in (0, 16):
+            lhs, rhs = (np.asarray(word >> shift << 16).view(np.float32) for word in words)
+            total = total + lhs * rhs
         return total
 
 

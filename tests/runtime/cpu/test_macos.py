@@ -34,6 +34,6 @@ def test_a_model_runs_on_the_performance_cores_with_its_code_flushed(tmp_path):
     sample_module().save(tmp_path / "model.vfm")
     np.savez(tmp_path / "inputs.npz", **(inputs := sample_inputs(8, 300)))
     result = run_bare_python(SCRIPT, tmp_path)
-    assert result.stdout == "4 True True True True True\n" and "flush code" in result.stderr
+    assert result.stdout == "4 True True True True True True\n" and "flush code" in result.stderr
     expected = variform.load(sample_module()).run(inputs)
     np.testing.assert_equal(dict(np.load(tmp_path / "outputs.npz")), expected)

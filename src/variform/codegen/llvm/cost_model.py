@@ -75,6 +75,7 @@ class _RegisterProduct(NamedTuple):
     run: Size
     of_bytes: bool
     small_pairs: bool
+    of_bf16: bool
     in_panels: bool
     # How many weights are decoded from one load, as from a word of 4-bit codes; else 0.
     codes: int
@@ -98,6 +99,7 @@ class _RegisterProduct(NamedTuple):
             run=sizes[op.reduction_loops[-1]],
             of_bytes="bytes" in roles,
             small_pairs="small_pairs" in roles,
+            of_bf16="bf16" in roles,
             in_panels="packed" in roles,
             codes=_codes(op, roles),
         )
@@ -122,8 +124,9 @@ def _parts(size: Size, tile: int) -> list[tuple[float, int]]:
 def _register_tile(shape: _RegisterProduct, target: CpuTarget) -> tuple[int, int]:
     """The rows and columns that take the fewest issue slots over the whole product."""
     lanes = target.vector_bytes // max(shape.element_bytes, 4)
-    # Without an instruction for it, a product of bytes holds each factor as two halves.
+    # Without an instruction for it, a product of bytes or bf16 holds each factor as two halves.
     is_in_steps = shape.of_bytes and not target.multiplies_bytes
+    is_in_steps |= shape.of_bf16 and not target.multiplies_bf16
     parts = 2 if is_in_steps and not (shape.small_pairs and target.multiplies_pairs) else 1
     spare = target.vector_registers - (2 + parts if is_in_steps else 1 if target.has_fma else 2)
 
@@ -197,6 +200,7 @@ def _product_choices(shape: _RegisterProduct, target: CpuTarget) -> dict[str, in
     static_columns = isinstance(shape.columns, int)
     has_any_remainder = static_columns and not known_rows
     last_rows = _last_rows(shape, columns, target) if has_any_remainder else 0
+    is_in_words = shape.of_bytes or shape.of_bf16
     return _slab_choices(shape, rows, columns) | {
         "rows": rows,
         "columns": columns,
@@ -206,7 +210,7 @@ def _product_choices(shape: _RegisterProduct, target: CpuTarget) -> dict[str, in
         "row_step": int(has_any_remainder and not last_rows),
         "last_rows": last_rows,
         "column_step": 0 if static_columns else max(native_width(target), 8),
-        "unroll": shape.codes or (4 if target.vector_registers <= 16 and not shape.of_bytes else 1),
+        "unroll": shape.codes or (4 if target.vector_registers <= 16 and not is_in_words else 1),
         "prefetch": 4,
     }
 

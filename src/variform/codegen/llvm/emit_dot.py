@@ -1,11 +1,29 @@
-"""`nn.dot_bytes`, with the best exact instructions that a target has."""
+"""`nn.dot_bytes` and `nn.dot_bf16`, with the best instructions that a target has."""
 
 from collections.abc import Collection
 
 from variform.codegen.llvm.dot_instructions import dot_instructions
-from variform.codegen.llvm.writer import FunctionWriter, Operand, literal, type_text
+from variform.codegen.llvm.writer import FunctionWriter, Native, Operand, literal, type_text
 from variform.ir.interning import Type
-from variform.ir.types import I8, I16, VectorType
+from variform.ir.types import F32, I8, I16, VectorType
+
+
+def emit_dot_bf16(
+    writer: FunctionWriter, features: Collection[str], lhs: Operand, rhs: Operand, total: Operand
+) -> Operand:
+    lanes = total.type.shape[0] if isinstance(total.type, VectorType) else 1
+    for each in dot_instructions(features, of_bf16=True):
+        if each.lanes == lanes:
+            view = f"<{2 * lanes} x bfloat>"
+            pairs = [Native(view, writer.define(f"bitcast {w} to {view}")) for w in (lhs, rhs)]
+            return Operand(total.type, writer.call(each.intrinsic, total.type, (total, *pairs)))
+    # A bf16 number is the upper half of an f32. The order is that of x86's instruction.
+    for step in (("and", -1 << 16), ("shl", 16)):
+        factors = (
+            writer.cast("bitcast", writer.binary(step[0], w, step[1]), F32) for w in (lhs, rhs)
+        )
+        total = writer.intrinsic("fmuladd", *factors, total)
+    return total
 
 
 def emit_dot_bytes(

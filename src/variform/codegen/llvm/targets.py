@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from variform.codegen.llvm.dot_instructions import dot_instructions
 from variform.dialects.func import FuncOp
-from variform.transforms.kernel.byte_products import has_byte_product
+from variform.transforms.kernel.byte_products import has_bf16_product, has_byte_product
 
 
 @dataclass(frozen=True)
@@ -31,6 +31,10 @@ class CpuTarget:
     @property
     def multiplies_pairs(self) -> bool:
         return any(each.for_small_pairs for each in dot_instructions(self.features))
+
+    @property
+    def multiplies_bf16(self) -> bool:
+        return bool(dot_instructions(self.features, of_bf16=True))
 
     def with_features(self, features: tuple[str, ...]) -> "CpuTarget":
         name = "+".join((self.name, *features))
@@ -72,7 +76,9 @@ CPU_TARGETS = {
 # Best first. A module gets a variant for each combination that its kernels have a use for.
 OPTIONAL_FEATURES = (
     OptionalFeature("avx512vnni", "x86-64-v4", has_byte_product),
+    OptionalFeature("avx512bf16", "x86-64-v4", has_bf16_product),
     OptionalFeature("avxvnni", "x86-64-v3", has_byte_product),
     OptionalFeature("i8mm", "aarch64", has_byte_product, needs="dotprod"),
     OptionalFeature("dotprod", "aarch64", has_byte_product),
+    OptionalFeature("bf16", "aarch64", has_bf16_product),
 )

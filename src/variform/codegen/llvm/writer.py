@@ -22,6 +22,16 @@ class Operand(NamedTuple):
         return f"{type_text(self.type)} {self.name}"
 
 
+class Native(NamedTuple):
+    """An argument of a call, of a type that only LLVM has a name for."""
+
+    type: str
+    name: str
+
+    def __str__(self) -> str:
+        return f"{self.type} {self.name}"
+
+
 class Pointer(NamedTuple):
     """A pointer, or a vector of them, as an argument of a call."""
 
@@ -109,7 +119,7 @@ class FunctionWriter:
         self,
         name: str,
         result: Type | None,
-        arguments: Sequence[Operand | Pointer],
+        arguments: Sequence[Operand | Native | Pointer],
         flags: str = "",
     ) -> str:
         """Gives the result's name."""

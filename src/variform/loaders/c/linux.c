@@ -16,9 +16,10 @@ static void os_own_services(service_table *table) {
 }
 
 static word os_arm_features(void) {
-    unsigned long bits = getauxval(AT_HWCAP);
+    unsigned long bits = getauxval(AT_HWCAP), more = getauxval(AT_HWCAP2);
     return (bits >> 1 & 1 ? HAS_NEON : 0) | (bits >> 10 & 1 ? HAS_FULLFP16 : 0) |
-           (bits >> 20 & 1 ? HAS_DOTPROD : 0) | (getauxval(AT_HWCAP2) >> 13 & 1 ? HAS_I8MM : 0);
+           (bits >> 20 & 1 ? HAS_DOTPROD : 0) | (more >> 13 & 1 ? HAS_I8MM : 0) |
+           (more >> 14 & 1 ? HAS_BF16 : 0);
 }
 
 /* The file's number at that position, or 0. */

@@ -17,7 +17,8 @@ static int setting(const char *name) {
 static word os_arm_features(void) {
     return HAS_NEON | (setting("hw.optional.arm.FEAT_FP16") ? HAS_FULLFP16 : 0) |
            (setting("hw.optional.arm.FEAT_DotProd") ? HAS_DOTPROD : 0) |
-           (setting("hw.optional.arm.FEAT_I8MM") ? HAS_I8MM : 0);
+           (setting("hw.optional.arm.FEAT_I8MM") ? HAS_I8MM : 0) |
+           (setting("hw.optional.arm.FEAT_BF16") ? HAS_BF16 : 0);
 }
 
 /* The performance cores, where there are two kinds: every barrier waits for the slowest. */

@@ -42,7 +42,10 @@ X86_FEATURES = {
 OSXSAVE = 1 << 27
 
 # A compiled host program takes the features as bits, in this order. New ones go at the end.
-FEATURE_BITS = {"x86_64": tuple(X86_FEATURES), "aarch64": ("neon", "fullfp16", "dotprod", "i8mm")}
+FEATURE_BITS = {
+    "x86_64": tuple(X86_FEATURES),
+    "aarch64": ("neon", "fullfp16", "dotprod", "i8mm", "bf16"),
+}
 
 # The features must be known before any module's code is mapped, so these are assembled here.
 CPUID = bytes.fromhex(

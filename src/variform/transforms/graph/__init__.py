@@ -6,6 +6,7 @@ from variform.ir.passes import Pass
 from variform.transforms.canonicalize import Canonicalize
 from variform.transforms.cse import CSE
 from variform.transforms.graph.alignment import AlignInsertions
+from variform.transforms.graph.bfloats import NarrowToBf16
 from variform.transforms.graph.collapse import CollapseLoops
 from variform.transforms.graph.constants import FoldConstants
 from variform.transforms.graph.decompose import Decompose
@@ -51,6 +52,7 @@ def optimize_passes(precision: str = "f32") -> list[Pass]:
         ChooseLayouts(),
         FuseTransposes(),
         FoldConstants(),
+        *([NarrowToBf16()] if precision == "bf16" else []),
         CSE(),
     ]
 

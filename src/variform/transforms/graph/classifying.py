@@ -42,6 +42,7 @@ def classify(
         "bytes": products > 0,
         "small_pairs": small_pairs and products == 1,
         "codes": products > 1 or any(map(_decodes_weights, ops)),
+        "bf16": bool(kernel.find_all(nn.DotBf16Op)),
     }
     return flow.KernelAttr(family, tuple(role for role in holds if holds[role]))
 

@@ -12,10 +12,10 @@ from variform.ir.attributes import ElementsAttr
 from variform.ir.builder import Builder
 from variform.ir.core import Operation, Value
 from variform.ir.expressions import Size, ceildiv, minimum
-from variform.ir.interning import Attribute
+from variform.ir.interning import Attribute, Type
 from variform.ir.passes import Pass
 from variform.ir.traits import constant_of
-from variform.ir.types import I8
+from variform.ir.types import BF16, I8
 from variform.transforms.graph import roles
 from variform.transforms.graph.constants import byte_size, fold_to_constants
 from variform.transforms.graph.groups import (
@@ -28,6 +28,7 @@ from variform.transforms.graph.roles import PANEL
 
 # From this many bytes on, a constant is stored only packed, and all its readers use the panels.
 _WORTH_SHARING = 64 * 1024
+_TERMS_IN_A_WORD: dict[tuple[Type, Type], int] = {(I8, I8): 4, (BF16, BF16): 2}
 
 
 class PackWeights(Pass):
@@ -85,7 +86,7 @@ class Packer:
         factors, lanes = roles.weights_of(nest), nest.rank - 1
         if factors is None or roles.channel_loop(nest) != lanes:
             return None
-        packed = self._pack_read(nest, factors[0], _bytes_in_a_word(nest, *factors))
+        packed = self._pack_read(nest, factors[0], _terms_in_a_word(nest, *factors))
         if packed is None:
             return None
         # Other constants that vary along the lanes, such as the scales of blocks, are packed too.
@@ -138,11 +139,11 @@ class Packer:
         return Access(packed, indices)
 
 
-def _bytes_in_a_word(nest: Nest, weights: Value, other: Value) -> int:
-    """4 for a product of bytes, which hardware takes a word at a time; otherwise 1."""
+def _terms_in_a_word(nest: Nest, weights: Value, other: Value) -> int:
+    """Hardware takes a product of bytes or of bf16 a word at a time. For any other, this is 1."""
     depth, inner = nest.sizes[-1], len(nest.sizes) - 1
-    are_bytes = weights.type is I8 and other.type is I8 and isinstance(depth, int)
-    return 4 if are_bytes and depth % 4 == 0 and nest.reads[other].is_contiguous_along(inner) else 1
+    terms = _TERMS_IN_A_WORD.get((weights.type, other.type), 1)
+    return terms if depth % terms == 0 and nest.reads[other].is_contiguous_along(inner) else 1
 
 
 def panel_indices(sizes: Shape, batch: int, group: int = 1) -> tuple[Size, ...]:

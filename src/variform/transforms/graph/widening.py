@@ -10,7 +10,7 @@ from variform.ir.builder import Builder
 from variform.ir.core import Operation, Value
 from variform.ir.passes import Pass
 from variform.ir.traits import constant_of
-from variform.ir.types import F16, F32
+from variform.ir.types import BF16, F16, F32
 from variform.transforms.graph import roles
 from variform.transforms.graph.groups import (
     before_kernel,
@@ -52,14 +52,15 @@ class KeepOperandsNarrow(Pass):
 
 
 class WidenWeights(Pass):
-    """Widens packed weights once, at load, for devices that have no arithmetic on narrow ones."""
+    """Widens packed weights once, at load, unless both factors are bf16 and so go in pairs."""
 
     name = "widen-weights"
 
     def run(self, root: Operation) -> None:
         for nest, key in _weighted(root):
             cast, *others = key.users
-            if isinstance(cast, arith.ExtFOp) and not others:
+            is_in_pairs = [each.type for each in nest.reads] == [BF16, BF16]
+            if isinstance(cast, arith.ExtFOp) and not others and not is_in_pairs:
                 _widen_ahead(nest, key, cast)
 
 

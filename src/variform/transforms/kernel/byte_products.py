@@ -1,4 +1,4 @@
-"""Multiplying bytes four at a time, as CPUs can."""
+"""Multiplying a word at a time, as CPUs can: four bytes, or the two bf16 numbers that they hold."""
 
 from typing import NamedTuple
 
@@ -12,19 +12,19 @@ from variform.dialects.linalg import GenericOp
 from variform.ir.affine import AffineMap, dim, dims
 from variform.ir.attributes import ElementsAttr
 from variform.ir.builder import Builder
-from variform.ir.core import BlockArgument, Value
+from variform.ir.core import BlockArgument, Operation, Value
 from variform.ir.expressions import exact_quotient
 from variform.ir.traits import constant_of
-from variform.ir.types import I8, I32, FunctionType, TensorType
+from variform.ir.types import BF16, F32, I8, I32, FunctionType, TensorType, byte_width
 from variform.transforms.dce import eliminate_dead_code
-from variform.transforms.kernel.structure import accumulation_of, kind_of
+from variform.transforms.kernel.structure import Accumulation, accumulation_of, kind_of
 
 # 255 times this fits in 16 bits.
 _LARGEST_PAIR = 128
 
 
 class _Words(NamedTuple):
-    """An input of bytes, seen as 32-bit words. `values` are the argument and its tied shape."""
+    """A narrow input, seen as 32-bit words. `values` are the argument and its tied shape."""
 
     position: int
     values: list[Value]
@@ -34,6 +34,10 @@ class _Words(NamedTuple):
 
 def has_byte_product(kernel: FuncOp) -> bool:
     return any(map(_factors, kernel.find_all(GenericOp)))
+
+
+def has_bf16_product(kernel: FuncOp) -> bool:
+    return any(map(_bf16_factors, kernel.find_all(GenericOp)))
 
 
 def has_small_pairs(op: GenericOp) -> bool:
@@ -49,12 +53,12 @@ def has_small_pairs(op: GenericOp) -> bool:
 
 
 def group_byte_products(kernel: FuncOp) -> None:
-    """Turns each sum of unsigned by signed bytes into one over words, where memory allows.
+    """Turns each sum of unsigned by signed bytes, or of bf16, into one over words, if it can.
 
     An argument is only an address, so it may be given another type of the same bytes.
     """
     for op in kernel.find_all(GenericOp):
-        found = [_as_words(op, factor) for factor in _factors(op)]
+        found = [_as_words(op, factor) for factor in _factors(op) or _bf16_factors(op)]
         words = [each for each in found if each is not None]
         if len(words) != 2:
             continue
@@ -65,19 +69,40 @@ def group_byte_products(kernel: FuncOp) -> None:
                 value.type = type
         op.indexing_maps = maps
         end = op.body.terminator
-        unsigned, signed = (op.body.arguments[each.position] for each in words)
-        is_small = "small_pairs" in kind_of(op).roles
-        total = nn.DotBytesOp(unsigned, signed, op.body.arguments[-1], small_pairs=is_small)
+        lhs, rhs, running = (op.body.arguments[at] for at in (*(w.position for w in words), -1))
+        total: Operation
+        if running.type is F32:
+            total = nn.DotBf16Op(lhs, rhs, running, type=F32)
+        else:
+            is_small = "small_pairs" in kind_of(op).roles
+            total = nn.DotBytesOp(lhs, rhs, running, small_pairs=is_small)
         end.set_operands([Builder.before(end).emit(total)])
         eliminate_dead_code(op)
     inputs = tuple(argument.type for argument in kernel.entry.arguments)
     kernel.function_type = FunctionType(inputs, kernel.function_type.results)
 
 
+def _simple_sum(op: GenericOp) -> Accumulation | None:
+    is_simple = len(op.inputs) == 2 and len(op.outputs) == 1 and not op.find_all(linalg.IndexOp)
+    return accumulation_of(op, 0) if op.reduction_loops and is_simple else None
+
+
+def _bf16_factors(op: GenericOp) -> list[Value]:
+    """The two bf16 inputs, if the op does nothing but sum their products in f32."""
+    found = _simple_sum(op)
+    if found is None or not isinstance(found.combiner, arith.AddFOp) or found.term.type is not F32:
+        return []
+    if not isinstance(product := found.term.producer, arith.MulFOp):
+        return []
+    casts = (value.producer for value in product.operands)
+    widened = {cast.operand for cast in casts if isinstance(cast, arith.ExtFOp)}
+    factors: list[Value] = [each for each in op.body.arguments[:2] if each.type is BF16]
+    return factors if len(factors) == 2 and widened == set(factors) else []
+
+
 def _factors(op: GenericOp) -> list[Value]:
     """The two bytes of `sum += unsigned * signed`, in that order, if the op does just that."""
-    is_simple = len(op.inputs) == 2 and len(op.outputs) == 1 and not op.find_all(linalg.IndexOp)
-    found = accumulation_of(op, 0) if op.reduction_loops and is_simple else None
+    found = _simple_sum(op)
     if found is None or not isinstance(found.combiner, arith.AddIOp) or found.term.type is not I32:
         return []
     if not isinstance(product := found.term.producer, arith.MulIOp):
@@ -105,15 +130,15 @@ def _as_words(op: GenericOp, factor: Value) -> _Words | None:
         return None
     if not map.results or any(loop in output.used_dims for output in op.output_maps):
         return None
-    at = dims(op.loop_count)
-    first, *others = (map(*at[:loop], dim(loop) * 4 + byte, *at[loop + 1 :]) for byte in range(4))
-    adjacent = all(other == (*first[:-1], first[-1] + byte) for byte, other in enumerate(others, 1))
+    at, count = dims(op.loop_count), 4 // byte_width(factor.type)
+    first, *others = (map(*at[:loop], dim(loop) * count + n, *at[loop + 1 :]) for n in range(count))
+    adjacent = all(other == (*first[:-1], first[-1] + n) for n, other in enumerate(others, 1))
     *leading, length = shaped_type(operand).shape
-    word = exact_quotient(first[-1], 4)
-    if not adjacent or word is None or length < 0 or length % 4:
+    word = exact_quotient(first[-1], count)
+    if not adjacent or word is None or length < 0 or length % count:
         return None
-    if length == 4 and word == 0:
+    if length == count and word == 0:
         shape, indices = tuple(leading), first[:-1]
     else:
-        shape, indices = (*leading, length // 4), (*first[:-1], word)
+        shape, indices = (*leading, length // count), (*first[:-1], word)
     return _Words(factor.index, values, TensorType(shape, I32), AffineMap(op.loop_count, indices))

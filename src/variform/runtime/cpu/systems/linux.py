@@ -18,6 +18,7 @@ _HWCAP_BITS = {
     "fullfp16": (_AT_HWCAP, 10),
     "dotprod": (_AT_HWCAP, 20),
     "i8mm": (_AT_HWCAP2, 13),
+    "bf16": (_AT_HWCAP2, 14),
 }
 _LIBM = {"fma", "fmaf", "fmod", "fmodf"}
 _LIBC = {"memcpy", "memmove", "memset", "clock_gettime", "sched_yield", "syscall"}

@@ -13,6 +13,7 @@ _SYSCTL_NAMES = {
     "fullfp16": b"hw.optional.arm.FEAT_FP16",
     "dotprod": b"hw.optional.arm.FEAT_DotProd",
     "i8mm": b"hw.optional.arm.FEAT_I8MM",
+    "bf16": b"hw.optional.arm.FEAT_BF16",
 }
 
 

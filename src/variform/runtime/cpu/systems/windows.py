@@ -85,7 +85,8 @@ class Windows:
 
     def arm_features(self) -> Mapping[str, bool]:
         has_dot_product = bool(self._kernel.IsProcessorFeaturePresent(_HAS_DOT_PRODUCT))
-        return {"neon": True, "fullfp16": False, "dotprod": has_dot_product, "i8mm": False}
+        unasked = dict.fromkeys(("fullfp16", "i8mm", "bf16"), False)
+        return {"neon": True, "dotprod": has_dot_product, **unasked}
 
     def imported_function(self, name: str) -> Any:
         raise needs_linux()
