@@ -23,8 +23,8 @@ from variform.transforms.graph.rewriting import rewrite
 
 # Up to this many weights cost little. The matrices of a Fourier transform are among them.
 _FEW_WEIGHTS = 64 * 64
-# A table with this many rows and columns holds embeddings, and not thresholds or numbers of things.
-_TABLE_SHAPE = 256, 64
+# A table with this many rows and columns is a vocabulary's. Smaller ones add error for little gain.
+_TABLE_SHAPE = 4096, 64
 
 
 class NarrowToBf16(Pass):

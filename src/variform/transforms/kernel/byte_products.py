@@ -60,7 +60,7 @@ def group_byte_products(kernel: FuncOp) -> None:
     for op in kernel.find_all(GenericOp):
         found = [_as_words(op, factor) for factor in _factors(op) or _bf16_factors(op)]
         words = [each for each in found if each is not None]
-        if len(words) != 2:
+        if len(words) != 2 or not _drop_size_inputs(op, words):
             continue
         maps = list(op.indexing_maps)
         for position, values, type, maps[position] in words:
@@ -82,8 +82,21 @@ def group_byte_products(kernel: FuncOp) -> None:
     kernel.function_type = FunctionType(inputs, kernel.function_type.results)
 
 
+def _drop_size_inputs(op: GenericOp, words: list[_Words]) -> bool:
+    """An input that only gives a window's size counts narrow terms. The words must take over."""
+    if len(op.inputs) == 2:
+        return True
+    if not set(op.reduction_loops) <= {loop for each in words for loop in each.map.positions}:
+        return False
+    op.indexing_maps, op.inputs = [*op.input_maps[:2], *op.output_maps], op.inputs[:2]
+    while len(op.body.arguments) > len(op.operands):
+        op.body.erase_argument(2)
+    return True
+
+
 def _simple_sum(op: GenericOp) -> Accumulation | None:
-    is_simple = len(op.inputs) == 2 and len(op.outputs) == 1 and not op.find_all(linalg.IndexOp)
+    is_pair = len(op.inputs) >= 2 and not any(each.users for each in op.body.arguments[2:-1])
+    is_simple = is_pair and len(op.outputs) == 1 and not op.find_all(linalg.IndexOp)
     return accumulation_of(op, 0) if op.reduction_loops and is_simple else None
 
 
