@@ -45,6 +45,7 @@ _HOMES = {
     "lower-quantization": "transforms.graph.quantization:LowerQuantization",
     "lower-to-upstream": "transforms.upstream:LowerToUpstream",
     "narrow-to-integers": "transforms.graph.narrowing:NarrowToIntegers",
+    "narrow-to-bf16": "transforms.graph.bfloats:NarrowToBf16",
     "pass-offsets": "transforms.graph.offsets:PassOffsets",
     "outline-kernels": "transforms.graph.outlining:OutlineKernels",
     "pack-operands": "transforms.graph.operands:PackOperands",
