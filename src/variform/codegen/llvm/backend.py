@@ -9,6 +9,8 @@ from variform.codegen.llvm.emit import emit_llvm
 from variform.codegen.llvm.targets import CpuTarget
 from variform.codegen.llvm.workgroups import assign_workgroups
 from variform.dialects.func import FuncOp
+from variform.dialects.transform.kernel import DistributeOp, MatchRootOp, WidenFactorOp
+from variform.ir.builder import Builder
 from variform.ir.builtin import ModuleOp
 from variform.transforms.kernel.byte_products import group_byte_products
 from variform.transforms.kernel.families import Classification
@@ -36,7 +38,16 @@ def plan_kernel(kernel: FuncOp, target: CpuTarget, plain: bool = False) -> Plan:
     expand_math(kernel)
     found = Classification.of(kernel)
     found = found._replace(family="plain") if plain else found
-    return Plan.shipped(kernel, "cpu", found.family, cost_model.choose(found, target))
+    plan = Plan.shipped(kernel, "cpu", found.family, cost_model.choose(found, target))
+    is_product = found.family in ("contraction", "convolution")
+    if is_product and "bf16" in found.roles and not target.multiplies_bf16:
+        # Only these kernels' scripts get the step, so that others keep their digests.
+        (root,), (workgroups,) = (
+            plan.script.find_all(MatchRootOp),
+            plan.script.find_all(DistributeOp),
+        )
+        Builder.after(workgroups).insert(WidenFactorOp(root.kernel))
+    return plan
 
 
 def generate_kernel(

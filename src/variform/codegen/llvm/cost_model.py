@@ -29,6 +29,8 @@ _BLOCK_ROWS, _STATIC_BLOCK_ROWS = 64, 112
 _STRIP_BYTES, _SLAB_BYTES = 400 << 10, 192 << 10
 # With no more weights than this, leftover rows cost a few microseconds even one at a time.
 _FEW_WEIGHTS = 64 << 10
+# Without bf16 units, this many columns share a workgroup's widening of its rows.
+_WIDENED_COLUMNS = 192
 # Enough workgroups for the threads of a large machine to share, when there is the work.
 _WORKGROUPS = 16
 # Elements in a workgroup of a kernel that is bound by memory.
@@ -124,11 +126,13 @@ def _parts(size: Size, tile: int) -> list[tuple[float, int]]:
 def _register_tile(shape: _RegisterProduct, target: CpuTarget) -> tuple[int, int]:
     """The rows and columns that take the fewest issue slots over the whole product."""
     lanes = target.vector_bytes // max(shape.element_bytes, 4)
-    # Without an instruction for it, a product of bytes or bf16 holds each factor as two halves.
+    # Without an instruction for it, a product of bytes holds each factor as two halves.
     is_in_steps = shape.of_bytes and not target.multiplies_bytes
-    is_in_steps |= shape.of_bf16 and not target.multiplies_bf16
     parts = 2 if is_in_steps and not (shape.small_pairs and target.multiplies_pairs) else 1
     spare = target.vector_registers - (2 + parts if is_in_steps else 1 if target.has_fma else 2)
+    if shape.of_bf16 and not target.multiplies_bf16:
+        # The weights are held as two halves, and taking them apart needs a mask.
+        parts, spare = 2, target.vector_registers - 2
 
     # Codes keep their word and their scale in registers, and take a few instructions each.
     decoding = 3 if shape.codes else 0
@@ -191,7 +195,10 @@ def _product_choices(shape: _RegisterProduct, target: CpuTarget) -> dict[str, in
     """A workgroup is one strip of weights by a block of rows. Threads take neighbouring
     workgroups, so each stays on the rows that it wrote in the kernel before."""
     rows, columns = _register_tile(shape, target)
-    strips = shape.batch * _ceildiv(_estimate(shape.columns), columns)
+    tiles = _ceildiv(_estimate(shape.columns), columns)
+    is_widened = shape.of_bf16 and not target.multiplies_bf16
+    column_tiles = _even_share(tiles, _WIDENED_COLUMNS // columns) if is_widened else 1
+    strips = shape.batch * _ceildiv(tiles, column_tiles)
     most = _BLOCK_ROWS
     known_rows = isinstance(for_one_item(shape.rows), int)
     if known_rows:
@@ -206,7 +213,7 @@ def _product_choices(shape: _RegisterProduct, target: CpuTarget) -> dict[str, in
         "columns": columns,
         "block_lines": _even_share(shape.lines, most // _estimate(shape.rows)),
         "row_tiles": _ceildiv(_even_share(_estimate(shape.rows), most), rows),
-        "column_tiles": 1,
+        "column_tiles": column_tiles,
         "row_step": int(has_any_remainder and not last_rows),
         "last_rows": last_rows,
         "column_step": 0 if static_columns else max(native_width(target), 8),

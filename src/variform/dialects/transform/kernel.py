@@ -87,6 +87,16 @@ class TileReductionOp(TransformOp):
     syntax = f"$target `terms` $terms {TYPES}"
 
 
+class WidenFactorOp(TransformOp):
+    """Has each product of `bf16` first copy the factor that its lanes share to `f32` scratch
+    memory. That suits a workgroup on a CPU without `bf16` units."""
+
+    name = "transform.variform.widen_factor"
+    changes_payload = True
+    target = Operand(AnyOpType)
+    syntax = f"$target {TYPES}"
+
+
 class SpecializeOp(TransformOp):
     """Gives each loop's full tile code of its own, and one version to every `step` smaller sizes.
 

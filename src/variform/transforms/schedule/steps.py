@@ -13,6 +13,7 @@ from variform.ir.attributes import IntegerAttr
 from variform.ir.builtin import ModuleOp
 from variform.ir.core import Operation, Value
 from variform.transforms.graph.decisions import request, ways_of
+from variform.transforms.kernel.halving import widen_factor
 from variform.transforms.kernel.lanewise import vectorize_loop
 from variform.transforms.kernel.prefetching import prefetch_panels
 from variform.transforms.kernel.preparing import is_product
@@ -94,6 +95,13 @@ def _tile_reduction(op: kernel_ops.TileReductionOp, state: State) -> Sequence[Pa
     return [[slab for slab, _ in slabs], [fill for _, fills in slabs for fill in fills]]
 
 
+def _widen_factor(op: kernel_ops.WidenFactorOp, state: State) -> Sequence[Payload]:
+    for target in state[op.target]:
+        for product in target.find_all(GenericOp):
+            widen_factor(product)
+    return []
+
+
 def _specialize(op: kernel_ops.SpecializeOp, state: State) -> Sequence[Payload]:
     # Inner loops first: specializing a loop copies what is in it.
     loops = payload_of(state, op.loops, scf.ForOp)
@@ -144,6 +152,7 @@ STEPS: Mapping[type[Operation], Step] = {
     kernel_ops.TileAndFuseOp: _tile_and_fuse,
     kernel_ops.DistributeOp: _tile_and_fuse,
     kernel_ops.TileReductionOp: _tile_reduction,
+    kernel_ops.WidenFactorOp: _widen_factor,
     kernel_ops.SpecializeOp: _specialize,
     kernel_ops.VectorizeOp: _vectorize,
     kernel_ops.VectorizeLoopsOp: _vectorize_loops,
