@@ -9,7 +9,18 @@ from variform.ir.attributes import FloatAttr, IntegerAttr
 from variform.ir.core import Operation, Value
 from variform.ir.interning import Attribute, Type
 from variform.ir.traits import constant_of
-from variform.ir.types import BF16, F16, F32, I16, I32, INDEX, bit_width, element_type, with_element
+from variform.ir.types import (
+    BF16,
+    F16,
+    F32,
+    I16,
+    I32,
+    INDEX,
+    VectorType,
+    bit_width,
+    element_type,
+    with_element,
+)
 
 _INSTRUCTIONS: dict[type[Operation], str] = {
     arith.AddIOp: "add",
@@ -172,7 +183,8 @@ class Arithmetic:
         if element not in (F16, BF16):
             return writer.cast("fptrunc" if element is F32 else "fpext", value, element)
         narrow = with_element(value.type, element)
-        if element is BF16 and element_type(value.type) is F32:
+        has_instruction = "avx512bf16" in self.features and narrow is VectorType((16,), BF16)
+        if element is BF16 and element_type(value.type) is F32 and not has_instruction:
             return Operand(narrow, self._round_to_bf16(value).name)
         rounded = writer.define(f"fptrunc {value} to {_native_text(narrow)}")
         return writer.compute(
