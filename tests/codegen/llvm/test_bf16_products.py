@@ -10,6 +10,7 @@ from tests.runtime.test_other_cpus import outputs_in, run_on
 from tests.support.cpus import RUNNABLE
 from tests.support.onnx_models import parse_model
 from tests.support.vulkan import load_on
+from variform.codegen.llvm.backend import generate_kernel
 from variform.codegen.llvm.targets import CPU_TARGETS
 from variform.codegen.llvm.variant import CpuVariant
 from variform.compiler import Options, compile_to
@@ -84,11 +85,15 @@ def test_the_variants_that_run_here(name):
     for variant in variant_names(module):
         if all(cpu_features()[feature] for feature in variant.split("+")[1:]):
             assert_close(variform.load(module, variant=variant).run(inputs)["y"], expected)
-    assert len(bf16_kernels(model)) == CASES[name][-1]
+    assert len(kernels := bf16_kernels(model)) == CASES[name][-1]
+    for kernel in kernels:
+        # A kernel that the widening doesn't fit would still be right, in scalar loops.
+        assert generate_kernel(kernel, CPU_TARGETS["x86-64-v3"]).family != "plain"
 
 
 @pytest.mark.parametrize(
-    ("cpu", "variant"), [("cortex-a76", "aarch64"), ("arm max", "aarch64+bf16")]
+    ("cpu", "variant"),
+    [pytest.param("cortex-a76", "aarch64", marks=pytest.mark.slow), ("arm max", "aarch64+bf16")],
 )
 def test_arm(cpu, variant, tmp_path):
     model, inputs, expected = case("rows")
