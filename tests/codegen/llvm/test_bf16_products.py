@@ -85,7 +85,8 @@ def test_the_variants_that_run_here(name):
     for variant in variant_names(module):
         if all(cpu_features()[feature] for feature in variant.split("+")[1:]):
             assert_close(variform.load(module, variant=variant).run(inputs)["y"], expected)
-    assert len(kernels := bf16_kernels(model)) == CASES[name][-1]
+    kernels = bf16_kernels(model)
+    assert len(kernels) == CASES[name][-1]
     for kernel in kernels:
         # A kernel that the widening doesn't fit would still be right, in scalar loops.
         assert generate_kernel(kernel, CPU_TARGETS["x86-64-v3"]).family != "plain"
