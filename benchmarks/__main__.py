@@ -13,13 +13,13 @@ from rich.table import Table
 
 import variform
 from benchmarks import chart, commits, costs, host, precision, race, tuning, vulkan
-from benchmarks.cases import APPLICATION_CASES, CASES, DEFAULT_CASES
+from benchmarks.cases import APPLICATION_CASES, CASES, DEFAULT_CASES, QUANTIZED_CASES
 from benchmarks.models import model_path
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 
-GROUPS = {"default": DEFAULT_CASES, "applications": APPLICATION_CASES}
-_CASE_HELP = f"Any of: {', '.join(CASES)}; or the groups {' and '.join(GROUPS)}."
+GROUPS = {"default": DEFAULT_CASES, "applications": APPLICATION_CASES, "quantized": QUANTIZED_CASES}
+_CASE_HELP = f"Any of: {', '.join(CASES)}; or the groups {', '.join(GROUPS)}."
 CaseNames = Annotated[list[str] | None, typer.Argument(help=_CASE_HELP)]
 Threads = Annotated[int, typer.Option(min=1)]
 Rounds = Annotated[int, typer.Option(min=1, help="How many turns each contender gets.")]

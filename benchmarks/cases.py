@@ -6,6 +6,8 @@ from functools import partial
 
 import numpy as np
 
+from benchmarks import quantizing
+
 TOLERANCE = 1e-4
 
 
@@ -93,8 +95,8 @@ def _picture(rng):
     return {"images": rng.random((1, 3, 20, 20), np.float32).repeat(16, 2).repeat(16, 3)}
 
 
-def _classifier(model):
-    return Case(model, model, partial(_normal, "pixel_values", (1, 3, 224, 224)))
+def _classifier(model, original=None):
+    return Case(model, model, partial(_normal, "pixel_values", (1, 3, 224, 224)), original)
 
 
 def _minilm(batch, length, padded=False):
@@ -125,6 +127,7 @@ APPLICATION_CASES = [
         "detector": _picture,
     }.items()
 ]
+QUANTIZED_CASES = [_classifier(name, original) for name, (original, _) in quantizing.MODELS.items()]
 _FURTHER_CASES = [
     _minilm(1, 1),
     _minilm(3, 37, padded=True),
@@ -134,7 +137,9 @@ _FURTHER_CASES = [
     Case("t5-encoder-1x128", "t5-encoder", partial(_tokens, 1, 128)),
     Case("whisper-encoder", "whisper-encoder", partial(_normal, "input_features", (1, 80, 3000))),
 ]
-CASES = {case.name: case for case in DEFAULT_CASES + APPLICATION_CASES + _FURTHER_CASES}
+CASES = {
+    case.name: case for case in DEFAULT_CASES + APPLICATION_CASES + QUANTIZED_CASES + _FURTHER_CASES
+}
 
 
 def relative_error(outputs, expected):
