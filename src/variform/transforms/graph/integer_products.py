@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from functools import reduce
 
 from variform.builder import Operand, Scalar, Tensor, TensorBuilder, arrays
-from variform.builder.dtypes import INT8, INT32, UINT8, DType
+from variform.builder.dtypes import INT8, INT16, INT32, UINT8, DType
 from variform.builder.generics import Access
 from variform.builder.scalars import Rule
 from variform.builder.views import replace_op, unreshaped
@@ -93,8 +93,7 @@ def multiply_in_integers(nest: Nest) -> None:
         if not isinstance(terms, int) or terms > MOST_TERMS or not (is_plain or nest.has_window):
             return
     if is_batched and nest.has_window:
-        # In a grouped convolution, too few bytes share a sum for dot instructions to help.
-        sums = _step(nest, _product, _centered(a), _centered(b), summed=nest.sizes[nest.rank :])
+        sums = _sum_in_groups(nest, a, b)
     else:
         sums = _sum_of_bytes(nest, a, b)
     scale = _step(nest, Scalar.__mul__, a.in_product(a.scale), b.in_product(b.scale))
@@ -209,15 +208,15 @@ def _product(*factors: Scalar) -> Scalar:
     return reduce(Scalar.__mul__, [each.astype(INT32) for each in factors])
 
 
-def _centered(factor: _Factor) -> Operand:
-    """The distances from the zero point, as 32-bit integers."""
+def _centered(factor: _Factor, dtype: DType = INT32) -> Operand:
+    """The distances from the zero point."""
     builder = factor.codes.tensor.builder
     steps = builder.parallel(
         factor.source.shape,
         [factor.codes, factor.zero],
-        lambda code, zero: code.astype(INT32) - zero.astype(INT32),
+        lambda code, zero: code.astype(dtype) - zero.astype(dtype),
     )
-    return factor.as_read(steps, builder.full([], 0, INT32))
+    return factor.as_read(steps, builder.full([], 0, dtype))
 
 
 def _recoded(factor: _Factor, dtype: DType) -> tuple[Tensor, Operand]:
@@ -230,6 +229,15 @@ def _recoded(factor: _Factor, dtype: DType) -> tuple[Tensor, Operand]:
 
     recoded = codes.builder.parallel(factor.source.shape, [factor.codes], recode)
     return recoded, zero.tensor.map(lambda x: x.astype(INT32) + shift).at(*zero.indices)
+
+
+def _sum_in_groups(nest: Nest, a: _Factor, b: _Factor) -> Operand:
+    """Too few bytes share a sum to take four at a time. Factors of 16 bits still multiply fast."""
+    (codes, zero), extent = _recoded(a, UINT8), nest.sizes[nest.rank :]
+    fill, weights = _step(nest, lambda x: x.astype(UINT8), zero).tensor, _centered(b, INT16)
+    sums = _step(nest, _product, a.as_read(codes, fill), weights, summed=extent)
+    excess = _step(nest, Scalar.__mul__, zero, _step(nest, _product, weights, summed=extent))
+    return _step(nest, Scalar.__sub__, sums, excess)
 
 
 def _sum_of_bytes(nest: Nest, a: _Factor, b: _Factor) -> Operand:

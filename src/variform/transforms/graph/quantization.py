@@ -3,13 +3,26 @@
 from dataclasses import dataclass
 
 from variform.dialects import arith, linalg, math, nn
+from variform.ir.attributes import FloatAttr
 from variform.ir.builder import Builder
 from variform.ir.core import Operation, Value
 from variform.ir.passes import Pass
-from variform.ir.types import I32
+from variform.ir.traits import constant_of
+from variform.ir.types import F32, I32
 from variform.transforms.dce import eliminate_dead_code
 from variform.transforms.graph.integer_products import multiply_in_integers
 from variform.transforms.graph.nests import Nest
+from variform.transforms.graph.requantization import (
+    Grid,
+    fold_scale,
+    pick_among_codes,
+    private_producer,
+    retype,
+    source_of,
+)
+
+# Floats near this one are whole. Adding it rounds a small number, and leaves that in the low bits.
+_WHOLE_ULP = 1.5 * 2**23
 
 
 @dataclass(frozen=True)
@@ -24,6 +37,13 @@ class LowerQuantization(Pass):
         for op in root.find_all(linalg.GenericOp):
             if op.reduction_loops and (nest := Nest.of(op)):
                 multiply_in_integers(nest)
+        eliminate_dead_code(root)
+        for quantize in root.find_all(nn.QuantizeOp):
+            fold_scale(quantize)
+            pick_among_codes(quantize)
+        eliminate_dead_code(root)
+        for dequantize in root.find_all(nn.DequantizeOp):
+            _skip_codes(dequantize)
         for each in root.find_all(nn.QuantizationOp):
             at = Builder.before(each)
             new = _quantize(each, at) if isinstance(each, nn.QuantizeOp) else _dequantize(each, at)
@@ -32,15 +52,45 @@ class LowerQuantization(Pass):
         eliminate_dead_code(root)
 
 
-def _quantize(op: nn.QuantizeOp, builder: Builder) -> Value:
-    emit, real = builder.emit, op.scale.type
-    steps = emit(math.RoundEvenOp(emit(arith.DivFOp(op.input, op.scale))))
-    if op.zero is not None:
-        to_float = arith.UIToFPOp if op.unsigned else arith.SIToFPOp
-        steps = emit(arith.AddFOp(steps, emit(to_float(op.zero, type=real))))
+def _skip_codes(op: nn.DequantizeOp) -> None:
+    """Codes that are only dequantized again stay floats: their distances from the zero point."""
+    grid, codes = Grid.of(op), source_of(op)
+    nest = private_producer(codes) if grid and codes else None
+    first = nest.op.body.terminator.operands[0].producer if nest else None
+    if not isinstance(first, nn.QuantizeOp) or codes is None or grid is None:
+        return
+    if (earlier := Grid.of(first)) is None or earlier._replace(scale=grid.scale) != grid:
+        return
+    builder = Builder.before(first)
+    first.replace_with(builder.emit(math.RoundEvenOp(_bounded_steps(first, builder))))
+    retype(codes, F32)
+    op.input.type = F32
+    op.replace_with(Builder.before(op).emit(arith.MulFOp(op.input, op.scale)))
+
+
+def _bounded_steps(op: nn.QuantizeOp, builder: Builder) -> Value:
+    """The distance from the zero point, within the codes' range but not yet rounded."""
+    emit, real, scale = builder.emit, op.scale.type, constant_of(op.scale)
+    is_unit = isinstance(scale, FloatAttr) and scale.value == 1
+    steps = op.input if is_unit else emit(arith.DivFOp(op.input, op.scale))
     low, high = (emit(arith.constant(each, real)) for each in op.extremes)
-    steps = emit(arith.MinimumFOp(emit(arith.MaximumFOp(steps, low)), high))
-    return emit(arith.TruncIOp(emit(arith.FPToSIOp(steps, type=I32)), type=op.result.type))
+    if op.zero is not None:
+        zero = emit((arith.UIToFPOp if op.unsigned else arith.SIToFPOp)(op.zero, type=real))
+        low, high = (emit(arith.SubFOp(bound, zero)) for bound in (low, high))
+    # Each choice is one instruction on x86. The first makes the lowest code of a NaN.
+    steps = emit(arith.SelectOp(emit(arith.CmpFOp("ogt", steps, low)), steps, low))
+    return emit(arith.SelectOp(emit(arith.CmpFOp("olt", steps, high)), steps, high))
+
+
+def _quantize(op: nn.QuantizeOp, builder: Builder) -> Value:
+    emit, steps = builder.emit, _bounded_steps(op, builder)
+    if steps.type is F32:
+        shifted = emit(arith.AddFOp(steps, emit(arith.constant(_WHOLE_ULP, F32))))
+        whole = emit(arith.BitcastOp(shifted, type=I32))
+    else:
+        whole = emit(arith.FPToSIOp(emit(math.RoundEvenOp(steps)), type=I32))
+    code = emit(arith.TruncIOp(whole, type=op.result.type))
+    return code if op.zero is None else emit(arith.AddIOp(code, op.zero))
 
 
 def _dequantize(op: nn.QuantizationOp, builder: Builder) -> Value:
