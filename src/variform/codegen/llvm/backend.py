@@ -14,6 +14,7 @@ from variform.ir.builder import Builder
 from variform.ir.builtin import ModuleOp
 from variform.transforms.kernel.byte_products import group_byte_products
 from variform.transforms.kernel.families import Classification
+from variform.transforms.kernel.interleaving import interleave_in_words
 from variform.transforms.kernel.lowering import lower_kernel
 from variform.transforms.kernel.preparing import prepare_kernel
 from variform.transforms.kernel.summing import sum_in_blocks
@@ -35,6 +36,7 @@ def plan_kernel(kernel: FuncOp, target: CpuTarget, plain: bool = False) -> Plan:
     kernel = kernel.clone()
     prepare_kernel(kernel)
     group_byte_products(kernel)
+    interleave_in_words(kernel)
     expand_math(kernel)
     found = Classification.of(kernel)
     found = found._replace(family="plain") if plain else found
