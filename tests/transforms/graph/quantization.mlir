@@ -1,16 +1,17 @@
 // RUN: variform opt --split-input-file --lower-quantization
 
 // CHECK-LABEL: @quantize
+// CHECK-NEXT: %[[SHIFT:.*]] = arith.constant
 // CHECK-NEXT: %[[STEPS:.*]] = arith.divf %arg0, %arg1
-// CHECK-NEXT: math.roundeven %[[STEPS]]
-// CHECK-NEXT: arith.uitofp %arg2
-// CHECK-NEXT: arith.addf
-// CHECK-NEXT: %[[LOW:.*]] = arith.constant 0.000000e+00
-// CHECK-NEXT: %[[HIGH:.*]] = arith.constant 2.550000e+02
-// CHECK-NEXT: arith.maximumf %{{.*}}, %[[LOW]]
-// CHECK-NEXT: arith.minimumf %{{.*}}, %[[HIGH]]
-// CHECK-NEXT: arith.fptosi
-// CHECK-NEXT: arith.trunci
+// CHECK: %[[LOW:.*]] = arith.subf
+// CHECK-NEXT: %[[HIGH:.*]] = arith.subf
+// CHECK-NEXT: %[[ABOVE:.*]] = arith.cmpf ogt, %[[STEPS]], %[[LOW]]
+// CHECK-NEXT: %[[RAISED:.*]] = arith.select %[[ABOVE]], %[[STEPS]], %[[LOW]]
+// CHECK-NEXT: arith.addf %[[RAISED]], %[[SHIFT]]
+// CHECK-NEXT: arith.addf %[[HIGH]], %[[SHIFT]]
+// CHECK: arith.minsi
+// CHECK-NEXT: %[[CODE:.*]] = arith.trunci
+// CHECK-NEXT: arith.addi %[[CODE]], %arg2
 func.func @quantize(%x: f32, %scale: f32, %zero: i8) -> i8 {
   %code = nn.quantize %x, %scale, %zero {unsigned} : (f32, f32, i8) -> i8
   return %code : i8

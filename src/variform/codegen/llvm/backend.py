@@ -36,7 +36,8 @@ def plan_kernel(kernel: FuncOp, target: CpuTarget, plain: bool = False) -> Plan:
     kernel = kernel.clone()
     prepare_kernel(kernel)
     group_byte_products(kernel)
-    interleave_in_words(kernel)
+    if "avx512bw" in target.features:  # Borders need masked loads of bytes.
+        interleave_in_words(kernel)
     expand_math(kernel)
     found = Classification.of(kernel)
     found = found._replace(family="plain") if plain else found

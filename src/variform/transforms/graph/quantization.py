@@ -61,15 +61,14 @@ def _skip_codes(op: nn.DequantizeOp) -> None:
         return
     if (earlier := Grid.of(first)) is None or earlier._replace(scale=grid.scale) != grid:
         return
-    builder = Builder.before(first)
-    first.replace_with(builder.emit(math.RoundEvenOp(_bounded_steps(first, builder))))
+    first.replace_with(_rounded_steps(first, Builder.before(first)))
     retype(codes, F32)
     op.input.type = F32
     op.replace_with(Builder.before(op).emit(arith.MulFOp(op.input, op.scale)))
 
 
-def _bounded_steps(op: nn.QuantizeOp, builder: Builder) -> Value:
-    """The distance from the zero point, within the codes' range but not yet rounded."""
+def _steps(op: nn.QuantizeOp, builder: Builder) -> tuple[Value, Value]:
+    """The distance from the zero point, no less than the lowest code's; and the highest code's."""
     emit, real, scale = builder.emit, op.scale.type, constant_of(op.scale)
     is_unit = isinstance(scale, FloatAttr) and scale.value == 1
     steps = op.input if is_unit else emit(arith.DivFOp(op.input, op.scale))
@@ -77,18 +76,24 @@ def _bounded_steps(op: nn.QuantizeOp, builder: Builder) -> Value:
     if op.zero is not None:
         zero = emit((arith.UIToFPOp if op.unsigned else arith.SIToFPOp)(op.zero, type=real))
         low, high = (emit(arith.SubFOp(bound, zero)) for bound in (low, high))
-    # Each choice is one instruction on x86. The first makes the lowest code of a NaN.
-    steps = emit(arith.SelectOp(emit(arith.CmpFOp("ogt", steps, low)), steps, low))
-    return emit(arith.SelectOp(emit(arith.CmpFOp("olt", steps, high)), steps, high))
+    # One instruction on x86, and a NaN gets the lowest code.
+    return emit(arith.SelectOp(emit(arith.CmpFOp("ogt", steps, low)), steps, low)), high
+
+
+def _rounded_steps(op: nn.QuantizeOp, builder: Builder) -> Value:
+    steps, high = _steps(op, builder)
+    return builder.emit(math.RoundEvenOp(builder.emit(arith.MinimumFOp(steps, high))))
 
 
 def _quantize(op: nn.QuantizeOp, builder: Builder) -> Value:
-    emit, steps = builder.emit, _bounded_steps(op, builder)
-    if steps.type is F32:
-        shifted = emit(arith.AddFOp(steps, emit(arith.constant(_WHOLE_ULP, F32))))
-        whole = emit(arith.BitcastOp(shifted, type=I32))
+    emit = builder.emit
+    if op.scale.type is F32:
+        shift = emit(arith.constant(_WHOLE_ULP, F32))
+        shifted = [emit(arith.AddFOp(each, shift)) for each in _steps(op, builder)]
+        # Positive floats are in the order of their bits, and CPUs have more units for integers.
+        whole = emit(arith.MinSIOp(*(emit(arith.BitcastOp(each, type=I32)) for each in shifted)))
     else:
-        whole = emit(arith.FPToSIOp(emit(math.RoundEvenOp(steps)), type=I32))
+        whole = emit(arith.FPToSIOp(_rounded_steps(op, builder), type=I32))
     code = emit(arith.TruncIOp(whole, type=op.result.type))
     return code if op.zero is None else emit(arith.AddIOp(code, op.zero))
 

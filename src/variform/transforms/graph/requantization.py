@@ -9,7 +9,7 @@ from variform.builder import TensorBuilder
 from variform.builder.views import is_known_at_load, replace_op, reshape, unreshaped
 from variform.dialects import arith, flow, linalg, nn, tensor
 from variform.dialects.sizes import shape_of
-from variform.ir.attributes import FloatAttr, IntegerAttr
+from variform.ir.attributes import FloatAttr, IntegerAttr, scalar_attr
 from variform.ir.builder import Builder
 from variform.ir.core import Operation, Value
 from variform.ir.interning import Type
@@ -34,7 +34,7 @@ class Grid(NamedTuple):
         if not isinstance(op, nn.QuantizationOp) or {op.input.type, op.result.type} != {I8, F32}:
             return None
         scale = constant_of(op.scale)
-        zero = IntegerAttr.of(0, I8) if op.zero is None else constant_of(op.zero)
+        zero = scalar_attr(0, I8) if op.zero is None else constant_of(op.zero)
         if not isinstance(scale, FloatAttr) or not isinstance(zero, IntegerAttr):
             return None
         is_usual = _LEAST_SCALE < scale.value < _GREATEST_SCALE
@@ -178,7 +178,8 @@ def _constants_behind(value: Value) -> list[tuple[Operation, int]] | None:
     nest = private_producer(value)
     if nest is None or not nest.is_elementwise:
         return None
-    found, element = [], nest.op.body.terminator.operands[0]
+    found: list[tuple[Operation, int]] = []
+    element = nest.op.body.terminator.operands[0]
     while isinstance(op := element.producer, (arith.AddFOp, arith.MulFOp, *_BOUNDS)):
         fixed = [_is_fixed(nest, operand) for operand in op.operands]
         if sum(fixed) != 1 or len(element.users) > 1:

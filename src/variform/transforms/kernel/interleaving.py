@@ -35,7 +35,9 @@ def interleave_in_words(kernel: FuncOp) -> None:
             values: dict[Value, Value] = {}
             for inner in op.body.without_terminator():
                 if isinstance(inner, linalg.IndexOp):
-                    values[inner.result] = body.index(byte if inner.dim == planes else at[inner.dim])
+                    values[inner.result] = body.index(
+                        byte if inner.dim == planes else at[inner.dim]
+                    )
                 else:
                     body.insert(inner.clone(values))
             wide = body.emit(arith.ExtUIOp(values[op.body.terminator.operands[0]], type=I32))
