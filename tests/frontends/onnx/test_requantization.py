@@ -4,12 +4,15 @@ import numpy as np
 import pytest
 
 from tests.support.onnx_models import parse_model, run_compiled, run_module, run_onnxruntime
+from variform.builder.views import is_known_at_load
 from variform.compiler import Options, compile_to
 from variform.dialects import arith, flow, linalg
 from variform.frontends.onnx import import_onnx
 from variform.ir.types import I8
 from variform.ir.verifier import verify
 from variform.transforms.graph.quantization import LowerQuantization
+
+pytestmark = pytest.mark.usefixtures("checking_mode")
 
 BYTES = ["uint8", "int8"]
 
@@ -23,9 +26,9 @@ def codes(shape, dtype):
     return code(np.random.default_rng(0).integers(0, 256, shape), dtype)
 
 
-def between_codes(steps, x, scales, zeros, **constants):
+def between_codes(steps, x, scales, zeros, batch=1, **constants):
     """`steps` make `b` of `a`. `scales` and `zeros` are those before and after them."""
-    text = f"""g ({x.dtype}{list(x.shape)} x) => ({x.dtype}{["?"] * x.ndim} y) {{
+    text = f"""g ({x.dtype}{[batch, *x.shape[1:]]} x) => ({x.dtype}{["?"] * x.ndim} y) {{
         a = DequantizeLinear(x, s, z)
         {steps}
         y = QuantizeLinear(b, t, u)
@@ -99,8 +102,8 @@ def layer(channels, group, taps=3):
 
 
 def divides_at_each_call(module):
-    return [op for op in module.find_all(arith.DivFOp) if op.parent.results[0].type.rank > 3
-            and op.parent.results[0].type.shape[-1] > 1]  # fmt: skip
+    divisions = module.find_all(arith.DivFOp)
+    return any(not is_known_at_load(op.parent.results[0]) for op in divisions)
 
 
 @pytest.mark.parametrize("dtype", BYTES)
@@ -119,19 +122,23 @@ def test_a_scale_after_integer_sums_joins_their_constants(channels, group, endin
     assert not divides_at_each_call(checked(model, x))
 
 
-def test_sums_that_are_read_twice_keep_their_scale():
+@pytest.mark.parametrize(
+    "ending",
+    ["r = Relu(c) b = Add(r, c)", "p = Slice(c, zero, two, two) r = Relu(p) b = Add(r, p)"],
+)
+def test_sums_that_are_read_twice_keep_their_scale(ending):
     x, (steps, weights) = codes((1, 4, 5, 5), "uint8"), layer((4, 4), 1)
-    steps += " r = Relu(c) b = Add(r, c)"
-    model = between_codes(steps, x, (0.25, 0.5), (131, 77), **weights)
+    weights |= {"zero": np.int64([0]), "two": np.int64([2])}
+    model = between_codes(f"{steps} {ending}", x, (0.25, 0.5), (131, 77), **weights)
     assert divides_at_each_call(checked(model, x))
 
 
-@pytest.mark.parametrize("dtype", BYTES)
-def test_a_residual_block_has_only_bytes_between_its_kernels(dtype):
+@pytest.mark.parametrize(("dtype", "batch"), [("uint8", 1), ("int8", 1), ("uint8", "n")])
+def test_a_residual_block_has_only_bytes_between_its_kernels(dtype, batch):
     x, (steps, weights) = codes((1, 16, 6, 6), dtype), layer((16, 16), 16)
     steps += """ q = QuantizeLinear(c, t, z) d = DequantizeLinear(q, t, z) e = Add(d, a)
         f = QuantizeLinear(e, t, u) g = DequantizeLinear(f, t, u) """ + POOL.replace("(a)", "(g)")
-    model = between_codes(steps, x, (0.25, 0.5), (131, 77), **weights)
+    model = between_codes(steps, x, (0.25, 0.5), (131, 77), batch, **weights)
     checked(model, x)
     module = compile_to(model, "dispatch", None, Options(targets=("x86-64-v3",)))
     elements = {

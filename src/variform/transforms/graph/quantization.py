@@ -59,7 +59,8 @@ def _skip_codes(op: nn.DequantizeOp) -> None:
     first = nest.op.body.terminator.operands[0].producer if nest else None
     if not isinstance(first, nn.QuantizeOp) or codes is None or grid is None:
         return
-    if (earlier := Grid.of(first)) is None or earlier._replace(scale=grid.scale) != grid:
+    earlier = Grid.of(first) if source_of(first) else None
+    if earlier is None or earlier._replace(scale=grid.scale) != grid:
         return
     first.replace_with(_rounded_steps(first, Builder.before(first)))
     retype(codes, F32)

@@ -17,7 +17,7 @@ from variform.ir.traits import constant_of
 from variform.ir.types import F32, I8, I32, dtype_of, with_element
 from variform.transforms.graph.nests import Nest
 
-# No product or quotient with a scale between these overflows, or loses digits to underflow.
+# Scales between these leave room: no code's value overflows, or loses digits to underflow.
 _LEAST_SCALE, _GREATEST_SCALE = 2.0**-60, 2.0**60
 _BOUNDS = arith.MaximumFOp, arith.MinimumFOp
 
@@ -191,7 +191,9 @@ def _constants_behind(value: Value) -> list[tuple[Operation, int]] | None:
             is_sum = isinstance(source, arith.SIToFPOp) and source.operands[0].type is I32
             return found if is_sum else None
     read = nest.reads.get(element)
-    earlier = _constants_behind(read.tensor) if read and len(element.users) == 1 else None
+    if read is None or read.tensor not in nest.op.inputs or len(element.users) > 1:
+        return None
+    earlier = _constants_behind(read.tensor)
     return earlier and [*found, *earlier]
 
 
