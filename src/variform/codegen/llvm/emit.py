@@ -7,6 +7,7 @@ workgroups from `begin` to `end`, and returns 0 or the code of a guard that fail
 from collections.abc import Collection, Sequence
 
 from variform.codegen.llvm.emit_arithmetic import Arithmetic
+from variform.codegen.llvm.emit_gather import emit_gather
 from variform.codegen.llvm.workgroups import SCRATCH_ALIGNMENT
 from variform.codegen.llvm.writer import (
     FunctionWriter,
@@ -110,8 +111,7 @@ class _Emitter:
             case vector.BroadcastOp() if constant_of(op.source) is not None:
                 return Operand(op.result.type, f"splat ({values[op.source]})")
             case vector.BroadcastOp():
-                first = self._from_elements([values[op.source]], op.result.type)
-                return self._shuffle(first, first, [0] * shaped_type(op.result).shape[0])
+                return writer.splat(values[op.source], shaped_type(op.result).shape[0])
             case vector.FromElementsOp():
                 return self._from_elements(self._operands(op.elements), op.result.type)
             case vector.ShuffleOp():
@@ -169,10 +169,14 @@ class _Emitter:
             case memref.StoreOp() | vector.StoreOp():
                 at, value = self._address(op.buffer, op.indices), self._to_memory(op.value)
                 writer.statement(f"store {value}, ptr {at.name}, align {at.alignment}")
-            case vector.MaskedLoadOp() | vector.GatherOp():
+            case vector.GatherOp():
+                at, other = self._address(op.buffer, op.indices), self._to_memory(op.pass_through)
+                lanes = values[op.indices[0]], values[op.offsets], values[op.mask], other
+                loaded = emit_gather(writer, self.arithmetic.features, at, *lanes)
+                return self._from_memory(loaded, op.result.type)
+            case vector.MaskedLoadOp():
                 at, other = self._masked_address(op), self._to_memory(op.pass_through)
-                name = "load" if isinstance(op, vector.MaskedLoadOp) else "gather"
-                intrinsic = _masked_intrinsic(name, other.type, at)
+                intrinsic = _masked_intrinsic("load", other.type, at)
                 result = writer.call(intrinsic, other.type, [at, values[op.mask], other])
                 return self._from_memory(Operand(other.type, result), op.result.type)
             case vector.MaskedStoreOp() | vector.ScatterOp():
@@ -218,7 +222,7 @@ class _Emitter:
 
     def _masked_address(self, op: vector.MaskedOp) -> Pointer:
         first = self._address(op.buffer, op.indices)
-        if not isinstance(op, vector.GatherOp | vector.ScatterOp):
+        if not isinstance(op, vector.ScatterOp):
             return first
         element = type_text(_stored(shaped_type(op.buffer).element))
         name = self.writer.define(

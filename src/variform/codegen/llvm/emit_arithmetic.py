@@ -13,6 +13,7 @@ from variform.ir.types import (
     BF16,
     F16,
     F32,
+    F64,
     I16,
     I32,
     INDEX,
@@ -138,7 +139,8 @@ class Arithmetic:
                 return self.writer.select(
                     self.writer.compare(f"fcmp {loses}", value, limit), limit, value
                 )
-        return self.writer.intrinsic(name, *operands, flags="nsz")
+        # x86 tests the first operand for NaN. A running maximum shouldn't have to wait for that.
+        return self.writer.intrinsic(name, *reversed(operands), flags="nsz")
 
     def _divide(self, instruction: str, op: Operation, lhs: Operand, rhs: Operand) -> Operand:
         """Divides by 1 where the hardware would trap. Unused lanes may hold any divisor."""
@@ -153,7 +155,34 @@ class Arithmetic:
                 )
                 traps = writer.binary("or", traps, writer.binary("and", *overflows))
             rhs = writer.select(traps, 1, rhs)
+            if isinstance(lhs.type, VectorType):
+                return self._divide_lanes(instruction, lhs, rhs)
         return writer.binary(instruction, lhs, rhs)
+
+    def _divide_lanes(self, instruction: str, lhs: Operand, rhs: Operand) -> Operand:
+        """No CPU divides vectors of integers, but doubles do so exactly for up to 32 bits."""
+        writer, element, sign = self.writer, element_type(lhs.type), instruction[0]
+
+        def in_doubles(dividend: Operand, divisor: Operand) -> Operand:
+            sides = (writer.cast(f"{sign}itofp", side, F64) for side in (dividend, divisor))
+            exact = writer.binary("fdiv", *sides)
+            quotient = writer.cast(f"fpto{sign}i", exact, element_type(dividend.type))
+            if instruction.endswith("div"):
+                return quotient
+            return writer.binary("sub", dividend, writer.binary("mul", quotient, divisor))
+
+        if bit_width(element) <= 32:
+            return in_doubles(lhs, rhs)
+
+        def narrowly() -> Operand:
+            result = in_doubles(writer.cast("trunc", lhs, I32), writer.cast("trunc", rhs, I32))
+            return writer.cast("sext", result, element)
+
+        moved = (writer.binary("add", side, 1 << 30 if sign == "s" else 0) for side in (lhs, rhs))
+        are_small = writer.compare("icmp ult", writer.binary("or", *moved), 1 << 31)
+        return writer.branch(
+            writer.reduce("and", are_small), narrowly, lambda: writer.binary(instruction, lhs, rhs)
+        )
 
     def _floor_divide(self, op: Operation, lhs: Operand, rhs: Operand) -> Operand:
         writer, divisor = self.writer, _constant(op.operands[1])
@@ -163,7 +192,25 @@ class Arithmetic:
             and divisor.value.bit_count() == 1
         ):
             return writer.binary("ashr", lhs, divisor.value.bit_length() - 1)
-        quotient = self._divide("sdiv", op, lhs, rhs)
+        period = op.operands[1].producer
+        is_period = isinstance(lhs.type, VectorType) or isinstance(period, arith.MaxSIOp)
+        if divisor is None and is_period and element_type(lhs.type) is INDEX:
+            # A position that wraps around seldom does so twice.
+            moved, span = writer.binary("add", lhs, rhs), writer.binary("mul", rhs, 3)
+            limit = writer.intrinsic("smax", span, literal(0, lhs.type))
+            is_near = writer.compare("icmp ult", moved, limit)
+            if isinstance(lhs.type, VectorType):
+                is_near = writer.reduce("and", is_near)
+
+            def by_comparing() -> Operand:
+                is_past = writer.compare("icmp sge", lhs, rhs)
+                return writer.select(is_past, 1, writer.binary("ashr", lhs, 63))
+
+            return writer.branch(is_near, by_comparing, lambda: self._round_down(op, lhs, rhs))
+        return self._round_down(op, lhs, rhs)
+
+    def _round_down(self, op: Operation, lhs: Operand, rhs: Operand) -> Operand:
+        writer, quotient = self.writer, self._divide("sdiv", op, lhs, rhs)
         inexact = writer.compare("icmp ne", writer.binary("mul", quotient, rhs), lhs)
         negative = writer.compare("icmp slt", writer.binary("xor", lhs, rhs), 0)
         lower = writer.binary("sub", quotient, 1)

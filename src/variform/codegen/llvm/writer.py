@@ -2,14 +2,25 @@
 
 import itertools
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from variform.ir.interning import Type
-from variform.ir.types import F32, F64, I1, FloatType, VectorType, bit_width, dtype_of, with_element
+from variform.ir.types import (
+    F32,
+    F64,
+    I1,
+    I32,
+    FloatType,
+    VectorType,
+    bit_width,
+    dtype_of,
+    element_type,
+    with_element,
+)
 
 
 class Operand(NamedTuple):
@@ -136,3 +147,31 @@ class FunctionWriter:
         """An intrinsic whose result has its first operand's type."""
         type = operands[0].type
         return Operand(type, self.call(f"llvm.{name}.{type_suffix(type)}", type, operands, flags))
+
+    def splat(self, scalar: Operand, width: int) -> Operand:
+        type = VectorType((width,), scalar.type)
+        first = self.compute(type, f"insertelement {type_text(type)} poison, {scalar}, i32 0")
+        zeros = literal(0, VectorType((width,), I32))
+        return self.compute(type, f"shufflevector {first}, {first}, {zeros}")
+
+    def reduce(self, name: str, lanes: Operand) -> Operand:
+        """Joins a vector of integers into one."""
+        element, intrinsic = element_type(lanes.type), f"llvm.vector.reduce.{name}"
+        return Operand(
+            element, self.call(f"{intrinsic}.{type_suffix(lanes.type)}", element, [lanes])
+        )
+
+    def branch(
+        self, condition: Operand, yes: Callable[[], Operand], no: Callable[[], Operand]
+    ) -> Operand:
+        """Like `select`, but runs only the side that is taken."""
+        *labels, end = (self.fresh(prefix) for prefix in ("then", "else", "end"))
+        self.statement(f"br {condition}, label %{labels[0]}, label %{labels[1]}")
+        incoming = []
+        for label, side in zip(labels, (yes, no), strict=True):
+            self.start_block(label)
+            value = side()
+            incoming.append(f"[{value.name}, %{self.label}]")
+            self.statement(f"br label %{end}")
+        self.start_block(end)
+        return self.compute(value.type, f"phi {type_text(value.type)} {', '.join(incoming)}")

@@ -6,12 +6,19 @@ A gather is the last resort: on most CPUs it takes several cycles for each lane.
 from collections.abc import Sequence
 from functools import lru_cache
 
-from variform.dialects import arith, memref, vector
+from variform.dialects import arith, memref, scf, vector
 from variform.dialects.interfaces import shaped_type
 from variform.ir.builder import Builder
 from variform.ir.core import Operation, Value
-from variform.ir.expressions import Call, Size, minimum
+from variform.ir.expressions import Call, Size, ceildiv, maximum, minimum
 from variform.ir.types import VectorType
+from variform.transforms.kernel.lane_patterns import (
+    Interior,
+    Window,
+    has_fixed_pattern,
+    interior_of,
+    windows_of,
+)
 from variform.transforms.kernel.pieces import (
     LANE,
     Lanes,
@@ -25,6 +32,8 @@ from variform.transforms.kernel.pieces import (
 
 # A strided read takes whole vectors and picks lanes from them, if it needs no more than these.
 _MOST_VECTORS = 4
+# A lane that no tile has.
+_NEVER = 1 << 20
 
 
 def stride_of(address: Piece, width: int) -> tuple[Size, int | None]:
@@ -79,25 +88,27 @@ class Loader:
     def load(self, address: Piece) -> Piece:
         if not varies_by_lane(address):
             return as_piece(self._scalar(address))
-        scope, (width, used) = self.scope, self.lanes
-        first, stride = stride_of(address, width)
-        count = width if used is None else used
-        if stride == 1:
-            return (
-                self._vector(first) if used is None else self._masked(first, scope.mask(self.lanes))
-            )
-        if stride is not None and isinstance(count, int) and count > 0:
-            return self._strided(first, stride, count)
-        if not isinstance(address, Value) and (clamped := self._clamped(address)) is not None:
-            return clamped
-        base, offsets = _base_and_offsets(scope, address, width)
-        mask = scope.mask(self.lanes)
-        return self._emit(vector.GatherOp(self.buffer, [base], offsets, mask, self._zeros()))
-
-    def transposed(self, corner: Size) -> list[Value]:
-        """A square of pieces, each one element on from the last in every lane."""
         width = self.lanes.width
-        rows = [self._vector(at_lane(corner, lane)) for lane in range(width)]
+        first, stride = stride_of(address, width)
+        if stride == 1:
+            return self._consecutive(first, self.lanes)
+        if isinstance(address, Value):
+            return self._gather(address)
+        if (clamped := self._clamped(address)) is not None:
+            return clamped
+        if (picked := self._picked(address)) is not None:
+            return picked
+        interior = interior_of(address, width)
+        return self._gather(address) if interior is None else self._either(interior, address)
+
+    def transposed(self, corner: Size, count: "Size | None") -> list[Value]:
+        """A square of pieces, each one element on from the last in every lane.
+
+        Only `count` of them exist, if that is given.
+        """
+        width = self.lanes.width
+        starts = (self._at_used_lane(corner, lane) for lane in range(width))
+        rows = [self._consecutive(start, Lanes(width, count)) for start in starts]
         half = width // 2
         zips = [[start + i // 2 + i % 2 * width for i in range(width)] for start in (0, half)]
         for _ in range(half.bit_length()):
@@ -124,43 +135,92 @@ class Loader:
         start = [self.scope.scalar(first)]
         return self._emit(vector.MaskedLoadOp(self.buffer, start, mask, self._zeros()))
 
-    def _strided(self, first: Size, stride: int, count: int) -> Piece:
-        """Touches nothing outside the span of the `count` lanes in use."""
-        width = self.lanes.width
-        offsets = [min(lane, count - 1) * stride for lane in range(width)]
-        low, span = min(offsets), max(offsets) - min(offsets) + 1
-        if span == 1:
-            return as_piece(self._scalar(first))
-        if not width <= span <= _MOST_VECTORS * width:
-            scalars = [self._scalar(first + offset) for offset in offsets]
+    def _consecutive(self, first: Size, lanes: Lanes) -> Value:
+        if lanes.used is None:
+            return self._vector(first)
+        return self._masked(first, self.scope.mask(lanes))
+
+    def _gather(self, address: Piece) -> Value:
+        base, offsets = _base_and_offsets(self.scope, address, self.lanes.width)
+        mask = self.scope.mask(self.lanes)
+        return self._emit(vector.GatherOp(self.buffer, [base], offsets, mask, self._zeros()))
+
+    def _at_used_lane(self, address: Size, lane: int) -> Size:
+        """With no lane in use, this gives the tile's last position, which is safe to read."""
+        used = self.lanes.used
+        return at_lane(address, lane if used is None else minimum(lane, used - 1))
+
+    def _picked(self, address: Size) -> Value | None:
+        """For lanes in a fixed pattern. Touches nothing outside the span of those in use."""
+        (width, used), base = self.lanes, uniform_part(address)
+        count = min(used, width) if isinstance(used, int) else width
+        if count < 1 or not has_fixed_pattern(address - base):
+            return None
+        windows = windows_of(address - base, count, width)
+        if len(windows) > _MOST_VECTORS or 2 * len(windows) > count:
+            scalars = [self._scalar(self._at_used_lane(address, lane)) for lane in range(width)]
             return self.scope.make(vector.FromElementsOp, scalars, self.type)
-        picked = self._zeros()
-        for start in (low + min(at, span - width) for at in range(0, span, width)):
-            lanes = [
-                width + offset - start if 0 <= offset - start < width else lane
-                for lane, offset in enumerate(offsets)
-            ]
-            picked = self.scope.emit(vector.ShuffleOp(picked, self._vector(first + start), lanes))
+        return self._from_windows(base, windows, None if isinstance(used, int) else used)
+
+    def _from_windows(
+        self, base: Size, windows: Sequence[Window], stop: "Size | None", start: Size = 0
+    ) -> Value:
+        """Reads for the lanes from `start` to `stop`, or for all that the windows serve."""
+        scope, width, picked = self.scope, self.lanes.width, self._zeros()
+        for first, places, is_inside in windows:
+            if is_inside and stop is None:
+                loaded = self._vector(base + first)
+            else:
+                # Each element is read if the first lane that wants it is.
+                wanting = {place: lane for lane, place in sorted(places.items(), reverse=True)}
+                firsts = [wanting.get(place, _NEVER) for place in range(width)]
+                mask = scope.are_below(firsts, width if stop is None else stop)
+                if start != 0:
+                    is_reached = scope.negated(scope.are_below(firsts, start), width)
+                    mask = scope.emit(arith.AndIOp(mask, is_reached))
+                loaded = self._masked(base + first, mask)
+            lanes = [width + places[lane] if lane in places else lane for lane in range(width)]
+            picked = scope.emit(vector.ShuffleOp(picked, loaded, lanes))
         return picked
 
+    def _either(self, interior: Interior, address: Size) -> Value:
+        """A plain load where all lanes are in the interior, and a gather at the borders."""
+        scope = self.scope
+        holds = scope.emit(arith.CmpIOp("sge", scope.scalar(interior.margin), scope.scalar(0)))
+        inside, outside = (Loader(scope.nested(), self.buffer, self.lanes, False) for _ in range(2))
+        inside.scope.insert(scf.YieldOp([inside._consecutive(interior.first, self.lanes)]))
+        outside.scope.insert(scf.YieldOp([outside._gather(address)]))
+        blocks = inside.scope.block, outside.scope.block
+        return scope.insert(scf.IfOp(holds, *blocks, type=[self.type])).results[0]
+
     def _clamped(self, address: Size) -> Value | None:
-        """Consecutive positions held within bounds, as in a pad. Those that are held all read
+        """Rising positions held within bounds, as in a pad. Those that are held all read
         what the first lane does, or the last."""
         scope, (width, used), base = self.scope, self.lanes, uniform_part(address)
         position, bounds = _without_clamps(address - base)
         first, stride = stride_of(position, width)
-        if not bounds or stride != 1:
+        if not bounds or stride is None or stride not in (1, 2):
             return None
         # With no lane in use this is negative: the tile's last position, which is safe to read.
         last = width - 1 if used is None else minimum(used, width) - 1
         mask, edges = scope.mask(self.lanes), []
+        start: Size = 0
+        stop: Size = width if used is None else minimum(used, width)
         for function, bound in bounds:
-            predicate, lane = ("sge", minimum(0, last)) if function == "max" else ("sle", last)
-            sides = scope.value(position, width), scope.value(bound, width)
-            inside = scope.emit(arith.CmpIOp(predicate, *sides))
+            if function == "max":
+                count, lane = ceildiv(bound - first, stride), minimum(0, last)
+                inside = scope.negated(scope.first_lanes(count, width), width)
+                start = maximum(start, minimum(count, width))
+            else:
+                count, lane = ceildiv(bound + 1 - first, stride), last
+                inside, stop = scope.first_lanes(count, width), minimum(stop, maximum(count, 0))
             mask = scope.emit(arith.AndIOp(mask, inside))
             edges.append((inside, self._scalar(at_lane(address, lane))))
-        result = self._masked(base + first, mask)
+        if stride == 1:
+            result = self._masked(base + first, mask)
+        else:
+            windows = windows_of(LANE * stride, width, width)
+            result = self._from_windows(base + first, windows, stop, start)
         for inside, edge in edges:
             result = scope.emit(arith.SelectOp(inside, result, scope.value(edge, width)))
         return result

@@ -21,7 +21,11 @@ from variform.ir.expressions import (
     Call,
     Expr,
     Size,
+    ceildiv,
+    exact_quotient,
     from_terms,
+    maximum,
+    minimum,
     substitute,
     terms_of,
     unknowns,
@@ -29,7 +33,7 @@ from variform.ir.expressions import (
 from variform.ir.interning import Attribute, Type
 from variform.ir.locations import Location
 from variform.ir.traits import constant_of
-from variform.ir.types import I1, INDEX, VectorType, element_type
+from variform.ir.types import I1, I32, INDEX, VectorType, element_type
 
 _LANE_ATOM = MapArgument("lane", 0)
 LANE = Expr.of(_LANE_ATOM)
@@ -113,17 +117,24 @@ class Scope(Builder):
         element = element_type(op.results[0].type)
         if element is INDEX and (arithmetic := INDEX_ARITHMETIC.get(type(op))) is not None:
             lhs, rhs = operands
-            if not isinstance(lhs, Value) and not isinstance(rhs, Value):
-                divides_by_unknown = isinstance(op, arith.FloorDivSIOp) and (
-                    not isinstance(rhs, int) or rhs <= 0
-                )
-                if not divides_by_unknown:
-                    return arithmetic(lhs, rhs)
+            divides = isinstance(op, arith.FloorDivSIOp)
+            if (
+                not isinstance(lhs, Value)
+                and not isinstance(rhs, Value)
+                and (not divides or _is_positive(rhs))
+            ):
+                return arithmetic(lhs, rhs)
         if isinstance(op, arith.CmpIOp) and all(isinstance(each, int) for each in operands):
             return self.emit(arith.constant(op.evaluate(*map(np.asarray, operands)), I1))
+        if isinstance(op, arith.CmpIOp) and op.predicate in ("slt", "sge"):
+            lhs, rhs = operands
+            if (below := self._below(lhs, rhs, width)) is not None:
+                return below if op.predicate == "slt" else self.negated(below, width)
         known = constant_of(operands[0]) if isinstance(operands[0], Value) else None
         if isinstance(op, arith.SelectOp) and isinstance(known, IntegerAttr):
             return operands[1 if known.value else 2]
+        if isinstance(op, arith.SelectOp):
+            operands = [*operands[:2], _unless(operands[0], operands[2])]
         if not any(map(varies_by_lane, operands)):
             width = 1
         values = [self.value(operand, width) for operand in operands]
@@ -133,8 +144,37 @@ class Scope(Builder):
     def mask(self, lanes: Lanes) -> Value:
         if lanes.used is None:
             return self.value(self.emit(arith.constant(True, I1)), lanes.width)
-        step, used = (self.value(size, lanes.width) for size in (LANE, lanes.used))
-        return self.emit(arith.CmpIOp("slt", step, used))
+        return self.are_below(range(lanes.width), lanes.used)
+
+    def are_below(self, numbers: Sequence[int], bound: Size) -> Value:
+        """A mask. `bound` is small, so 32-bit lanes do, which take half the instructions."""
+        width = len(numbers)
+        if isinstance(bound, int):
+            return self.emit(arith.constant([n < bound for n in numbers], VectorType((width,), I1)))
+        lanes = self.emit(arith.constant(list(numbers), VectorType((width,), I32)))
+        narrow = self.make(arith.IndexCastOp, (self.scalar(bound),), I32)
+        return self.emit(arith.CmpIOp("slt", lanes, self.value(narrow, width)))
+
+    def first_lanes(self, count: Size, width: int) -> Value:
+        """A mask of so many lanes, whatever the number is."""
+        return self.are_below(range(width), maximum(minimum(count, width), 0))
+
+    def negated(self, mask: Value, width: int) -> Value:
+        return self.emit(arith.XOrIOp(mask, self.mask(Lanes(width))))
+
+    def _below(self, position: Piece, bound: Piece, width: int) -> Value | None:
+        """Which of some rising positions are below a bound; None for other pieces."""
+        if isinstance(position, Value | int) or isinstance(bound, Value) or varies_by_lane(bound):
+            return None
+        first = uniform_part(position)
+        if isinstance(step := exact_quotient(position - first, LANE), int) and step > 0:
+            return self.first_lanes(ceildiv(bound - first, step), width)
+        match position.atom:
+            case Call("max", int(least), other) | Call("max", other, int(least)):
+                if (below := self._below(other, bound, width)) is not None:
+                    holds = self.emit(arith.CmpIOp("slt", self.scalar(least), self.scalar(bound)))
+                    return self.emit(arith.AndIOp(below, self.value(holds, width)))
+        return None
 
     def run_if(self, condition: Value, inner: "Scope") -> None:
         inner.insert(scf.YieldOp())
@@ -180,6 +220,47 @@ class _SharedSizes(SizeEmitter):
         self, kind: type[Operation], operands: Sequence[Value], **attributes: Attribute
     ) -> Value:
         return self.scope.make(kind, operands, INDEX, attributes)
+
+
+def _unless(condition: Piece, piece: Piece) -> Piece:
+    """A piece that only counts where a condition fails, less the selects that then do nothing.
+
+    So a pad reads no edge, where it puts its own value anyway.
+    """
+    while isinstance(piece, Value) and isinstance(select := piece.producer, arith.SelectOp):
+        mask, chosen, _ = select.operands
+        if not isinstance(condition, Value) or _as_literal(mask) not in _implied(condition, False):
+            break
+        piece = chosen
+    return piece
+
+
+def _as_literal(mask: Value, holds: bool = True) -> tuple[Value, bool]:
+    """Looks through negations."""
+    op = mask.producer
+    if isinstance(op, arith.XOrIOp) and isinstance(other := op.rhs.producer, vector.BroadcastOp):
+        known = constant_of(other.source)
+        if isinstance(known, IntegerAttr) and known.value:
+            return _as_literal(op.lhs, not holds)
+    return mask, holds
+
+
+def _implied(mask: Value, holds: bool) -> list[tuple[Value, bool]]:
+    """What is known of other masks in the lanes where this one is as `holds` says."""
+    found = [_as_literal(mask, holds)]
+    for each, is_true in found:
+        if isinstance(op := each.producer, arith.AndIOp if is_true else arith.OrIOp):
+            literals = (_as_literal(operand, is_true) for operand in op.operands)
+            found += [literal for literal in literals if literal not in found]
+    return found
+
+
+def _is_positive(size: Size) -> bool:
+    if isinstance(size, int):
+        return size > 0
+    call = size.atom
+    is_max = isinstance(call, Call) and call.function == "max"
+    return isinstance(call, Call) and is_max and any(map(_is_positive, (call.lhs, call.rhs)))
 
 
 def at_lane(size: Size, lane: Size) -> Size:

@@ -55,11 +55,13 @@ def _cut_version(version: Block, size: Size, piece: int) -> None:
 
 
 def _varying_size(loop: scf.ForOp) -> tuple[Size, set[int]] | None:
-    for op in loop.body:
+    # The sizes of a nest's tile are all worked out in its innermost loop.
+    is_outer = isinstance(loop.body.first, scf.ForOp)
+    for op in loop.find_all(arith.MinSIOp) if is_outer else loop.body:
         if isinstance(op, arith.MinSIOp) and op.result.type is INDEX:
             size = size_of(op.result)
-            possible = possible_sizes(size)
-            if possible and loop.induction_variable in unknowns(size):
+            inner = {a for a in unknowns(size) if isinstance(a, Value) and loop.defines(a)}
+            if inner == {loop.induction_variable} and (possible := possible_sizes(size)):
                 return size, possible
     return None
 

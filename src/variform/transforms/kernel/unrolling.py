@@ -17,7 +17,7 @@ from variform.ir.core import Block, Operation, Region, Value
 from variform.ir.expressions import Size, minimum
 from variform.ir.interning import Type
 from variform.ir.traits import ConstantLike, Pure, ReadOnly
-from variform.ir.types import I1, INDEX, VectorType, element_type
+from variform.ir.types import F32, I1, INDEX, VectorType, element_type
 from variform.transforms.dce import eliminate_dead_code
 from variform.transforms.kernel.accesses import Loader, store, stride_of
 from variform.transforms.kernel.pieces import LANE, Lanes, Piece, Scope, as_piece, varies_by_lane
@@ -236,30 +236,37 @@ class _Unroller:
             return loader.load(self._piece(op.indices[0], position))
         if (square := self._transposed_square(op, position, place.lanes)) is None:
             return loader.load(self._address(op, place))
-        corner, positions = square
-        self.pieces.update(
-            zip(((op.result, at) for at in positions), loader.transposed(corner), strict=True)
-        )
+        corner, positions, count = square
+        pieces = loader.transposed(corner, count)
+        self.pieces.update(zip(((op.result, at) for at in positions), pieces, strict=False))
         return self.pieces[op.result, position]
 
     def _transposed_square(
         self, op: tile.ReadOp, position: Position, lanes: Lanes
-    ) -> tuple[Size, list[Position]] | None:
-        """The first address and the pieces of a full square that is contiguous down its rows."""
-        if len(position) < 2 or lanes.width == 1 or lanes.used is not None:
+    ) -> tuple[Size, list[Position], "Size | None"] | None:
+        """For a square that is contiguous down its rows: its first address, its pieces, and how
+        many of them exist, unless all do."""
+        type, width = op.result.type, lanes.width
+        if len(position) < 2 or width == 1 or not isinstance(type, VectorType):
             return None
         *outer, row, column = position
-        top = row - row % lanes.width
-        if top + lanes.width > self.least_limits[op.limits[-2]]:
+        top, least = row - row % width, self.least_limits[op.limits[-2]]
+        is_whole = top + width <= least
+        # Rows past the limit come out as zeros, which an integer might be a position for.
+        is_partial = top < least and top + width <= type.shape[-2] and type.element is F32
+        if not is_whole and not is_partial:
             return None
-        positions = [(*outer, top + step, column) for step in range(lanes.width)]
-        places = (self._place(op.result.type, op.limits, at) for at in positions)
-        addresses = (self._address(op, place) for place in places)
-        corner = next(addresses)
-        if stride_of(corner, lanes.width)[1] in (0, 1):
+        place = self._place(type, op.limits, (*outer, top, column))
+        *others, _, lane = place.coordinates
+        corner = self._address(op, place)
+        if stride_of(corner, width)[1] in (0, 1):
             return None
-        adjacent = all(address - corner == step for step, address in enumerate(addresses, 1))
-        return (corner, positions) if adjacent else None
+        for step in range(1, width):
+            below = place._replace(coordinates=[*others, top + step, lane])
+            if self._address(op, below) - corner != step:
+                return None
+        positions = [(*outer, top + step, column) for step in range(width)]
+        return corner, positions, None if is_whole else self._size(op.limits[-2]) - top
 
     def _place(self, type: Type, limits: Sequence[Value], position: Position) -> _Place:
         width = self._width(type)
@@ -330,5 +337,11 @@ class _Unroller:
             holds = scope.emit(vector.ReductionOp("and", holds))
         failed = scope.emit(arith.XOrIOp(holds, scope.emit(arith.constant(True, I1))))
         scope.insert(tile.FailOp(failed, op.code))
+        masking = op.operands[0].producer
+        if isinstance(masking, arith.SelectOp) and isinstance(
+            masking.operands[0].producer, tile.MaskOp
+        ):
+            # Without the mask, a position that all lanes share stays a scalar.
+            operands[0] = self._piece(masking.operands[1], position)
         select = arith.SelectOp.create(result_types=[element_type(op.result.type)])
         return scope.apply(select, operands, self._width(op.result.type))

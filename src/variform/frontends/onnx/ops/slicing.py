@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from variform.builder import Scalar, Tensor, arrays
 from variform.builder.dtypes import INT64
 from variform.builder.host import LARGEST_SIZE, HostSizes
+from variform.dialects import arith
 from variform.errors import CompileError
 from variform.frontends.onnx.node import Node
 from variform.frontends.onnx.table import OperatorTable
@@ -130,6 +131,11 @@ def _crop(
     return arrays.strided(x, front, sizes, [1] * x.rank), before, after
 
 
+def _wrapped(position: Scalar, period: Size) -> Scalar:
+    length = position.like(period).maximum(1)
+    return position - position.call(arith.FloorDivSIOp, length) * length
+
+
 def _pad_with_own_elements(x: Tensor, before: list[Size], after: list[Size], mode: str) -> Tensor:
     host = x.builder.host
     axes = list(zip(before, x.shape, after, strict=True))
@@ -142,9 +148,14 @@ def _pad_with_own_elements(x: Tensor, before: list[Size], after: list[Size], mod
             return i
         if mode == "edge":
             return (i - low).clamp(0, size - 1)
-        period = host.maximum(size if mode == "wrap" else 2 * size - 2, 1)
-        phase = (i + (-low) % period) % period
-        return phase if mode == "wrap" else phase.minimum(-phase + period)
+        # In minimums, maximums and floor divisions, a kernel can tell the interior from the rest.
+        at = i - low
+        if mode == "wrap":
+            return _wrapped(at, size)
+        at, period = at.maximum(-at), 2 * size - 2
+        if host.lowest(size - low) < 1 or host.lowest(size - high) < 1:
+            at = _wrapped(at, period)
+        return at.minimum(at.like(period).maximum(0) - at)
 
     return x.builder.generate(
         [sum(axis) for axis in axes],
