@@ -154,6 +154,8 @@ def _can_write_transposed(edge: Edge) -> bool:
         return False
     if roles.heavy_read(producer):
         return crossing == ({}, {}) and read.is_contiguous_along(consumer.rank - 1)
+    if roles.sampled_channels(producer) is not None:
+        return False
     leading = (tuple(dims(count)) for count in range(1, producer.rank))
     statistics = {*leading} & {r.indices for r in producer.reads.values() if roles.producer_of(r)}
     return not statistics

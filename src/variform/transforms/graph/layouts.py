@@ -25,8 +25,6 @@ from variform.transforms.graph.rewriting import emit
 
 # With fewer channels than this, a convolution gains nothing from having them innermost.
 _FEW_CHANNELS = 8
-# With fewer rows than this, transposing a matrix costs more than multiplying by it as it is.
-_FEW_ROWS = 4
 
 
 class ChooseLayouts(Pass):
@@ -131,6 +129,8 @@ class _Planner:
         nest = original.with_reads(self._stored_access)
         if nest.contraction is not None:
             nest, order = _arrange_contraction(builder, nest)
+        elif (channels := roles.sampled_channels(nest)) is not None:
+            nest, order = _arrange_sampling(builder, nest, channels)
         else:
             order = _following(nest, _leading_read(original, nest))
             nest = _with_constants_in_order(builder, nest, order)
@@ -223,12 +223,49 @@ def _with_innermost(builder: Builder, nest: Nest, key: Value, loop: int) -> Nest
     return nest.with_read(key, _transposed(builder, read, others + axes))
 
 
+def _arrange_sampling(builder: Builder, nest: Nest, channels: int) -> tuple[Nest, list[int]]:
+    """With the channels innermost, each tap is a whole vector and not a gather."""
+    copies: dict[Value, Value] = {}
+    for key, read in nest.reads.items():
+        if channels in read.positions[:-1] and nest.follows_data(read):
+            axes = sorted(range(len(read.indices)), key=lambda a: read.positions[a] == channels)
+            if read.tensor not in copies:
+                copies[read.tensor] = transpose(builder, read.tensor, axes)
+            indices = tuple(read.indices[axis] for axis in axes)
+            nest = nest.with_read(key, Access(copies[read.tensor], indices))
+    return nest, [*sorted(range(nest.rank), key=lambda loop: loop == channels), *nest.reductions]
+
+
+def _pixel_axis(nest: Nest, channels: int | None, image: Value) -> int | None:
+    """The loop along a line of pixels, for a convolution whose channels make poor vectors."""
+    read = nest.reads[image]
+    if not nest.has_window or image.type is I8:
+        return None
+    if channels in read.loops:
+        # Depthwise, it does too little with each element to repay a copy in another order.
+        is_depthwise = not any(loop in nest.reductions for loop in read.positions)
+        lines = read.indices[-1:] if is_depthwise else ()
+    else:
+        is_narrow = channels is None or roles.typical(nest.sizes[channels]) < _FEW_CHANNELS
+        lines = read.indices if is_narrow else ()
+    for index in reversed(lines):
+        for loop in sorted(nest.loops_behind(index))[:1]:
+            is_line = loop < nest.rank and len(nest.loops_behind(index)) > 1
+            if is_line and roles.typical(nest.sizes[loop]) >= roles.PANEL:
+                return loop if step_along(index, loop) <= 2 else None
+    return None
+
+
 def _vector_axis(nest: Nest) -> tuple[int, Value, Value] | None:
     """The loop to make vectors along, the factor that they are loaded from, and the other one."""
     assert nest.contraction is not None
     lhs, rhs = nest.contraction
-    if (loop := roles.channel_loop(nest)) is not None and (factors := roles.weights_of(nest)):
-        return loop, *factors
+    if factors := roles.weights_of(nest):
+        channels = roles.channel_loop(nest)
+        if (pixels := _pixel_axis(nest, channels, factors[1])) is not None:
+            return pixels, *factors[::-1]
+        if channels is not None:
+            return channels, *factors
     choices = [
         (loop, key, other)
         for key, other in ((lhs, rhs), (rhs, lhs))
@@ -253,7 +290,9 @@ def _vector_axis(nest: Nest) -> tuple[int, Value, Value] | None:
 
 
 def _are_many(rows: Size, columns: Size) -> bool:
-    return rows >= _FEW_ROWS if isinstance(rows, int) else not roles.are_new_tokens(rows, columns)
+    return (
+        rows >= roles.FEW_ROWS if isinstance(rows, int) else not roles.are_new_tokens(rows, columns)
+    )
 
 
 def _arrange_contraction(builder: Builder, nest: Nest) -> tuple[Nest, list[int]]:
@@ -269,14 +308,15 @@ def _arrange_contraction(builder: Builder, nest: Nest) -> tuple[Nest, list[int]]
         nest = _with_innermost(builder, nest, scalars, lanes)
     elif scalars.type is I8 and not nest.has_window and roles.weights_of(nest):
         nest = _with_innermost(builder, nest, scalars, nest.reductions[-1])
-    elif nest.has_window:
+    elif nest.has_window and not is_known_at_load(nest.reads[scalars].tensor):
         channels = [n for n in nest.reads[scalars].positions if n is not None and n >= nest.rank]
         # Bytes are read a word at a time, so even four of them gain.
         fewest = 4 if scalars.type is I8 else _FEW_CHANNELS
         if channels and roles.typical(nest.sizes[channels[-1]]) >= fewest:
             nest = _with_innermost(builder, nest, scalars, channels[-1])
 
-    order = _following(nest, nest.reads[scalars])
+    is_along_pixels = nest.has_window and is_known_at_load(nest.reads[scalars].tensor)
+    order = _following(nest, nest.reads[vectors if is_along_pixels else scalars])
     columns = roles.own_loops(nest, vectors, scalars)
     rows = [] if nest.has_window else roles.own_loops(nest, scalars, vectors)
     parallel = sorted(order[: nest.rank], key=lambda n: (n == lanes, n in columns, n in rows))

@@ -112,6 +112,11 @@ class Nest:
     def loops_read(self, access: Access) -> frozenset[int]:
         return frozenset().union(*map(self.loops_behind, access.indices))
 
+    def follows_data(self, access: Access) -> bool:
+        """Whether the body computes a position, as a gather's does."""
+        atoms = (atom for index in access.indices for atom in unknowns(index))
+        return any(isinstance(atom, Value) and atom.block is self.op.body for atom in atoms)
+
     def is_linear(self, access: Access) -> bool:
         """Whether an access is made of strides and offsets."""
         for index in access.indices:

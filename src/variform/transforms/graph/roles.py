@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from variform.builder.generics import Access
 from variform.builder.views import consumers, is_known_at_load, unreshaped
 from variform.dialects import arith, flow, linalg, math, tensor
-from variform.ir.affine import dim_position
+from variform.ir.affine import dim_position, dims_in
 from variform.ir.core import Operation, Value
 from variform.ir.expressions import TYPICAL_SIZE, Size, terms_of
 from variform.ir.traits import ConstantLike
@@ -15,10 +15,14 @@ from variform.transforms.graph.nests import Nest
 
 # The elements in a panel of packed weights, which is the widest vector of floats.
 PANEL = 16
+# With fewer rows than this, transposing a matrix costs more than multiplying by it as it is.
+FEW_ROWS = 4
 
 _FREE = (ConstantLike, linalg.IndexOp, linalg.YieldOp, tensor.ExtractOp, flow.GuardOp)
 _SLOW = (arith.DivFOp, arith.RemFOp, arith.DivSIOp, arith.DivUIOp, arith.RemSIOp, arith.RemUIOp)
 _SLOW_COST = 10
+# Fewer gathers for each element don't repay a transposed copy of what they read.
+_FEWEST_TAPS = 4
 
 
 def producer_of(read: Access) -> Nest | None:
@@ -90,6 +94,21 @@ def channel_loop(nest: Nest) -> int | None:
     return max(wide or candidates, default=None)
 
 
+def sampled_channels(nest: Nest) -> int | None:
+    """For an op that mixes an image's pixels at computed places: the loop over its channels."""
+    if not nest.reductions and len(nest.reads) < _FEWEST_TAPS:
+        return None
+    taps = [read for read in nest.reads.values() if nest.follows_data(read)]
+    if not taps or (not nest.reductions and len(taps) < _FEWEST_TAPS):
+        return None
+    source, indices = taps[0]
+    computed = [i for i in indices if nest.follows_data(Access(source, (i,)))]
+    moving = nest.loops_read(Access(source, tuple(computed)))
+    plain = (loop for loop in taps[0].positions if loop is not None and loop < nest.rank)
+    wide = [loop for loop in plain if loop not in moving and typical(nest.sizes[loop]) >= PANEL]
+    return wide[-1] if wide and len(computed) > 1 else None
+
+
 def typical(size: Size) -> int:
     """An unknown size is taken to be large."""
     return size if isinstance(size, int) else TYPICAL_SIZE
@@ -131,12 +150,17 @@ def only_moves_data(nest: Nest) -> bool:
     return is_picked(nest.op.body.terminator.operands[0])
 
 
-def padding_of(value: Value) -> Nest | None:
-    """The op that makes a tensor, if that just pads or gathers whole vectors of another."""
+def padding_of(value: Value, in_lanes: bool = False) -> Nest | None:
+    """The op that makes a tensor, if that just pads or gathers whole vectors of another.
+
+    With `in_lanes`, it may also put a constant in some lanes of a vector.
+    """
     nest = Nest.of(value.producer)
     if nest is None or not nest.is_elementwise or not nest.rank or not only_moves_data(nest):
         return None
     if nest.op.find_all(flow.GuardOp) or len(nest.reads) != 1 or len(consumers(value)) > 1:
         return None
     (read,) = nest.reads.values()
+    if in_lanes and nest.op.find_all(arith.SelectOp) and not nest.follows_data(read):
+        return nest if dims_in(read.indices[-1]) == {nest.rank - 1} else None
     return nest if read.is_contiguous_along(nest.rank - 1) else None

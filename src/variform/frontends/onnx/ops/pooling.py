@@ -1,6 +1,7 @@
 """Pools."""
 
 from collections.abc import Sequence
+from math import prod
 
 from variform.builder import Operand, Scalar, Tensor, arrays, dtypes, reducing
 from variform.builder.dtypes import INT32, INT64
@@ -28,6 +29,17 @@ def _taps(x: Tensor, windows: Sequence[Window]) -> Operand:
 
 
 def pool(monoid: Monoid, x: Tensor, windows: Sequence[Window]) -> Tensor:
+    """Large windows that overlap are taken one axis at a time, so that they share their work."""
+    taps = [w.taps for w in windows if isinstance(w.taps, int) and w.stride == 1 and w.places != 1]
+    if len(taps) < len(windows) or prod(taps) <= 2 * sum(taps):
+        return _pool_at_once(monoid, x, windows)
+    for axis, window in enumerate(windows):
+        whole = [Window(size, 1, 1, 1, 0, 0, size) for size in x.shape[-len(windows) :]]
+        x = _pool_at_once(monoid, x, arrays.replaced(whole, axis, window))
+    return x
+
+
+def _pool_at_once(monoid: Monoid, x: Tensor, windows: Sequence[Window]) -> Tensor:
     identity = monoid.identity(x.dtype)
     shape = [*x.shape[: -len(windows)], *(window.places for window in windows)]
     access = _taps(padded(x, windows, identity), windows)

@@ -12,7 +12,7 @@ from variform.frontends.onnx.node import Node
 from variform.frontends.onnx.ops.creation import real_to_size
 from variform.frontends.onnx.table import OperatorTable
 from variform.ir.affine import dims
-from variform.ir.expressions import Size, ceildiv, exact_quotient
+from variform.ir.expressions import Size, ceildiv, estimate, exact_quotient
 
 OPERATORS = OperatorTable()
 
@@ -232,6 +232,13 @@ def _lies_outside(axis: _Axis, position: Scalar) -> Scalar:
     return (whole < 0) | ((rest > 0).select(whole + 1, whole) >= axis.old)
 
 
+def _turn(axis: _Axis) -> tuple[bool, int]:
+    """The innermost axis can't be read in whole rows, so it goes when the tensor is smallest."""
+    is_fitted = isinstance(axis.new, int) and not isinstance(axis.old, int)
+    shrinks = is_fitted or estimate(axis.new) < estimate(axis.old)
+    return not shrinks, axis.number if shrinks else -axis.number
+
+
 @OPERATORS.define("Resize", since=11, widen=True)
 def resize(
     node: Node,
@@ -254,8 +261,7 @@ def resize(
     for place, (number, (new, scale)) in enumerate(zip(numbers, changes, strict=True)):
         start, end = (arrays.row(region, at).astype(FLOAT32) for at in (place, place + count))
         axes.append(_Axis(number, x.shape[number], new, scale, start, end))
-    # The innermost axis goes first, while the tensor is small: it can't be read in whole rows.
-    for axis in sorted(axes, key=lambda axis: -axis.number):
+    for axis in sorted(axes, key=_turn):
         if axis.scale == _Ratio(1, 1) and not is_cropped:
             continue
         arrays.require_readable(x, [axis.number], axis.new)

@@ -1,18 +1,19 @@
 """Reading images between their pixels."""
 
 import itertools
+import math
 from collections.abc import Sequence
-from functools import reduce
 from typing import NamedTuple
 
 from variform.builder import Scalar, Tensor, arrays, reducing
-from variform.builder.dtypes import FLOAT32, is_float
+from variform.builder.dtypes import FLOAT32, INT32, is_float
 from variform.errors import CompileError
 from variform.frontends.onnx.node import Node
 from variform.frontends.onnx.ops import windows
 from variform.frontends.onnx.ops.convolution import add_bias
 from variform.frontends.onnx.ops.resize import cubic_weight
 from variform.frontends.onnx.table import OperatorTable
+from variform.ir.affine import dims
 from variform.ir.expressions import Size, product
 
 OPERATORS = OperatorTable()
@@ -35,8 +36,8 @@ def _cubic_taps(at: Scalar) -> list[_Tap]:
     return [_Tap(place, cubic_weight(abs(place - at), -0.75)) for place in places]
 
 
-def _terms(x: Tensor, front: Sequence[Scalar], taps: Sequence[Sequence[_Tap]]) -> list[Scalar]:
-    """The weighted element for each choice of one tap on each trailing axis; 0 outside `x`."""
+def _sample(x: Tensor, front: Sequence[Scalar], taps: Sequence[Sequence[_Tap]]) -> Scalar:
+    """The weighted sum over each choice of one tap on each trailing axis; 0 outside `x`."""
     axes = []
     for axis_taps, size in zip(taps, x.shape[len(front) :], strict=True):
         inside = [(tap.at >= 0) & (tap.at < size) for tap in axis_taps]
@@ -48,12 +49,7 @@ def _terms(x: Tensor, front: Sequence[Scalar], taps: Sequence[Sequence[_Tap]]) -
         for _, is_inside, weight in choice:
             term = is_inside.select(term * weight, 0)
         terms.append(term)
-    return terms
-
-
-def _sample(x: Tensor, front: Sequence[Scalar], taps: Sequence[Sequence[_Tap]]) -> Scalar:
-    first, *others = _terms(x, front, taps)
-    return sum(others, first)
+    return sum(terms[1:], terms[0])
 
 
 def _reflect(at: Scalar, low: Scalar, high: Scalar) -> Scalar:
@@ -119,49 +115,89 @@ def affine_grid(node: Node, theta: Tensor, shape: Tensor) -> Tensor:
     return node.builder.generate([batch, *sizes, rank], element)
 
 
-@OPERATORS.define("RoiAlign", widen=True)
-def roi_align(node: Node, x: Tensor, regions: Tensor, batches: Tensor) -> Tensor:
-    builder, bins = node.builder, (node.int("output_height"), node.int("output_width"))
-    is_mean = node.choice("mode", "avg", "max") == "avg"
+class _RegionTaps(NamedTuple):
+    """RoiAlign's taps along one axis, by region, bin and number."""
+
+    places: Tensor
+    weights: Tensor
+
+
+# The places of a tap that lies outside the image, and of one that its region doesn't have.
+_OUTSIDE, _ABSENT = -1, -2
+_MOST_SAMPLES = 2**15
+
+
+def _region_taps(node: Node, x: Tensor, regions: Tensor, axis: int) -> tuple[Tensor, _RegionTaps]:
+    """How many samples a bin of each region has, and two taps for each sample.
+
+    The tables are as long as the largest region needs.
+    """
+    builder, size = node.builder, x.shape[2 + axis]
+    bins = node.int(("output_height", "output_width")[axis])
     scale, ratio = node.float("spatial_scale"), node.int("sampling_ratio")
     transform = node.choice("coordinate_transformation_mode", "output_half_pixel", "half_pixel")
+
+    def span(region: Scalar) -> tuple[Scalar, Scalar]:
+        """Where the first bin starts, and a bin's extent."""
+        low, high = (regions[[region, part - axis]] * scale for part in (1, 3))
+        if transform == "half_pixel":
+            return low - 0.5, (high - low) / bins
+        return low, (high - low).maximum(1) / bins
+
+    def count(region: Scalar) -> Scalar:
+        _, extent = span(region)
+        wanted = extent.like(ratio) if ratio > 0 else extent.ceil()
+        return wanted.checked(wanted < _MOST_SAMPLES, 0, "a region is too large").maximum(0)
+
+    counts = builder.tabulate(regions.shape[:1], count)
+    most: Size = ratio if ratio < _MOST_SAMPLES else 1
+    if ratio <= 0:
+        largest = reducing.reduce(reducing.MAXIMUM, counts.astype(INT32), [0])
+        most = node.host.maximum(largest.size(), 1)
+
+    def tap(region: Scalar, cell: Scalar, number: Scalar) -> tuple[Scalar, Scalar]:
+        (origin, extent), samples = span(region), counts[region]
+        sample = (number / 2).astype(x.dtype)
+        at = origin + cell.astype(x.dtype) * extent + (sample + 0.5) * (extent / samples)
+        is_near = (at >= -1) & (at <= size)
+        pairs = zip(*_linear_taps(is_near.select(at.clamp(0, size - 1), 0)), strict=True)
+        place, weight = ((number % 2).equals(0).select(*pair) for pair in pairs)
+        place = (is_near & (place >= 0) & (place < size)).select(place, _OUTSIDE)
+        return (sample < samples).select(place, _ABSENT).astype(INT32), weight
+
+    shape = [regions.shape[0], bins, 2 * most]
+    places = builder.tabulate(shape, lambda *index: tap(*index)[0])
+    return counts, _RegionTaps(places, builder.tabulate(shape, lambda *index: tap(*index)[1]))
+
+
+@OPERATORS.define("RoiAlign", widen=True)
+def roi_align(node: Node, x: Tensor, regions: Tensor, batches: Tensor) -> Tensor:
+    """The taps are worked out once, for all the channels."""
+    builder, is_mean = node.builder, node.choice("mode", "avg", "max") == "avg"
     arrays.require_rank(x, "the input", 4)
     arrays.require_shape(regions, [*batches.shape, 4], "rois")
     arrays.require_readable(x, [0, 2, 3], regions.shape[0])
+    (rows, down), (columns, across) = (_region_taps(node, x, regions, axis) for axis in range(2))
 
-    def element(region: Scalar, channel: Scalar, *cell: Scalar) -> Scalar:
-        front = [arrays.checked_position(batches[region], x.shape[0], wraps=False), channel]
-        starts, steps, counts = [], [], []
-        for axis in range(2):
-            low, high = (regions[[region, part - axis]] * scale for part in (1, 3))
-            span = high - low if transform == "half_pixel" else (high - low).maximum(1)
-            extent = span / bins[axis]
-            count = extent.like(ratio) if ratio > 0 else extent.ceil()
-            count = count.checked(count < 2**15, 0, "a region is too large").maximum(0)
-            origin = low - 0.5 if transform == "half_pixel" else low
-            starts.append(origin + cell[axis].astype(x.dtype) * extent)
-            steps.append(extent / count)
-            counts.append(count.as_index())
+    def add_tap(total: Scalar, batch: Scalar, *taps: Scalar) -> Scalar:
+        row, row_weight, column, column_weight = taps
+        image = arrays.checked_position(batch, x.shape[0], wraps=False)
+        term = x[[image, builder.index(2)[1], row.maximum(0), column.maximum(0)]]
+        worst = row.minimum(column)
+        term = (worst >= 0).select(term * (row_weight * column_weight), 0)
+        return total + term if is_mean else total.maximum((worst > _ABSENT).select(term, -math.inf))
 
-        def add_sample(number: Scalar, total: Scalar) -> list[Scalar]:
-            taps = []
-            for axis, sample in enumerate((number / counts[1], number % counts[1])):
-                size = x.shape[2 + axis]
-                at = starts[axis] + (sample.astype(x.dtype) + 0.5) * steps[axis]
-                is_near = (at >= -1) & (at <= size)
-                # Both taps of -2 lie outside, so they add nothing.
-                taps.append(_linear_taps(is_near.select(at.clamp(0, size - 1), -2)))
-            if is_mean:
-                return [total + _sample(x, front, taps)]
-            first, *others = _terms(x, front, taps)
-            so_far = number.equals(0).select(first, total.maximum(first))
-            return [reduce(Scalar.maximum, others, so_far)]
-
-        samples = counts[0] * counts[1]
-        (total,) = builder.body.loop(0, samples, [builder.body.number(0, x.dtype)], add_sample)
-        return total / samples.maximum(1).astype(x.dtype) if is_mean else total
-
-    return builder.generate([regions.shape[0], x.shape[1], *bins], element)
+    region, _, *loops = dims(6)
+    tables = [
+        table.at(region, loops[axis], loops[2 + axis])
+        for axis, taps in enumerate((down, across))
+        for table in taps
+    ]
+    bins, extent = ([taps.places.shape[n] for taps in (down, across)] for n in (1, 2))
+    shape, start = [regions.shape[0], x.shape[1], *bins], 0 if is_mean else -math.inf
+    totals = builder.reduce(shape, extent, [batches.at(region), *tables], start, x.dtype, add_tap)
+    samples = arrays.along(rows * columns, 0, 4)
+    return totals / samples.maximum(1) if is_mean else (samples > 0).select(totals, 0)
 
 
 @OPERATORS.define("DeformConv", widen=True)
