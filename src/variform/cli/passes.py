@@ -46,6 +46,7 @@ _HOMES = {
     "lower-to-upstream": "transforms.upstream:LowerToUpstream",
     "narrow-to-integers": "transforms.graph.narrowing:NarrowToIntegers",
     "narrow-to-bf16": "transforms.graph.bfloats:NarrowToBf16",
+    "merge-narrow-loops": "transforms.graph.narrow_loops:MergeNarrowLoops",
     "pass-offsets": "transforms.graph.offsets:PassOffsets",
     "outline-kernels": "transforms.graph.outlining:OutlineKernels",
     "pack-operands": "transforms.graph.operands:PackOperands",

@@ -18,8 +18,12 @@ from variform.tuning.database import Database, Key, Verdict
 # What a structural decision has in place of a kernel and a target. Its label is its schedule.
 _STRUCTURE = "structure", "model"
 
-# The digests of the two CPU scripts that became one. Their choices mean the same in it.
-_FORMER_SCRIPTS = {"contraction": "8197d3785c58888c", "convolution": "5792b4272a871e63"}
+# The digests of earlier CPU scripts, whose choices mean the same in today's.
+_FORMER_SCRIPTS = {
+    "contraction": ("8197d3785c58888c", "c296192d8b7006da"),
+    "convolution": ("5792b4272a871e63", "c296192d8b7006da"),
+    "elementwise": ("3df9b86684ba2259",),
+}
 
 
 def code_digest(product: Product) -> str:
@@ -80,8 +84,8 @@ class StoredTuning:
         if not verdicts:
             return {}
         self._found += 1
-        former = None if blueprint.is_given else _FORMER_SCRIPTS.get(blueprint.family)
-        scripts = blueprint.script_digest, former
+        former = () if blueprint.is_given else _FORMER_SCRIPTS.get(blueprint.family, ())
+        scripts = blueprint.script_digest, *former
         verdict = next((each for each in verdicts if each.key.schedule in scripts), None)
         if verdict is None:
             self._stale.append("their schedule has changed")

@@ -66,3 +66,24 @@ def test_two_inputs_of_any_size(in_slabs, transposed):
     for m, k, n in [(1, 1, 1), (0, 3, 17), (3, 0, 17), (3, 5, 0), (7, 33, 32), (70, 1601, 131)]:
         a, b = whole(m, k), whole(k, n)
         np.testing.assert_array_equal(model(a, b.T if transposed else b), a @ b)
+
+
+@pytest.mark.parametrize("transposed", [False, True])
+def test_few_rows_read_a_computed_factor_where_it_is(transposed):
+    shape = "n,k" if transposed else "k,n"
+    node = f"p = Gemm<transB={int(transposed)}>(a, b) y = Relu(p)"
+    source = parse_model(f"g (float[m,k] a, float[{shape}] b) => (float[m,n] y) {{ {node} }}")
+    model = variform.load(variform.compile(source, targets=RUNNABLE[0]))
+    for rows, depth, columns in (
+        (0, 9, 5),
+        (2, 0, 5),
+        (1, 37, 530),
+        (3, 8, 64),
+        (7, 20, 9),
+        (50, 9, 70),
+    ):
+        a, b = whole(rows, depth), whole(depth, columns)
+        inputs = {"a": a, "b": b.T.copy() if transposed else b}
+        np.testing.assert_array_equal(model.run(inputs)["y"], np.maximum(a @ b, 0))
+        if rows in (1, 3, 50):
+            assert (len(model.profile(inputs)) == 1) == (rows < 50)

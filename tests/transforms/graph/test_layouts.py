@@ -40,7 +40,7 @@ def test_a_channel_shuffle_stays_channel_last():
     model = graph("float[1, 16, 5, 3] x", body, w=floats(16, 16, 1, 1), **shapes)
     result = dispatch_checked(model, floats(1, 16, 5, 3))
     assert result.kinds == ["contraction", "elementwise", "contraction", "contraction"]
-    assert result.shapes(1) == [(15, 2, 8), (15, 8, 2)]
+    assert result.shapes(1) == [(15, 2, 8), (15, 16)]
 
 
 @pytest.mark.parametrize(

@@ -60,8 +60,9 @@ def generate_kernel(
     choices: Choices | None = None,
 ) -> GeneratedKernel:
     def generate(plan: Plan) -> GeneratedKernel:
+        width = cost_model.kernel_width(Classification.of(plan.kernel), target)
         apply_script(plan.script, plan.kernel)
-        lowered = lower_kernel(plan.kernel, cost_model.native_width(target))
+        lowered = lower_kernel(plan.kernel, width)
         sum_in_blocks(lowered)
         launch = assign_workgroups(lowered)
         return GeneratedKernel(emit_llvm(lowered, target.features), launch, plan.family)

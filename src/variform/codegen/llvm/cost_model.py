@@ -1,19 +1,26 @@
 """The values that the CPU schedules' choices take when nobody has tuned them."""
 
 from collections.abc import Callable, Mapping
-from math import prod
+from functools import partial
+from itertools import takewhile
+from math import lcm, prod
 from typing import NamedTuple
 
 from variform.codegen.llvm.targets import CpuTarget
 from variform.dialects.flow import KernelFamily, Role
 from variform.dialects.linalg import GenericOp
 from variform.dialects.sizes import loop_sizes
+from variform.dialects.tensor import ExtractOp
 from variform.ir.expressions import TYPICAL_SIZE, Size, estimate, product
-from variform.ir.types import byte_width
+from variform.ir.types import I1, I8, byte_width
 from variform.transforms.kernel.families import (
     Classification,
+    has_borders,
+    lane_period,
     reads_transposed,
     reduces_along_memory,
+    slides_along,
+    wraps_at_unknown,
 )
 from variform.transforms.kernel.preparing import sharing_loops
 from variform.transforms.kernel.structure import read_inputs
@@ -27,6 +34,8 @@ _BLOCK_ROWS, _STATIC_BLOCK_ROWS = 64, 112
 # A strip is the weights that one register tile's columns need. Up to the first size, it stays in
 # the second-level cache. A larger one is cut along the reduction into slabs of the second size.
 _STRIP_BYTES, _SLAB_BYTES = 400 << 10, 192 << 10
+# A workgroup reads this many neighbours in each row of a factor that isn't in panels.
+_BAND_COLUMNS = 512
 # With no more weights than this, leftover rows cost a few microseconds even one at a time.
 _FEW_WEIGHTS = 64 << 10
 # Without bf16 units, this many columns share a workgroup's widening of its rows.
@@ -35,11 +44,29 @@ _WIDENED_COLUMNS = 192
 _WORKGROUPS = 16
 # Elements in a workgroup of a kernel that is bound by memory.
 _BLOCK_ELEMENTS = 4096
+# Patterns of so many elements don't divide a vector. This block holds whole vectors of each.
+_ODD_PERIODS, _BLOCK_OF_PERIODS = (3, 5, 6, 7), 3360
+_LONG_ROW = 512
 
 
 def native_width(target: CpuTarget) -> int:
     """Lanes in a hardware vector of 32-bit elements. Wider elements take two registers."""
     return target.vector_bytes // 4
+
+
+def kernel_width(kernel: Classification, target: CpuTarget) -> int:
+    """The most lanes that a kernel's vectors have."""
+    if kernel.family != "elementwise" or kernel.root is None:
+        return native_width(target)
+    return _lanes(kernel.root, target)
+
+
+def _lanes(op: GenericOp, target: CpuTarget) -> int:
+    """Plain arithmetic on nothing but bytes and booleans fills a vector with them."""
+    values = [*op.body.arguments, *(result for inner in op.body for result in inner.results)]
+    is_plain = all(map == op.output_maps[0] for map in op.input_maps)
+    are_bytes = is_plain and all(value.type in (I1, I8) for value in values)
+    return target.vector_bytes if are_bytes else native_width(target)
 
 
 def choose(kernel: Classification, target: CpuTarget) -> dict[str, int]:
@@ -71,7 +98,7 @@ class _RegisterProduct(NamedTuple):
     depth: Size
     batch: int
     element_bytes: int
-    # Whether the lanes of every input differ, so that nothing is broadcast.
+    # Whether no loop shares a vector's load, as when the lanes of every input differ.
     lanewise: bool
     # The innermost reduction loop: for a convolution, a line of its window.
     run: Size
@@ -81,12 +108,17 @@ class _RegisterProduct(NamedTuple):
     in_panels: bool
     # How many weights are decoded from one load, as from a word of 4-bit codes; else 0.
     codes: int
+    # Along how many of the last loops a window slides. If any, the lanes are pixels.
+    slides: int
+    gathers: bool
 
     @staticmethod
     def of(op: GenericOp, roles: tuple[Role, ...]) -> "_RegisterProduct":
         sizes, parallel, sharing = loop_sizes(op), op.parallel_loops, sharing_loops(op)
         lane = parallel[-1] if parallel else None
+        slides = sum(1 for _ in takewhile(partial(slides_along, op), reversed(parallel)))
         lanewise = all(lane in map.used_dims for _, map in read_inputs(op))
+        lanewise |= slides > 1 and not sharing
         shared = [sizes[loop] for loop in (parallel[:-1] if lanewise else sharing)]
         lines, rows = [1, 1, *shared][-2:]
         outer = _estimate(*(sizes[loop] for loop in parallel[:-1]))
@@ -104,6 +136,8 @@ class _RegisterProduct(NamedTuple):
             of_bf16="bf16" in roles,
             in_panels="packed" in roles,
             codes=_codes(op, roles),
+            slides=slides,
+            gathers=bool(op.find_all(ExtractOp)),
         )
 
 
@@ -223,18 +257,45 @@ def _product_choices(shape: _RegisterProduct, target: CpuTarget) -> dict[str, in
 
 
 def _contraction(shape: _RegisterProduct, target: CpuTarget) -> dict[str, int]:
-    return _product_choices(shape._replace(lines=1, batch=shape.batch * shape.lines), target)
+    if shape.slides:
+        return _convolution(shape, target)
+    shape = shape._replace(lines=1, batch=shape.batch * shape.lines)
+    choices = _product_choices(shape, target)
+    if not _is_read_in_bands(shape):
+        return choices
+    rows = choices["rows"] if isinstance(shape.rows, int) else min(choices["rows"], 4)
+    width = _BAND_COLUMNS * (2 if _estimate(shape.columns) >= 8 * _BAND_COLUMNS else 1)
+    return choices | {
+        "in_slabs": 2,
+        "band_terms": 8,
+        "rows": rows,
+        "row_tiles": _ceildiv(_BLOCK_ROWS, rows),
+        "row_step": 1,
+        "column_tiles": width // choices["columns"],
+    }
+
+
+def _is_read_in_bands(shape: _RegisterProduct) -> bool:
+    """Whether a factor is too large for the cache, and a strip's rows too far apart to stream."""
+    if shape.in_panels or shape.lanewise or shape.gathers or shape.of_bytes or shape.codes:
+        return False
+    columns, depth = (
+        n if isinstance(n, int) else _BAND_COLUMNS for n in (shape.columns, shape.depth)
+    )
+    has_few_rows = not isinstance(shape.rows, int) or shape.rows <= _CHAINS
+    is_large = columns * depth * shape.element_bytes > _STRIP_BYTES
+    return has_few_rows and is_large and columns >= _BAND_COLUMNS
 
 
 def _convolution(shape: _RegisterProduct, target: CpuTarget) -> dict[str, int]:
     choices = _product_choices(shape, target)
     if not shape.lanewise:
-        return choices
+        return choices | {"column_tiles": 8} if shape.slides else choices
     # Depthwise and pools. With a line of the window unrolled, neighbouring pixels share their
     # loads. A workgroup takes every channel of its pixels, to read memory in order.
     vectors = _ceildiv(16 * max(shape.element_bytes, 4), target.vector_bytes)
     most = min(14, target.vector_registers // vectors)
-    return choices | {
+    choices |= {
         "rows": _even_share(_estimate(shape.rows), most) if isinstance(shape.rows, int) else 4,
         "columns": 16,
         "block_lines": 1,
@@ -245,23 +306,51 @@ def _convolution(shape: _RegisterProduct, target: CpuTarget) -> dict[str, int]:
         "unroll": shape.run if isinstance(shape.run, int) and shape.run <= 7 else 4,
         "prefetch": 0,
     }
+    return choices | _along_pixels(shape, target) if shape.slides else choices
 
 
-def _vector_columns(root: GenericOp, target: CpuTarget) -> int:
-    """Several vectors at a time for a short body; one for a long one, which has work to overlap."""
-    return native_width(target) * (1 if len(list(root.body)) > 24 else 2)
+def _along_pixels(shape: _RegisterProduct, target: CpuTarget) -> dict[str, int]:
+    """Each channel is an image of its own, and a workgroup takes whole lines of a few."""
+    lanes, width = native_width(target), _estimate(shape.columns)
+    most = 4 if isinstance(shape.columns, int) else 2
+    columns = max(16, lanes * _even_share(_ceildiv(width, lanes), most)) // 16 * 16
+    rows = _even_share(_estimate(shape.rows), max(1, _CHAINS * lanes // columns))
+    return {
+        "rows": rows,
+        "columns": columns,
+        "column_step": 0,
+        "block_lines": max(1, _BLOCK_ELEMENTS // _estimate(shape.rows, shape.columns)),
+        "row_tiles": max(1, 2 * _BLOCK_ELEMENTS // (rows * width)),
+    }
+
+
+def _elementwise_tile(root: GenericOp, target: CpuTarget) -> tuple[int, int]:
+    """Rows and columns, for a kernel that isn't a transpose."""
+    lanes, width = native_width(target), loop_sizes(root)[-1] if root.loop_count else 1
+    if (period := lane_period(root)) in _ODD_PERIODS:
+        # Each tile starts where the pattern of its reads does.
+        return 1, lcm(period, 16)
+    if period > 1 or not has_borders(root):
+        # Several vectors at a time for a short body; one for a long one, which has work to overlap.
+        return 1, max(lanes * (1 if len(list(root.body)) > 24 else 2), _lanes(root, target))
+    if wraps_at_unknown(root):
+        # Two rows share the work of finding where each lane reads.
+        return 2, lanes
+    # In a tile that is a whole row, the borders are at known lanes.
+    is_short = isinstance(width, int) and width <= 4 * lanes
+    return 1, _ceildiv(_estimate(width), 16) * 16 if is_short else 2 * lanes
 
 
 def _elementwise(root: GenericOp, anchor: GenericOp, target: CpuTarget) -> dict[str, int]:
-    columns = _estimate(*loop_sizes(root)[-1:])
-    side = min(native_width(target), 8)
-    if reads_transposed(root) and _estimate(loop_sizes(root)[-2]) >= side:
+    side, is_periodic = min(native_width(target), 8), lane_period(root) in _ODD_PERIODS
+    if reads_transposed(root) and not is_periodic and _estimate(loop_sizes(root)[-2]) >= side:
         return {"block_rows": 32, "block_columns": 256, "rows": side, "columns": side}
+    rows, columns = _elementwise_tile(root, target)
     return {
-        "block_rows": max(1, _BLOCK_ELEMENTS // columns),
-        "block_columns": _BLOCK_ELEMENTS,
-        "rows": 1,
-        "columns": _vector_columns(root, target),
+        "block_rows": max(rows, _BLOCK_ELEMENTS // _estimate(*loop_sizes(root)[-1:])),
+        "block_columns": _BLOCK_OF_PERIODS if is_periodic else _BLOCK_ELEMENTS,
+        "rows": rows,
+        "columns": columns,
     }
 
 
@@ -269,10 +358,12 @@ def _reduction(root: GenericOp, anchor: GenericOp, target: CpuTarget) -> dict[st
     along = reduces_along_memory(anchor) or not fusable_loops(root) or not anchor.reduction_loops
     sizes = loop_sizes(anchor)
     length = _estimate(*[sizes[loop] for loop in anchor.reduction_loops] or sizes[-1:])
+    is_long = target.vector_registers > 16 and (length >= _LONG_ROW or not anchor.parallel_loops)
     return {
         "lanes": 0 if along else 1,
         "block_rows": max(1 if along else 64, _BLOCK_ELEMENTS // length),
-        "columns": native_width(target) * 2,
+        # More vectors hide more latency, but leave a longer remainder.
+        "columns": native_width(target) * (4 if along and is_long else 2),
     }
 
 

@@ -14,6 +14,7 @@ from variform.ir.builtin import ModuleOp
 from variform.runtime.cpu.device import FEATURE_CATEGORY, executable_format
 from variform.transforms.graph.attention import FuseAttention
 from variform.transforms.graph.families import FamilyPasses
+from variform.transforms.graph.narrow_loops import MergeNarrowLoops
 from variform.transforms.graph.operands import PackOperands
 from variform.transforms.graph.outlining import OutlineKernels
 from variform.transforms.graph.padding import FoldPadding
@@ -83,7 +84,13 @@ def _targets(precision: str) -> dict[str, list[CpuVariant]]:
 
 _PASSES = FamilyPasses(
     after_grouping=(FuseAttention(),),
-    after_packing=(PackOperands(), WidenWeights(), UseWinograd(), FoldPadding()),
+    after_packing=(
+        PackOperands(),
+        WidenWeights(),
+        UseWinograd(),
+        FoldPadding(),
+        MergeNarrowLoops(),
+    ),
     outlining=(OutlineKernels(),),
     runs_procedures=True,
 )

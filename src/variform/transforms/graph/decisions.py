@@ -15,7 +15,7 @@ from variform.ir.expressions import Size
 # Tuning databases store a way by its position, so new ones go at the end.
 WAYS = {
     "attention": ("apart", "fused"),
-    "operand": ("in place", "packed"),
+    "operand": ("in place", "packed", "packed for many rows"),
     "convolution": ("direct", "winograd 2x2", "winograd 4x4"),
 }
 

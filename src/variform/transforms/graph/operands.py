@@ -1,12 +1,15 @@
 """Copying a large computed factor into panels, so that its product reads memory in order."""
 
+from typing import NamedTuple
+
 from variform.builder.generics import Access, BodyBuilder, generate
-from variform.dialects import flow
+from variform.dialects import arith, flow, scf
 from variform.dialects.interfaces import shaped_type
-from variform.dialects.sizes import SizeEmitter
+from variform.dialects.sizes import SizeEmitter, shape_of
 from variform.ir.affine import dim
-from variform.ir.core import Operation, Value
-from variform.ir.expressions import Size, ceildiv, minimum, product
+from variform.ir.builder import Builder
+from variform.ir.core import Block, Operation, Value
+from variform.ir.expressions import Size, ceildiv, known_factor, minimum, product, unknowns
 from variform.ir.passes import Pass
 from variform.transforms.graph import roles
 from variform.transforms.graph.decisions import decide
@@ -19,6 +22,8 @@ from variform.transforms.graph.roles import PANEL
 
 # Fewer rows don't repay the copy, and a narrower or smaller factor stays in the cache as it is.
 _LEAST_ROWS, _LEAST_COLUMNS, _LEAST_ELEMENTS = 48, 96, 1 << 16
+# The ways of the decision.
+_IN_PLACE, _PACKED, _FOR_MANY_ROWS = range(3)
 
 
 class PackOperands(Pass):
@@ -30,12 +35,24 @@ class PackOperands(Pass):
         for kernel in kernels_in(root):
             reducing = [op for op in members(kernel) if op.reduction_loops]
             nest = Nest.of(reducing[0]) if len(reducing) == 1 else None
-            if nest and (key := _factor_to_pack(root, nest)):
-                panels = _packed(nest, _uncopied(nest, nest.reads[key]))
-                mark_packed(rewrite(nest.with_read(key, panels)))
+            if nest is None or (factor := _factor_to_pack(nest)) is None:
+                continue
+            way = decide(root, "operand", nest.sizes, factor.suggested_way)
+            if way == _IN_PLACE:
+                continue
+            read = _uncopied(nest, nest.reads[factor.key])
+            if way == _FOR_MANY_ROWS and not isinstance(factor.rows, int):
+                _keep_for_few_rows(kernel, nest.with_read(factor.key, read), factor)
+            mark_packed(rewrite(nest.with_read(factor.key, _packed(nest, read))))
 
 
-def _factor_to_pack(module: Operation, nest: Nest) -> Value | None:
+class _Factor(NamedTuple):
+    key: Value
+    rows: Size
+    suggested_way: int
+
+
+def _factor_to_pack(nest: Nest) -> _Factor | None:
     if not nest.contraction or len(nest.reductions) != 1 or roles.weights_of(nest):
         return None
     lanes, columns, depth = nest.rank - 1, nest.sizes[nest.rank - 1], nest.sizes[-1]
@@ -49,10 +66,37 @@ def _factor_to_pack(module: Operation, nest: Nest) -> Value | None:
             nest.is_linear(read) and read.is_contiguous_along(lanes) and nest.rank in read.loops
         )
         if is_matrix and rows and lanes in roles.own_loops(nest, key, other):
+            count = product(rows)
             is_decoding = any(roles.are_new_tokens(n, m) for n in rows for m in (columns, depth))
-            pays = not (is_small or is_decoding or _is_under(product(rows), _LEAST_ROWS))
-            return key if decide(module, "operand", nest.sizes, int(pays)) else None
+            if is_small or is_decoding or _is_under(count, _LEAST_ROWS):
+                return _Factor(key, count, _IN_PLACE)
+            # Rows that grow with the factor, as in attention, are few only when it is small.
+            are_tied = not set(unknowns(count)).isdisjoint(unknowns(columns * depth))
+            are_many = are_tied or known_factor(count) >= _LEAST_ROWS
+            return _Factor(key, count, _PACKED if are_many else _FOR_MANY_ROWS)
     return None
+
+
+def _keep_for_few_rows(kernel: Operation, nest: Nest, factor: _Factor) -> None:
+    """Moves a kernel into a branch for many rows. The other reads the factor where it is."""
+    builder, shapes = Builder.before(kernel), [shape_of(result) for result in kernel.results]
+    sizes, read = SizeEmitter(builder), nest.reads[factor.key]
+    # Dot products serve a transposed factor, and they share no loads.
+    least = _LEAST_ROWS if read.is_contiguous_along(nest.rank - 1) else roles.FEW_ROWS
+    are_many = builder.emit(arith.CmpIOp("sge", sizes.value(factor.rows), sizes.value(least)))
+    types = [result.type for result in kernel.results]
+    boxes = [sizes.mixed(shape) for shape in shapes]
+    branch = builder.insert(scf.IfOp(are_many, Block(), Block(), type=types))
+    for old, new, box in zip(kernel.results, branch.results, boxes, strict=True):
+        old.replace_uses(builder.emit(flow.TieShapeOp.build(new, box)))
+    many, few = (Builder(region.blocks[0], kernel.location) for region in branch.regions)
+    kernel.move_before(many.insert(scf.YieldOp(kernel.results)))
+    copies: dict[Value, Value] = {}
+    twin = few.insert(kernel.clone(copies))
+    few.insert(scf.YieldOp(twin.results))
+    product_of_few = Nest.of(members(twin)[members(kernel).index(nest.op)])
+    assert product_of_few is not None
+    rewrite(product_of_few.with_read(copies[factor.key], read))
 
 
 def _is_under(size: Size, least: int) -> bool:

@@ -1,11 +1,19 @@
 """Reading a padded tensor without making it."""
 
+from math import prod
+
+from variform.builder.generics import Access
+from variform.builder.views import unreshaped
 from variform.dialects import linalg
 from variform.ir.core import Operation
 from variform.ir.passes import Pass
 from variform.transforms.graph import roles
-from variform.transforms.graph.nests import Nest
+from variform.transforms.graph.groups import before_kernel
+from variform.transforms.graph.nests import Nest, step_along
 from variform.transforms.graph.rewriting import rewrite
+from variform.transforms.graph.splitting import can_split, find_crossing, split_loops
+
+_MOST_MASKED_TAPS = 9
 
 
 class FoldPadding(Pass):
@@ -24,8 +32,29 @@ class FoldPadding(Pass):
             paddings = {
                 key: padding
                 for key, read in nest.reads.items()
-                if read.is_contiguous_along(nest.rank - 1)
-                and (padding := roles.padding_of(read.tensor))
+                if (padding := _foldable(nest, read))
             }
             if paddings:
                 rewrite(nest, paddings)
+
+
+def _foldable(nest: Nest, read: Access) -> Nest | None:
+    lanes = nest.rank - 1
+    if read.is_contiguous_along(lanes) and (padding := roles.padding_of(read.tensor)):
+        return padding
+    # Where the lanes are pixels, each tap needs a mask, and those must fit in registers.
+    step = step_along(read.indices[-1], lanes) if read.indices else 0
+    # Masks that aren't constant cost as much as the copy, unless a stride leaves few of them.
+    slides = step == 2 or (step == 1 and isinstance(nest.sizes[lanes], int))
+    is_small = prod(map(roles.typical, nest.sizes[nest.rank :])) <= _MOST_MASKED_TAPS
+    if not slides or not is_small or len(read.loops) < len(nest.sizes):
+        return None
+    padding, crossing = roles.padding_of(unreshaped(read.tensor), True), find_crossing(nest, read)
+    if (
+        not padding
+        or not crossing
+        or crossing.consumer
+        or not can_split(padding, crossing.producer)
+    ):
+        return None
+    return split_loops(before_kernel(nest.op), padding, crossing.producer)

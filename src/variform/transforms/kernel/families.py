@@ -1,12 +1,16 @@
 """What cost models ask about a kernel: its family, and how its ops walk memory."""
 
+from math import lcm
 from typing import NamedTuple
 
 from variform.dialects import flow
 from variform.dialects.func import FuncOp
-from variform.dialects.linalg import GenericOp
-from variform.dialects.sizes import loop_sizes
-from variform.ir.affine import AffineMap
+from variform.dialects.linalg import GenericOp, IndexOp
+from variform.dialects.sizes import loop_sizes, size_of
+from variform.dialects.tensor import ExtractOp
+from variform.ir.affine import AffineMap, dim, dims_in
+from variform.ir.core import Value
+from variform.ir.expressions import Call, Expr, Size, terms_of
 from variform.transforms.kernel.structure import kind_of, read_inputs, root_of
 from variform.transforms.kernel.vectorizing import can_reduce_in_lanes
 
@@ -47,6 +51,54 @@ def reads_transposed(op: GenericOp) -> bool:
     return lane > 0 and any(
         _is_contiguous(map, lane - 1) and not _is_contiguous(map, lane) for map in maps
     )
+
+
+def slides_along(op: GenericOp, loop: int) -> bool:
+    """Whether an index is the sum of a loop and a reduction, as a window's is."""
+    indices = map(dims_in, _read_indices(op))
+    return any(loop in used and not used.isdisjoint(op.reduction_loops) for used in indices)
+
+
+def lane_period(op: GenericOp) -> int:
+    """After how many steps of the last loop the divisions of its position repeat."""
+    divisions = (call for call in _calls_along_lanes(op) if call.function in ("floordiv", "mod"))
+    lane = dim(op.loop_count - 1)
+    return lcm(*(c.rhs for c in divisions if isinstance(c.rhs, int) and c.lhs == lane))
+
+
+def has_borders(op: GenericOp) -> bool:
+    """Whether a read is clamped, reflected or wrapped along the last loop, as a pad's is."""
+    lane = dim(op.loop_count - 1)
+    return any(
+        call.function in ("min", "max") or call.lhs != lane for call in _calls_along_lanes(op)
+    )
+
+
+def wraps_at_unknown(op: GenericOp) -> bool:
+    """Whether a read divides the last loop's position by a size that isn't fixed."""
+    divisions = (call for call in _calls_along_lanes(op) if call.function == "floordiv")
+    return any(not isinstance(call.rhs, int) for call in divisions)
+
+
+def _read_indices(op: GenericOp) -> list[Size]:
+    known: dict[Value, Size] = {index.result: dim(index.dim) for index in op.find_all(IndexOp)}
+    mapped = [result for _, map in read_inputs(op) for result in map.results]
+    return mapped + [size_of(i, known) for read in op.find_all(ExtractOp) for i in read.indices]
+
+
+def _calls_along_lanes(op: GenericOp) -> list[Call]:
+    sizes = _read_indices(op)
+    calls: dict[Call, None] = {}
+    for size in sizes:
+        for atom in (atom for monomial in terms_of(size) for atom in monomial):
+            if (
+                isinstance(atom, Call)
+                and atom not in calls
+                and op.loop_count - 1 in dims_in(Expr.of(atom))
+            ):
+                calls[atom] = None
+                sizes += (atom.lhs, atom.rhs)
+    return list(calls)
 
 
 def _gathers(maps: list[AffineMap], loop: int) -> int:

@@ -24,16 +24,17 @@ module attributes {transform.with_named_sequence, variform.family = "contraction
     %root = transform.variform.match_root %kernel : (!op) -> !op
     %block, %workgroups = transform.variform.distribute %root tile_sizes [1, %block_lines, %block_rows, %block_columns] : (!op, !int, !int, !int) -> (!op, !op)
 
-    %strip, %column_loop = transform.variform.tile_and_fuse %block tile_sizes [0, %columns] : (!op, !int) -> (!op, !op)
-
     transform.tune.alternatives<"in_slabs"> {
       // A register tile holds its accumulators through the whole reduction, and the epilogue
       // runs on them before they are stored.
+      %strip, %column_loop = transform.variform.tile_and_fuse %block tile_sizes [0, %columns] : (!op, !int) -> (!op, !op)
       %tile, %row_loops = transform.variform.tile_and_fuse %strip tile_sizes [1, %rows, 0] : (!op, !int) -> (!op, !op)
       transform.variform.specialize %row_loops step %row_step remainder %last_rows : (!op, !int, !int) -> ()
+      transform.variform.specialize %column_loop step %column_step : (!op, !int) -> ()
     }, {
       // A strip too deep for the cache is cut into slabs, between which the sums wait in memory.
       %terms = transform.tune.knob<"slab_terms"> options = [128, 256, 384, 512, 640, 768, 1024, 1536, 2048, 4096] -> !int
+      %strip, %column_loop = transform.variform.tile_and_fuse %block tile_sizes [0, %columns] : (!op, !int) -> (!op, !op)
       %fused = transform.structured.match ops{["linalg.generic"]} in %kernel : (!op) -> !op
       %sums, %epilogue = transform.variform.split_by_reduction %fused : (!op) -> (!op, !op)
       %slab, %start = transform.variform.tile_reduction %sums terms %terms : (!op, !int) -> (!op, !op)
@@ -41,9 +42,22 @@ module attributes {transform.with_named_sequence, variform.family = "contraction
       %last, %last_loops = transform.variform.tile %epilogue tile_sizes [1, 0] : (!op) -> (!op, !op)
       %tile, %row_loops = transform.variform.tile %slab tile_sizes [1, %rows, 0] : (!op, !int) -> (!op, !op)
       transform.variform.specialize %row_loops step %row_step remainder %last_rows : (!op, !int, !int) -> ()
+      transform.variform.specialize %column_loop step %column_step : (!op, !int) -> ()
+    }, {
+      // A wide factor that isn't in panels is read in order: a few of its rows at a time, across
+      // the whole block.
+      %terms = transform.tune.knob<"band_terms"> options = [4, 8, 16, 32] -> !int
+      %fused = transform.structured.match ops{["linalg.generic"]} in %kernel : (!op) -> !op
+      %sums, %epilogue = transform.variform.split_by_reduction %fused : (!op) -> (!op, !op)
+      %band, %start = transform.variform.tile_reduction %sums terms %terms : (!op, !int) -> (!op, !op)
+      %first, %first_loops = transform.variform.tile %start tile_sizes [1, 16] : (!op) -> (!op, !op)
+      %last, %last_loops = transform.variform.tile %epilogue tile_sizes [1, 16] : (!op) -> (!op, !op)
+      %line, %row_loops = transform.variform.tile %band tile_sizes [1, %rows, 0] : (!op, !int) -> (!op, !op)
+      %tile, %column_loop = transform.variform.tile %line tile_sizes [0, %columns] : (!op, !int) -> (!op, !op)
+      transform.variform.specialize %column_loop : (!op) -> ()
+      transform.variform.specialize %row_loops step %row_step : (!op, !int) -> ()
     }
 
-    transform.variform.specialize %column_loop step %column_step : (!op, !int) -> ()
     %ops = transform.structured.match ops{["linalg.generic"]} in %kernel : (!op) -> !op
     transform.variform.vectorize %ops unroll %unroll : (!op, !int) -> ()
     transform.variform.prefetch %kernel lines %prefetch : (!op, !int) -> ()
