@@ -20,7 +20,6 @@ from variform.transforms.kernel.families import (
     reads_transposed,
     reduces_along_memory,
     slides_along,
-    wraps_at_unknown,
 )
 from variform.transforms.kernel.preparing import sharing_loops
 from variform.transforms.kernel.structure import read_inputs
@@ -271,6 +270,7 @@ def _contraction(shape: _RegisterProduct, target: CpuTarget) -> dict[str, int]:
         "rows": rows,
         "row_tiles": _ceildiv(_BLOCK_ROWS, rows),
         "row_step": 1,
+        "column_step": 2 * native_width(target),
         "column_tiles": width // choices["columns"],
     }
 
@@ -318,7 +318,8 @@ def _along_pixels(shape: _RegisterProduct, target: CpuTarget) -> dict[str, int]:
     return {
         "rows": rows,
         "columns": columns,
-        "column_step": 0,
+        # A version for each number of vectors repays its code only where each takes many taps.
+        "column_step": lanes if _estimate(shape.depth) > 9 else 0,
         "block_lines": max(1, _BLOCK_ELEMENTS // _estimate(shape.rows, shape.columns)),
         "row_tiles": max(1, 2 * _BLOCK_ELEMENTS // (rows * width)),
     }
@@ -333,12 +334,11 @@ def _elementwise_tile(root: GenericOp, target: CpuTarget) -> tuple[int, int]:
     if period > 1 or not has_borders(root):
         # Several vectors at a time for a short body; one for a long one, which has work to overlap.
         return 1, max(lanes * (1 if len(list(root.body)) > 24 else 2), _lanes(root, target))
-    if wraps_at_unknown(root):
+    if not isinstance(width, int):
         # Two rows share the work of finding where each lane reads.
         return 2, lanes
     # In a tile that is a whole row, the borders are at known lanes.
-    is_short = isinstance(width, int) and width <= 4 * lanes
-    return 1, _ceildiv(_estimate(width), 16) * 16 if is_short else 2 * lanes
+    return 1, _ceildiv(width, 16) * 16 if width <= 4 * lanes else 2 * lanes
 
 
 def _elementwise(root: GenericOp, anchor: GenericOp, target: CpuTarget) -> dict[str, int]:

@@ -54,7 +54,7 @@ module attributes {transform.with_named_sequence, variform.family = "contraction
       %last, %last_loops = transform.variform.tile %epilogue tile_sizes [1, 16] : (!op) -> (!op, !op)
       %line, %row_loops = transform.variform.tile %band tile_sizes [1, %rows, 0] : (!op, !int) -> (!op, !op)
       %tile, %column_loop = transform.variform.tile %line tile_sizes [0, %columns] : (!op, !int) -> (!op, !op)
-      transform.variform.specialize %column_loop : (!op) -> ()
+      transform.variform.specialize %column_loop step %column_step : (!op, !int) -> ()
       transform.variform.specialize %row_loops step %row_step : (!op, !int) -> ()
     }
 
