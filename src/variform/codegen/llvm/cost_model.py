@@ -20,6 +20,7 @@ from variform.transforms.kernel.families import (
     reads_transposed,
     reduces_along_memory,
     slides_along,
+    wraps_at_unknown,
 )
 from variform.transforms.kernel.preparing import sharing_loops
 from variform.transforms.kernel.structure import read_inputs
@@ -334,11 +335,12 @@ def _elementwise_tile(root: GenericOp, target: CpuTarget) -> tuple[int, int]:
     if period > 1 or not has_borders(root):
         # Several vectors at a time for a short body; one for a long one, which has work to overlap.
         return 1, max(lanes * (1 if len(list(root.body)) > 24 else 2), _lanes(root, target))
-    if not isinstance(width, int):
+    if wraps_at_unknown(root):
         # Two rows share the work of finding where each lane reads.
         return 2, lanes
     # In a tile that is a whole row, the borders are at known lanes.
-    return 1, _ceildiv(width, 16) * 16 if width <= 4 * lanes else 2 * lanes
+    is_short = isinstance(width, int) and width <= 4 * lanes
+    return 1, _ceildiv(_estimate(width), 16) * 16 if is_short else lanes
 
 
 def _elementwise(root: GenericOp, anchor: GenericOp, target: CpuTarget) -> dict[str, int]:

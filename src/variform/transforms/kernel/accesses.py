@@ -32,6 +32,9 @@ from variform.transforms.kernel.pieces import (
 
 # A strided read takes whole vectors and picks lanes from them, if it needs no more than these.
 _MOST_VECTORS = 4
+# Only CPUs with vectors this wide have masked loads.
+_MASKED_WIDTH = 8
+_PREFETCHED_VECTORS = 8
 # A lane that no tile has.
 _NEVER = 1 << 20
 
@@ -216,6 +219,10 @@ class Loader:
                 inside, stop = scope.first_lanes(count, width), minimum(stop, maximum(count, 0))
             mask = scope.emit(arith.AndIOp(mask, inside))
             edges.append((inside, self._scalar(at_lane(address, lane))))
+        if width >= _MASKED_WIDTH and not isinstance(first, int):
+            # Some CPUs don't prefetch for masked loads, and a pad may have no others.
+            ahead = scope.scalar(base + first + _PREFETCHED_VECTORS * width)
+            scope.insert(memref.PrefetchOp(self.buffer, [ahead], False, 3, True))
         if stride == 1:
             result = self._masked(base + first, mask)
         else:

@@ -74,6 +74,12 @@ def has_borders(op: GenericOp) -> bool:
     )
 
 
+def wraps_at_unknown(op: GenericOp) -> bool:
+    """Whether a read divides the last loop's position by a size that isn't fixed."""
+    divisions = (call for call in _calls_along_lanes(op) if call.function == "floordiv")
+    return any(not isinstance(call.rhs, int) for call in divisions)
+
+
 def _read_indices(op: GenericOp) -> list[Size]:
     known: dict[Value, Size] = {index.result: dim(index.dim) for index in op.find_all(IndexOp)}
     mapped = [result for _, map in read_inputs(op) for result in map.results]

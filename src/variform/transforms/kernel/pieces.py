@@ -133,8 +133,6 @@ class Scope(Builder):
         known = constant_of(operands[0]) if isinstance(operands[0], Value) else None
         if isinstance(op, arith.SelectOp) and isinstance(known, IntegerAttr):
             return operands[1 if known.value else 2]
-        if isinstance(op, arith.SelectOp):
-            operands = [*operands[:2], _unless(operands[0], operands[2])]
         if not any(map(varies_by_lane, operands)):
             width = 1
         values = [self.value(operand, width) for operand in operands]
@@ -220,39 +218,6 @@ class _SharedSizes(SizeEmitter):
         self, kind: type[Operation], operands: Sequence[Value], **attributes: Attribute
     ) -> Value:
         return self.scope.make(kind, operands, INDEX, attributes)
-
-
-def _unless(condition: Piece, piece: Piece) -> Piece:
-    """A piece that only counts where a condition fails, less the selects that then do nothing.
-
-    So a pad reads no edge, where it puts its own value anyway.
-    """
-    while isinstance(piece, Value) and isinstance(select := piece.producer, arith.SelectOp):
-        mask, chosen, _ = select.operands
-        if not isinstance(condition, Value) or _as_literal(mask) not in _implied(condition, False):
-            break
-        piece = chosen
-    return piece
-
-
-def _as_literal(mask: Value, holds: bool = True) -> tuple[Value, bool]:
-    """Looks through negations."""
-    op = mask.producer
-    if isinstance(op, arith.XOrIOp) and isinstance(other := op.rhs.producer, vector.BroadcastOp):
-        known = constant_of(other.source)
-        if isinstance(known, IntegerAttr) and known.value:
-            return _as_literal(op.lhs, not holds)
-    return mask, holds
-
-
-def _implied(mask: Value, holds: bool) -> list[tuple[Value, bool]]:
-    """What is known of other masks in the lanes where this one is as `holds` says."""
-    found = [_as_literal(mask, holds)]
-    for each, is_true in found:
-        if isinstance(op := each.producer, arith.AndIOp if is_true else arith.OrIOp):
-            literals = (_as_literal(operand, is_true) for operand in op.operands)
-            found += [literal for literal in literals if literal not in found]
-    return found
 
 
 def _is_positive(size: Size) -> bool:
