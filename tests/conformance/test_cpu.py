@@ -55,7 +55,8 @@ def test_every_case_in_the_reference_interpreter(shard, monkeypatch):
         module = import_onnx(model, form=form)
         names = [each.get(flow.NAME).value for each in module.find_all(FuncOp)[0].res_attrs]
         interpreted = SimpleNamespace(
-            run=lambda inputs: dict(zip(names, run_module(module, inputs), strict=True))
+            _ordered=lambda inputs: inputs,
+            _call=lambda inputs, _: dict(zip(names, run_module(module, inputs), strict=True)),
         )
         return Loaded(interpreted, json.loads(module.attributes[flow.METADATA].value))
 

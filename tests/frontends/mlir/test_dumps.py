@@ -52,11 +52,9 @@ def test_a_hand_written_condition_chooses_the_variant(dumps, answer, variant):
       %0 = func.call @both(%has, %wanted) : (i1, i1) -> i1
       hal.return %0 : i1
     }}"""
-    text = dumps["hal"].read_text()
-    edited = dumps["hal"].with_name(f"{answer}.mlir")
-    edited.write_text(
-        re.sub(r"(?s)hal.executable.condition.*?hal.return.*?}", condition, text, count=1)
-    )
+    before, name, rest = dumps["hal"].read_text().partition('variant @"x86-64-v3"')
+    rest = re.sub(r"(?s)hal.executable.condition.*?hal.return.*?}", condition, rest, count=1)
+    (edited := dumps["hal"].with_name(f"{answer}.mlir")).write_text(before + name + rest)
     assert resumed(edited, "hal").variant == variant
 
 
