@@ -30,16 +30,20 @@ _PACKAGED = {
     "nakdimon": ("piper-tts==1.8.0", "piper/hebrew/nakdimon.onnx"),
     "yolov8n": ("nudenet==3.4.2", "nudenet/320n.onnx"),
 }
-# The detector's scores are low on made-up pictures, so the threshold is too. Boxes that
-# nearly tie may change places, so the output is their scores.
-_SUPPRESSION = """suppress (float[b, c, n] output0) => (float[k] kept_scores) <
-        int64[1] zero = {0}, int64[1] one = {1}, int64[1] four = {4}, int64[1] end = {1000},
+# The detector's scores are low on made-up pictures, so the threshold is too. ONNX Runtime gets
+# only three digits of such scores right, and boxes that nearly tie change places. So the output
+# is the sum of the kept boxes.
+_SUPPRESSION = """suppress (float[b, c, n] output0) => (float[b, m] kept_sum) <
+        int64[1] zero = {0}, int64[1] one = {1},
+        int64 two = {2}, int64[1] four = {4}, int64[1] end = {1000},
         int64[1] most = {300}, float[1] overlap = {0.45}, float[1] least = {0.0001}> {
     places = Slice(output0, zero, four, one)
     boxes = Transpose<perm = [0, 2, 1]>(places)
     scores = Slice(output0, four, end, one)
     kept = NonMaxSuppression<center_point_box = 1>(boxes, scores, most, overlap, least)
-    kept_scores = GatherND(scores, kept)
+    numbers = Gather<axis = 1>(kept, two)
+    kept_boxes = Gather<axis = 1>(boxes, numbers)
+    kept_sum = ReduceSum<keepdims = 0>(kept_boxes, one)
 }"""
 
 

@@ -13,6 +13,8 @@ from variform.errors import CompileError
 from variform.ir.affine import dim, dims
 from variform.ir.expressions import Size, product
 
+_LONG_ROW = 64
+
 
 class Monoid(NamedTuple):
     combine: Callable[[Scalar, Scalar], Scalar]
@@ -39,6 +41,16 @@ def reduce(monoid: Monoid, x: Tensor, axes: Sequence[int], keep: bool = True) ->
     extent = [x.shape[axis] for axis in axes]
     identity = monoid.identity(x.dtype)
     return x.builder.reduce(shape, extent, [x.at(*indices)], identity, x.dtype, monoid.combine)
+
+
+def bounds(x: Tensor) -> list[Tensor]:
+    """The least and the greatest element. Long rows give theirs first, so threads share them."""
+    by_rows = x.rank > 1 and not (isinstance(x.shape[-1], int) and x.shape[-1] < _LONG_ROW)
+    found = []
+    for monoid in MINIMUM, MAXIMUM:
+        rest = reduce(monoid, x, [-1], keep=False) if by_rows else x
+        found.append(reduce(monoid, rest, range(rest.rank), keep=False))
+    return found
 
 
 def mean(x: Tensor, axes: Sequence[int], keep: bool = True) -> Tensor:

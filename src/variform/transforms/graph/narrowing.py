@@ -167,7 +167,7 @@ class _Product:
             result = times_blocks(a, Blocks(codes, 4, builder.constant(scales), NIBBLE_ZERO))
         else:
             *row, column, term = dims(a.rank + 1)
-            factors = _in_bytes(a, [-1]).at(*row, term), self._weights().at(column, term)
+            factors = _in_bytes(a, by_rows=True).at(*row, term), self._weights().at(column, term)
             result = reducing.contract([*a.shape[:-1], len(self.matrix)], a.shape[-1:], *factors)
         return arrays.move_axis(result, len(rows), self.channel)
 
@@ -177,12 +177,10 @@ class _Product:
         padding = Nest.of(source.producer)
         if padding and pads_with_zeros(padding):
             (read,) = (op := padding.op.clone()).find_all(tensor.ExtractOp)
-            x = builder.adopt(read.tensor)
-            read.tensor = _in_bytes(x, range(x.rank)).value
+            read.tensor = _in_bytes(builder.adopt(read.tensor), by_rows=False).value
             a = builder.emit(op, FLOAT32, padding.shape)
         else:
-            x = builder.adopt(source)
-            a = _in_bytes(x, range(x.rank))
+            a = _in_bytes(builder.adopt(source), by_rows=False)
         loops = [self.channel, *self.summed]
         weights = self._weights([nest.sizes[loop] for loop in self.summed])
         # Loops of one trip are left out, so that the channels' comes first.
@@ -203,12 +201,13 @@ class _Product:
         return self.builder.parallel(shaped.shape, inputs, real)
 
 
-def _in_bytes(x: Tensor, axes: Sequence[int]) -> Tensor:
-    """As it is after a round trip through 256 steps, which span its values along some axes."""
+def _in_bytes(x: Tensor, by_rows: bool) -> Tensor:
+    """As it is after a round trip through 256 steps, which span its values or each row's."""
     if 0 in x.shape:
         return x
-    low = reducing.reduce(reducing.MINIMUM, x, axes).minimum(0)
-    high = reducing.reduce(reducing.MAXIMUM, x, axes).maximum(0)
+    of_rows = (reducing.reduce(each, x, [-1]) for each in (reducing.MINIMUM, reducing.MAXIMUM))
+    least, greatest = of_rows if by_rows else reducing.bounds(x)
+    low, high = least.minimum(0), greatest.maximum(0)
     scale = (high * (1 / 255) - low * (1 / 255)).maximum(LEAST_SCALE)
 
     def code(steps: Scalar, *zero: Scalar) -> Scalar:

@@ -2,7 +2,6 @@
 
 from variform.builder import Scalar, Tensor, arrays, dtypes, reducing
 from variform.builder.dtypes import FLOAT32, INT8, INT32, UINT8, DType
-from variform.builder.reducing import MAXIMUM, MINIMUM
 from variform.dialects import nn
 from variform.errors import CompileError
 from variform.frontends.onnx.node import Node
@@ -116,8 +115,8 @@ def dequantize_linear(node: Node, x: Tensor, scale: Tensor, zero: Tensor | None 
 
 @OPERATORS.define("DynamicQuantizeLinear")
 def dynamic_quantize(node: Node, x: Tensor) -> list[Tensor]:
-    low = reducing.reduce(MINIMUM, x, range(x.rank), keep=False).minimum(0)
-    high = reducing.reduce(MAXIMUM, x, range(x.rank), keep=False).maximum(0)
+    least, greatest = reducing.bounds(x)
+    low, high = least.minimum(0), greatest.maximum(0)
     scale = high.equals(low).select(1, (high - low) / 255)
     zero = to_grid(-low / scale, None, UINT8)
     return [quantize(x, scale, zero, UINT8), scale, zero]
