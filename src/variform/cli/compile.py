@@ -108,11 +108,12 @@ def _errors(model: Path, shapes: "Sizes", options: "Options", files: list[str]) 
     from variform.cli.inputs import read_inputs
     from variform.runtime import entropy
 
-    runs = []
+    runs, inputs = [], None
     for precision in "f32", options.precision:
         own = replace(options, targets="host", precision=precision, dump_dir=None)
         with load(compiler.compile(model, shapes, own)) as loaded, entropy.frozen():
-            runs.append(loaded.run(read_inputs(files, loaded.inputs)))
+            inputs = inputs or read_inputs(files, loaded.inputs)
+            runs.append(loaded.run(inputs))
     exact, narrow = runs
     return {
         name: relative_error(narrow[name], wanted) if narrow[name].shape == wanted.shape else inf

@@ -18,7 +18,7 @@ from variform.ir.types import BF16, F32
 from variform.transforms.dce import eliminate_dead_code
 from variform.transforms.graph import roles
 from variform.transforms.graph.constants import fold_to_constants
-from variform.transforms.graph.nests import Nest, at_loops, step_along
+from variform.transforms.graph.nests import Nest, at_loops, renumbered, step_along
 from variform.transforms.graph.rewriting import rewrite
 
 # Up to this many weights cost little. The matrices of a Fourier transform are among them.
@@ -151,7 +151,7 @@ def _narrow_factor(
             copies[place] = _narrowed_whole(builder, place[0])
         return Access(reshape(builder, copies[place], shape_of(read.tensor)), read.indices)
     loops = sorted(read.loops)
-    own = [dim(loops.index(loop)) if loop in loops else 0 for loop in range(count)]
+    own = renumbered(loops, count)
     part = Access(read.tensor, tuple(at_loops(index, own) for index in read.indices))
     shape = tuple(nest.sizes[loop] for loop in loops)
     return Access(_narrowed(builder, shape, part), tuple(map(dim, loops)))

@@ -26,7 +26,7 @@ from variform.ir.core import Value
 from variform.ir.expressions import Size, product, total
 from variform.ir.traits import constant_of
 from variform.ir.types import F32, I8, I32, dtype_of
-from variform.transforms.graph.nests import Nest, at_loops
+from variform.transforms.graph.nests import Nest, at_loops, renumbered
 
 # Dot instructions multiply and sum this many bytes at once.
 _WORD = 4
@@ -194,7 +194,7 @@ def _step(nest: Nest, rule: Rule, *operands: Operand, summed: Sequence[Size] = (
     used = {loop for operand in operands for index in operand.indices for loop in dims_in(index)}
     kept = sorted(used.difference(nest.reductions))
     order = [*kept, *nest.reductions]
-    loops = [dim(order.index(loop)) if loop in order else 0 for loop in range(len(nest.sizes))]
+    loops = renumbered(order, len(nest.sizes))
     inputs = [source.at(*(at_loops(i, loops) for i in indices)) for source, indices in operands]
     shape = [nest.sizes[loop] for loop in kept]
     if summed:

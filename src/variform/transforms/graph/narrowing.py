@@ -8,6 +8,7 @@ import numpy as np
 
 from variform.builder import Scalar, Tensor, TensorBuilder, arrays, reducing
 from variform.builder.blockwise import LEAST_SCALE, RUN, Blocks, times_blocks
+from variform.builder.codes import dequantized, quantized
 from variform.builder.dtypes import FLOAT32, UINT8
 from variform.builder.generics import Access
 from variform.builder.views import is_known_at_load, replace_op
@@ -20,11 +21,11 @@ from variform.ir.builder import Builder
 from variform.ir.core import Operation, Value
 from variform.ir.passes import Pass
 from variform.ir.traits import constant_of
-from variform.ir.types import F32, I8
+from variform.ir.types import F32
 from variform.transforms.dce import eliminate_dead_code
 from variform.transforms.graph.constants import contents_of
 from variform.transforms.graph.integer_products import MOST_TERMS, multiplied, pads_with_zeros
-from variform.transforms.graph.nests import Nest, at_loops
+from variform.transforms.graph.nests import Nest, at_loops, renumbered
 from variform.transforms.graph.weight_rounding import NIBBLE_ZERO, to_bytes, to_nibbles
 
 # Smaller weights stay as they are: rounding the other factor would take longer than it saves.
@@ -87,8 +88,9 @@ def _narrow_rows(op: linalg.GenericOp) -> list[Blob]:
         if not nest or not isinstance(extract, tensor.ExtractOp) or len(type.shape) != 2:
             continue
         is_table = type.shape[1] >= _NARROWEST_TABLE and nest.whole_axes(read) == [False, True]
-        table = _real_weights(read.tensor) if is_table else None
-        if table is None or table.size < _SMALLEST_TABLE:
+        if not is_table or not type.is_static or type.element_count < _SMALLEST_TABLE:
+            continue
+        if (table := _real_weights(read.tensor)) is None:
             continue
         codes, scales = map(TensorBuilder(Builder.before(op)).constant, to_bytes(table))
         at, place = Builder.before(extract), extract.operands[1:]
@@ -128,7 +130,7 @@ class _Product:
             return
         if not all(whole or isinstance(index, int) for _, whole, index in axes):
             return
-        if (array := _real_weights(read.tensor)) is None or not nest.is_linear(other):
+        if not nest.is_linear(other) or (array := _real_weights(read.tensor)) is None:
             return
         # Bytes are multiplied along the first of a window's loops, so their pairs lie along it.
         summed = [*summed[1:], summed[0]] if nest.has_window else summed
@@ -156,7 +158,7 @@ class _Product:
         nest, builder = self.nest, self.builder
         rows = [loop for loop in range(nest.rank) if loop != self.channel]
         order = [*rows, *self.summed]
-        places = [dim(order.index(n)) if n in order else 0 for n in range(len(nest.sizes))]
+        places = renumbered(order, len(nest.sizes))
         read = builder.adopt(self.other.tensor).at(
             *(at_loops(i, places) for i in self.other.indices)
         )
@@ -185,7 +187,7 @@ class _Product:
         weights = self._weights([nest.sizes[loop] for loop in self.summed])
         # Loops of one trip are left out, so that the channels' comes first.
         kept = [*range(nest.rank), *sorted(self.summed)]
-        places = [dim(kept.index(n)) if n in kept else 0 for n in range(len(nest.sizes))]
+        places = renumbered(kept, len(nest.sizes))
         lhs = a.at(*(at_loops(index, places) for index in self.other.indices))
         extent = [nest.sizes[loop] for loop in sorted(self.summed)]
         return reducing.contract(nest.shape, extent, lhs, weights.at(*(places[n] for n in loops)))
@@ -193,12 +195,8 @@ class _Product:
     def _weights(self, extent: Sequence[Any] = (-1,)) -> Tensor:
         codes, scales = to_bytes(self.matrix)
         shaped = self.builder.constant(codes.reshape(len(codes), *extent))
-
-        def real(code: Scalar, scale: Scalar) -> Scalar:
-            return code.emit(nn.DequantizeOp(code.value, scale.value, type=F32), FLOAT32)
-
         inputs = [shaped.at(*dims(shaped.rank)), self.builder.constant(scales).at(dim(0))]
-        return self.builder.parallel(shaped.shape, inputs, real)
+        return self.builder.parallel(shaped.shape, inputs, dequantized)
 
 
 def _in_bytes(x: Tensor, by_rows: bool) -> Tensor:
@@ -211,12 +209,7 @@ def _in_bytes(x: Tensor, by_rows: bool) -> Tensor:
     scale = (high * (1 / 255) - low * (1 / 255)).maximum(LEAST_SCALE)
 
     def code(steps: Scalar, *zero: Scalar) -> Scalar:
-        given = (each.value for each in (steps, steps.like(1), *zero))
-        return steps.emit(nn.QuantizeOp(*given, unsigned=True, type=I8), UINT8)
-
-    def real(*elements: Scalar) -> Scalar:
-        op = nn.DequantizeOp(*(each.value for each in elements), unsigned=True, type=F32)
-        return elements[0].emit(op, FLOAT32)
+        return quantized(UINT8, steps, steps.like(1), *zero)
 
     zero = (-low / scale).map(code)
-    return (x * (1 / scale)).map(code, zero).map(real, scale, zero)
+    return (x * (1 / scale)).map(code, zero).map(dequantized, scale, zero)

@@ -205,6 +205,11 @@ def step_along(index: Size, loop: int) -> int:
     return terms_of(index).get((MapArgument("d", loop),), 0)
 
 
+def renumbered(kept: Sequence[int], count: int) -> list[Size]:
+    """For each of `count` loops, its place among the `kept` ones. The others stay at 0."""
+    return [dim(kept.index(loop)) if loop in kept else 0 for loop in range(count)]
+
+
 def at_loops(index: Size, loops: Sequence[Size]) -> Size:
     return substitute(index, lambda a: loops[a.position] if isinstance(a, MapArgument) else None)
 

@@ -5,7 +5,6 @@ from variform.builder.views import replace_op, reshape, squeezed
 from variform.dialects import arith, cf, flow, linalg, tensor
 from variform.dialects.interfaces import KnowsShape
 from variform.dialects.sizes import SizeEmitter, shape_of, size_of
-from variform.ir.affine import dim
 from variform.ir.attributes import scalar_attr
 from variform.ir.builder import Builder
 from variform.ir.core import Operation, Value
@@ -13,7 +12,7 @@ from variform.ir.expressions import Size
 from variform.ir.passes import Pass
 from variform.ir.traits import constant_of, erase_if_dead
 from variform.ir.types import TensorType, element_type
-from variform.transforms.graph.nests import Nest, sizes_of_loops
+from variform.transforms.graph.nests import Nest, renumbered, sizes_of_loops
 from variform.transforms.graph.rewriting import rewrite
 
 
@@ -94,7 +93,7 @@ def _squeeze_nest(nest: Nest) -> None:
         return Access(reshape(builder, read.tensor, squeezed(shape)), indices)
 
     kept = [loop for loop, size in enumerate(nest.sizes) if size != 1]
-    old_loops = [dim(kept.index(loop)) if loop in kept else 0 for loop in range(len(nest.sizes))]
+    old_loops = renumbered(kept, len(nest.sizes))
     dense = nest.reindexed(squeezed(nest.sizes), len(squeezed(nest.shape)), old_loops)
     rewrite(dense.with_reads(squeeze))
 

@@ -1,6 +1,9 @@
 """Quantized operators."""
 
-from variform.builder import Scalar, Tensor, arrays, dtypes, reducing
+from functools import partial
+
+from variform.builder import Tensor, arrays, dtypes, reducing
+from variform.builder.codes import dequantized, quantized
 from variform.builder.dtypes import FLOAT32, INT8, INT32, UINT8, DType
 from variform.dialects import nn
 from variform.errors import CompileError
@@ -38,14 +41,7 @@ def _apply(
     zeros = [] if zero is None else [decoded(zero)]
     if any(each.dtype != code for each in zeros):
         raise CompileError(f"the zero point must be {code.name}, not {zeros[0].dtype.name}")
-    dtype = code if is_quantizing else scale.dtype
-
-    def element(*elements: Scalar) -> Scalar:
-        values = (each.value for each in elements)
-        op = kind(*values, unsigned=code.kind == "u", type=dtypes.ir_type(dtype))
-        return x.builder.body.emit(op, dtype)
-
-    return x.map(element, scale, *zeros)
+    return x.map(partial(quantized, code) if is_quantizing else dequantized, scale, *zeros)
 
 
 def centered(x: Tensor, zero: Tensor | None) -> Tensor:
