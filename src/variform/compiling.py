@@ -12,6 +12,7 @@ from variform.files import PathLike
 from variform.format import Module
 from variform.frontends.extension import Extension
 from variform.frontends.pytorch import export, is_module
+from variform.frontends.state import State
 from variform.runtime.samples import Shapes
 from variform.tuning.applying import open_tuning
 
@@ -24,6 +25,7 @@ def compile(
     shapes: Shapes | None = None,
     dynamic_shapes: Any = None,
     precision: str = "f32",
+    state: State = None,
     tuning: PathLike | None = None,
     schedule: ScheduleFiles = None,
     cache: bool = True,
@@ -60,5 +62,6 @@ def compile(
             precision=precision,
             extensions=extensions,
             compile_from=compile_from,
+            state=state,
         )
         return compiler.compile(model, shapes, options)

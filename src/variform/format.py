@@ -19,6 +19,7 @@ FORMAT_VERSION = 2
 KERNEL_ABI_VERSION = 1
 MANIFEST = "manifest.json"
 WEIGHTS = "weights.bin"
+TEXT = "text.json"
 
 _PAGE = 4096
 _LOCAL_HEADER = struct.Struct("<4s22xHH")
@@ -31,6 +32,15 @@ Piece = bytes | memoryview
 
 def encode_json(data: Any) -> bytes:
     return json.dumps(data, separators=(",", ":"), sort_keys=True).encode()
+
+
+def with_state(entry_point: Mapping[str, Any]) -> dict[str, Any]:
+    """An entry point's row as its function sees it, with the state last on both sides."""
+    state = entry_point.get("state", [])
+    # A state's name may be any output's too, and no output's is a number.
+    following = [port | {"name": number} for number, port in enumerate(state)]
+    ports = {"inputs": entry_point["inputs"] + state, "outputs": entry_point["outputs"] + following}
+    return {**entry_point, **ports}
 
 
 @dataclass(frozen=True)

@@ -26,6 +26,7 @@ typedef struct {
 static call calls[MOST_CASES];
 static size_t call_count;
 static vf_model *model;
+static vf_stream *streams[MOST], **stream; /* While there is a `stream`, calls go to it. */
 static char *module_bytes;
 
 /* Text and data are words of hexadecimal digits after an x. The caller frees the result. */
@@ -146,9 +147,13 @@ static void run(void) {
         input->shape = own->shapes[at];
         input->data = read_bytes();
     }
-    own->status = vf_run_cancellable(model, *entry ? entry : NULL, own->inputs, own->input_count,
-                                     own->outputs, own->output_count,
-                                     patience < 0 ? NULL : count_down, &patience);
+    if (stream)
+        own->status = vf_stream_run(*stream, own->inputs, own->input_count, own->outputs,
+                                    own->output_count, patience < 0 ? NULL : count_down, &patience);
+    else
+        own->status = vf_run_cancellable(model, *entry ? entry : NULL, own->inputs,
+                                         own->input_count, own->outputs, own->output_count,
+                                         patience < 0 ? NULL : count_down, &patience);
     for (size_t at = 0; at < own->output_count && (at ? !own->status : !failed(own->status));
          at++) {
         printf(at ? ", [" : "[");
@@ -157,6 +162,17 @@ static void run(void) {
         printf("]");
     }
     free(entry);
+}
+
+/* Turns to a stream. A new one is a copy of the current one, if there is any. */
+static void choose_stream(void) {
+    vf_stream **chosen = &streams[read_number()];
+    int status = *chosen  ? 0
+                 : stream ? vf_stream_copy(*stream, chosen)
+                          : vf_stream_open(model, NULL, chosen);
+    stream = chosen;
+    if (!failed(status))
+        printf("%d", (int)vf_stream_length(*stream));
 }
 
 static void forget_calls(void) {
@@ -235,6 +251,10 @@ int main(void) {
             run();
         else if (!strcmp(command, "describe"))
             describe();
+        else if (!strcmp(command, "stream"))
+            choose_stream();
+        else if (!strcmp(command, "truncate"))
+            printf("%s", failed(vf_stream_truncate(*stream, read_number())) ? "" : "0");
 #if !defined(_WIN32)
         else if (!strcmp(command, "soak"))
             soak();
@@ -248,6 +268,8 @@ int main(void) {
         printf("]\n");
     }
     close_model();
+    for (int at = 0; at < MOST; at++)
+        vf_stream_close(streams[at]);
     forget_calls();
     return 0;
 }

@@ -120,6 +120,13 @@ class Script:
     def describe(self):
         return self._add(lambda *rows: [_port(*row) for row in rows], "describe")
 
+    def stream(self, number):
+        """Later runs go to this stream, which is opened or copied at need. Gives its length."""
+        return self._add(int, "stream", number)
+
+    def truncate(self, length):
+        return self._add(int, "truncate", length)
+
     def soak(self, threads, calls):
         """Repeats earlier runs. Gives how many threads saw a change, and the resident bytes."""
         return self._add(lambda *numbers: numbers, "soak", threads, calls)

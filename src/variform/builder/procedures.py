@@ -164,8 +164,8 @@ class Procedure:
 
     @contextmanager
     def lanes(self, start: Position, stop: Position) -> Iterator[Scalar]:
-        """A loop whose trips may run side by side. It has no control flow and sets no variable,
-        and what it stores lies at a fixed distance from trip to trip."""
+        """A loop whose trips may run side by side. It sets no variable, its only control flow
+        is `body.loop`, and what it stores lies at a fixed distance from trip to trip."""
         variables, self._variables = self._variables, []
         with self.count(start, stop) as position:
             yield position

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 from variform.dialects import arith, flow, linalg, tensor
 from variform.dialects.interfaces import shaped_type
-from variform.dialects.sizes import SizeEmitter, shape_of
+from variform.dialects.sizes import SizeEmitter, shape_of, size_of
 from variform.ir.attributes import ElementsAttr, scalar_attr
 from variform.ir.builder import Builder
-from variform.ir.core import Operation, Value
+from variform.ir.core import Operation, OpResult, Value
 from variform.ir.expressions import Size, exact_quotient
 from variform.ir.interning import Attribute, Type
 from variform.ir.traits import constant_of, erase_if_dead
@@ -110,6 +110,56 @@ def consumers(value: Value) -> list[Operation]:
         else:
             found[user] = None
     return list(found)
+
+
+def element_users(value: Value) -> list[Operation]:
+    """The ops that use more of a tensor than its sizes, directly or through views."""
+    found: list[Operation] = []
+    for user in value.users:
+        if isinstance(user, flow.ViewOp):
+            found += element_users(user.result)
+        elif not isinstance(user, tensor.DimOp):
+            found.append(user)
+    return found
+
+
+class Append(NamedTuple):
+    """`result` is `past` and then `new`, along an axis."""
+
+    past: Value
+    new: Value
+    result: OpResult
+    axis: int
+
+    @property
+    def added(self) -> Size:
+        return shape_of(self.new)[self.axis]
+
+
+def _untied(value: Value) -> Value:
+    while isinstance(value.producer, flow.TieShapeOp):
+        value = value.producer.source
+    return value
+
+
+def appended_to(value: Value) -> Append | None:
+    """How a tensor is two others, joined."""
+    last = _untied(value).producer
+    first = last.destination.producer if isinstance(last, tensor.InsertSliceOp) else None
+    if not isinstance(last, tensor.InsertSliceOp) or not isinstance(first, tensor.InsertSliceOp):
+        return None
+    if not isinstance(first.destination.producer, tensor.EmptyOp) or len(first.result.users) > 1:
+        return None
+    whole, past, new = map(shape_of, (last.result, first.source, last.source))
+    moved = [axis for axis, offset in enumerate(last.offsets) if size_of(offset) != 0]
+    steps = {size_of(step) for op in (first, last) for step in op.strides}
+    if len(moved) != 1 or steps != {1} or any(size_of(at) != 0 for at in first.offsets):
+        return None
+    (axis,) = moved
+    if not len(whole) == len(past) == len(new) or whole[axis] != past[axis] + new[axis]:
+        return None
+    is_joined = size_of(last.offsets[axis]) == past[axis]
+    return Append(_untied(first.source), last.source, last.result, axis) if is_joined else None
 
 
 def replace_op(op: Operation, values: Sequence[Value]) -> None:

@@ -20,6 +20,7 @@ from variform.files import PathLike, check_path
 from variform.format import Module
 from variform.frontends.extension import Extension
 from variform.frontends.mlir.side_files import write_ir
+from variform.frontends.state import State
 from variform.ir.builtin import ModuleOp
 from variform.ir.passes import Pass, PassManager
 from variform.ir.verifier import verify
@@ -53,6 +54,7 @@ class Options:
     extensions: Sequence[Extension] = ()
     # The model is the IR that this phase left.
     compile_from: str | None = None
+    state: State = None
 
 
 def compile(model: Any, shapes: Shapes | None, options: Options) -> Module:
@@ -69,6 +71,8 @@ def compile_to(model: Any, last: str, shapes: Shapes | None, options: Options) -
         raise CompileError(f"the phase {last!r} comes before {options.compile_from!r}")
     if options.compile_from and shapes:
         raise CompileError("shapes are fixed at import, so not when resuming from a phase")
+    if options.compile_from and options.state:
+        raise CompileError("state is tied at import, so not when resuming from a phase")
     # A misspelt target or path fails before any work is done.
     for path in model, options.dump_dir:
         if isinstance(path, str | os.PathLike):
@@ -79,7 +83,7 @@ def compile_to(model: Any, last: str, shapes: Shapes | None, options: Options) -
             root = read_dump(model, done >= PHASES.index("dispatch"), options.extensions)
         else:
             options.progress("import", 0, 0)
-            root = import_model(model, shapes, options.extensions)
+            root = import_model(model, shapes, options.extensions, options.state)
             _dump(root, "import", options)
         run_phases(root, PHASES[done + 1 : end + 1], options)
     return root

@@ -16,7 +16,7 @@ from variform.ir.core import Block, BlockArgument, Operation, Value
 from variform.ir.locations import UNKNOWN
 from variform.ir.traits import constant_of
 from variform.ir.types import byte_width, dtype_of
-from variform.transforms.hal.inputs import port_row
+from variform.transforms.ports import port_row
 
 Json = Any
 

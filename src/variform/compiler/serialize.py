@@ -16,17 +16,20 @@ from variform.format import (
     FORMAT_VERSION,
     KERNEL_ABI_VERSION,
     MANIFEST,
+    TEXT,
     WEIGHTS,
     Module,
     Piece,
     encode_json,
+    with_state,
 )
 from variform.ir.attributes import StringAttr
 from variform.ir.builtin import ModuleOp
 from variform.runtime.cpu.device import executable_format
 from variform.runtime.cpu.features import FEATURE_BITS
 from variform.transforms.hal.conversion import family_modules
-from variform.transforms.hal.inputs import check_inputs, port_row
+from variform.transforms.hal.inputs import check_inputs
+from variform.transforms.ports import port_row
 from variform.version import VERSION
 
 
@@ -63,6 +66,8 @@ def serialize(root: ModuleOp, precision: str = "f32") -> Module:
         manifest["precision"] = precision
     if isinstance(metadata := root.attributes.get(flow.METADATA), StringAttr):
         manifest["metadata"] = json.loads(metadata.value)
+    if isinstance(text := root.attributes.get(flow.TEXT), StringAttr):
+        entries[TEXT] = [text.value.encode()]
     return Module({MANIFEST: [encode_json(manifest)], **entries, WEIGHTS: weights.pieces})
 
 
@@ -70,9 +75,10 @@ def _compile_hosts(
     program: Json, entry_points: Sequence[Json], by_format: Mapping[str, Sequence[VariantData]]
 ) -> dict[str, tuple[bytes, Json]]:
     """The host program as machine code, for each of the CPUs' formats."""
+    whole = list(map(with_state, entry_points))
     try:
         return {
-            format: compile_host(program, entry_points, by_format[format], architecture)
+            format: compile_host(program, whole, by_format[format], architecture)
             for architecture in FEATURE_BITS
             if (format := executable_format(architecture)) in by_format
         }
@@ -131,11 +137,15 @@ def _exports(variant: executables.VariantOp, weights: Weights) -> Json:
 
 
 def _entry_point(function: FuncOp) -> Json:
-    return {
-        "name": function.sym_name,
-        "inputs": list(map(port_row, function.arg_attrs or ())),
-        "outputs": list(map(port_row, function.res_attrs or ())),
-    }
+    inputs, outputs = (
+        list(map(port_row, n or ())) for n in (function.arg_attrs, function.res_attrs)
+    )
+    row = {"name": function.sym_name, "inputs": inputs, "outputs": outputs}
+    if count := sum("kind" in port for port in inputs):
+        row |= {"inputs": inputs[:-count], "outputs": outputs[:-count], "state": inputs[-count:]}
+    if isinstance(pairs := function.attributes.get(flow.FED_BACK), StringAttr):
+        row["fed_back"] = json.loads(pairs.value)
+    return row
 
 
 def _target_rows() -> Json:

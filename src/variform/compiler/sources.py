@@ -1,21 +1,23 @@
 """The import phase: which front end reads a model."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import reduce
 from operator import or_
 from pathlib import Path
 from typing import Any
 
-from variform.dialects.func import CallOp
+from variform.dialects.func import CallOp, FuncOp
 from variform.errors import CompileError
 from variform.files import suffix_of
+from variform.frontends.checkpoints import Checkpoint, read_checkpoint
 from variform.frontends.extension import Extension, context_with
 from variform.frontends.hub import local_model
 from variform.frontends.mlir.importer import import_mlir, read_ir
 from variform.frontends.pytorch import export, is_pytorch
 from variform.frontends.pytorch.exported import Exported
+from variform.frontends.state import State, checked_state, tie_state
 from variform.ir.builtin import ModuleOp
 from variform.ir.diagnostics import IRError
 from variform.ir.passes import PassManager
@@ -31,7 +33,45 @@ def is_mlir(model: Any) -> bool:
 
 
 def import_model(
-    model: Any, shapes: Shapes | None, extensions: Sequence[Extension] = ()
+    model: Any, shapes: Shapes | None, extensions: Sequence[Extension] = (), state: State = None
+) -> ModuleOp:
+    """A mapping from names to models gives an entry point for each, and so does a checkpoint."""
+    state, model = checked_state(state), local_model(model)
+    if isinstance(model, str | os.PathLike) and os.path.isdir(model):
+        model = read_checkpoint(Path(model))
+    if isinstance(model, Checkpoint):
+        module = import_model(model.models, shapes, extensions, state or "auto")
+        model.complete(module)
+        return module
+    if isinstance(model, Mapping):
+        module = _import_several(model, shapes, extensions, state)
+    else:
+        module = _import_one(model, shapes, extensions, state)
+    tie_state([op for op in module.body if isinstance(op, FuncOp) and op.is_public], state)
+    return module
+
+
+def _import_several(
+    models: Mapping[Any, Any], shapes: Shapes | None, extensions: Sequence[Extension], state: State
+) -> ModuleOp:
+    """`shapes` has a mapping of its own for each entry point that it fixes."""
+    if not models or not all(isinstance(name, str) and name for name in models):
+        raise CompileError("several models must come as a dict from entry points' names to models")
+    own: Any = {} if shapes is None else shapes
+    if not isinstance(own, Mapping) or not all(name in models for name in own):
+        raise CompileError(f"shapes for several models go by entry point: {', '.join(models)}")
+    module = ModuleOp.empty()
+    for name, model in models.items():
+        ops = list(_import_one(model, own.get(name), extensions, state).body)
+        if len(ops) != 1 or not isinstance(ops[0], FuncOp):
+            raise CompileError(f"the model for {name!r} must be a single function")
+        ops[0].sym_name = name
+        module.body.extend(ops)
+    return module
+
+
+def _import_one(
+    model: Any, shapes: Shapes | None, extensions: Sequence[Extension], state: State
 ) -> ModuleOp:
     lowering = [step for extension in extensions for step in extension.lowering]
     if shapes is not None:
@@ -51,7 +91,7 @@ def import_model(
         module = import_onnx(model.model, shapes, aten.OPERATORS | operators)
         model.complete(module)
     else:
-        module = import_onnx(model, shapes, operators, form)
+        module = import_onnx(model, shapes, operators, form, state)
     PassManager(lowering, verify_each=True).run(module)
     return module
 

@@ -42,8 +42,16 @@ from variform.runtime import entropy
 
 # Attributes of an entry point's arguments and results.
 NAME, DTYPE, DIMS = "flow.name", "flow.dtype", "flow.dims"
+# On the last arguments, if the last results are their next values: the kind of state that each is.
+# A value is replaced. A storage may be written beyond its length, which is a tensor's first size.
+STATE = "flow.state"
+StateKind = Literal["value", "storage", "length"]
+# On such a function: the names of the model's inputs that became state, each with its output's.
+FED_BACK = "flow.fed_back"
 # An attribute of the top module: JSON text about the source model, for the manifest.
 METADATA = "flow.metadata"
+# Also there: JSON text with a checkpoint's tokenizer, for an entry of the module.
+TEXT = "flow.text"
 # Also on the top module: the way that each structural decision should go, and the way that it went.
 REQUESTED, DECIDED = "flow.requested", "flow.decided"
 # On a function that is a kernel: its `KernelAttr`.

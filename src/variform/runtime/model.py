@@ -23,6 +23,7 @@ from variform.runtime.signature import (
     describe,
     shape_text,
 )
+from variform.runtime.streams import StatePort, Stream, initial_state
 from variform.runtime.variants import variants_of
 
 _CONTIGUOUS_AND_ALIGNED = 0x101  # NPY_ARRAY_C_CONTIGUOUS | NPY_ARRAY_ALIGNED
@@ -39,6 +40,7 @@ class EntryPoint:
         self._pick = getter(self._input_names)
         self._in_order = getter([spec.name for spec in self.outputs])
         self._function: Function | None = function
+        self._state = [StatePort(TensorSpec.from_json(n), n["kind"]) for n in row.get("state", ())]
 
     def run(self, inputs: Mapping[str, Any]) -> dict[str, Array]:
         """The outputs by name, in the model's order. They belong to the caller."""
@@ -63,6 +65,17 @@ class EntryPoint:
         """Like `run`. If `timings` is a list, the call is profiled into it."""
         return self._call(self._ordered(inputs), timings)
 
+    def stream(self) -> Stream:
+        """For calls that share state. Any other call starts afresh, and keeps none."""
+        return Stream(self._state, self._step)
+
+    def _step(
+        self, inputs: Mapping[str, Any], state: Sequence[Array], profile: list[Timing] | None
+    ) -> tuple[dict[str, Array], list[Array]]:
+        outputs = self._call(self._ordered(inputs), profile, state)
+        following = list(outputs.values())[len(outputs) - len(self._state) :]
+        return {spec.name: outputs[spec.name] for spec in self.outputs}, following
+
     def __reduce__(self) -> NoReturn:
         raise Error("a loaded model can't be pickled or copied; load the module in each process")
 
@@ -80,7 +93,13 @@ class EntryPoint:
         check_names(list(inputs), self.inputs)
         return self._pick(inputs)
 
-    def _call(self, values: Sequence[Any], profile: list[Timing] | None) -> dict[str, Array]:
+    def _call(
+        self,
+        values: Sequence[Any],
+        profile: list[Timing] | None,
+        state: Sequence[Array] | None = None,
+    ) -> dict[str, Array]:
+        """Given `state`, even an empty one, the outputs end with the next."""
         if (function := self._function) is None:
             raise Error("the model is closed")
         arrays = []
@@ -93,7 +112,11 @@ class EntryPoint:
                 array = convert(array, spec)
             arrays.append(array)
         try:
-            return function(arrays, profile)
+            if not self._state:
+                return function(arrays, profile)
+            held = state or initial_state(self._state, self.inputs, arrays)
+            outputs = function([*arrays, *held], profile)
+            return {n.name: outputs[n.name] for n in self.outputs} if state is None else outputs
         except InputError as error:
             given = map("{} is {}".format, self._input_names, (shape_text(x.shape) for x in arrays))
             adds_shapes = arrays and not isinstance(error, MismatchError)

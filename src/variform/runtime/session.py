@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from variform.format import WEIGHTS, Archive
+from variform.format import WEIGHTS, Archive, with_state
 from variform.runtime import upgrading
 from variform.runtime.devices import NamedDevice
 from variform.runtime.driver import Array, Buffer, Code
@@ -42,7 +42,7 @@ class Session:
         self.variant = self.executable.variant
         self.functions = {
             row["name"]: self._translate(program["functions"][row["name"]], row["outputs"])
-            for row in archive.manifest["entry_points"]
+            for row in map(with_state, archive.manifest["entry_points"])
         }
 
     def load_variant(self, name: str) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections import ChainMap
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -50,6 +50,8 @@ class Scope:
     opsets: Mapping[str, int]
     budget: Budget
     guesses: Guesses
+    # The names of the inputs that a stream holds.
+    state: Collection[str] = ()
     values: ChainMap[str, Any] = field(default_factory=ChainMap)
     # What the graph or function says about its values; it needn't say anything.
     declared_ranks: Mapping[str, int] = field(default_factory=dict)

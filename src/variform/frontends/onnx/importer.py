@@ -26,6 +26,7 @@ from variform.frontends.onnx.ops import standard_operators
 from variform.frontends.onnx.ops.control import UNBUILT
 from variform.frontends.onnx.signature import Shapes, Signature
 from variform.frontends.onnx.table import OperatorTable
+from variform.frontends.state import State, named_pairs
 from variform.ir.attributes import StringAttr
 from variform.ir.builder import Builder
 from variform.ir.builtin import ModuleOp
@@ -49,17 +50,21 @@ def import_onnx(
     shapes: Shapes | None = None,
     operators: OperatorTable | None = None,
     form: Form | None = None,
+    state: State = None,
 ) -> ModuleOp:
-    """`shapes` fixes dimensions, and `operators` adds to or replaces the standard lowerings."""
+    """`shapes` fixes dimensions, and `operators` adds to or replaces the standard lowerings.
+
+    `state` says which inputs a stream will hold. The caller ties them.
+    """
     table = _installed_operators() | (operators or OperatorTable())
     if isinstance(source, onnx.ModelProto):
-        return _import_model(source, None, shapes or {}, table, form)
+        return _import_model(source, None, shapes or {}, table, form, state)
     if not isinstance(source, str | os.PathLike | LocatedModel):
         raise CompileError(f"expected a path or a ModelProto, not {type(source).__name__}")
     path = source.path if isinstance(source, LocatedModel) else Path(source)
     try:
         model = source.model if isinstance(source, LocatedModel) else read_model(path)
-        return _import_model(model, path, shapes or {}, table, form)
+        return _import_model(model, path, shapes or {}, table, form, state)
     except NeedsFormError as error:
         error.args = (f"{path}: {error}",)
         raise
@@ -81,6 +86,7 @@ def _import_model(
     shapes: Shapes,
     operators: OperatorTable,
     form: Form | None,
+    state: State,
 ) -> ModuleOp:
     graph = model.graph
     if not graph.output or not model.opset_import:
@@ -91,9 +97,11 @@ def _import_model(
     Budget(model).foresee(graph.node, functions)
     metadata = metadata_of(model) | ({} if form is None else {"interface": interface_of(model)})
 
+    held = named_pairs(state, *([port.name for port in n] for n in (graph.input, graph.output)))
+
     def new_scope(guesses: Guesses) -> Scope:
         builder = TensorBuilder(Builder(Block()))
-        return Scope(builder, reader, operators, functions, opsets, Budget(model), guesses)
+        return Scope(builder, reader, operators, functions, opsets, Budget(model), guesses, held)
 
     scope = new_scope(Guesses(None))
     _refuse_unsupported(scope.unsupported(graph.node))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import builtins
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, Protocol
 
 import onnx
@@ -31,6 +31,9 @@ class NodeScope(Protocol):
 
     @property
     def guesses(self) -> Guesses: ...
+
+    @property
+    def state(self) -> Collection[str]: ...
 
     @property
     def path(self) -> tuple[str, ...]: ...

@@ -8,13 +8,13 @@ import onnx
 from variform.builder import Tensor, TensorBuilder, dtypes
 from variform.builder.core import NeedsFixedShapesError
 from variform.builder.dtypes import DType
-from variform.dialects import flow
 from variform.errors import CompileError
 from variform.frontends.onnx.files import dtype_of_code
 from variform.frontends.onnx.metadata import declared_dims, unwrapped
-from variform.ir.attributes import ArrayAttr, DictionaryAttr, IntegerAttr, StringAttr
+from variform.ir.attributes import DictionaryAttr
 from variform.ir.expressions import Atom, Expr, Size, substitute, unknowns
 from variform.ir.types import DYNAMIC, TensorType
+from variform.transforms.ports import port_attributes
 
 Dimension: TypeAlias = int | str
 # For an input's name its dimensions, or for a dimension's name its size.
@@ -37,14 +37,7 @@ class Port(NamedTuple):
 
     @property
     def attributes(self) -> DictionaryAttr:
-        dims = (IntegerAttr(n) if isinstance(n, int) else StringAttr(n) for n in self.dims)
-        return DictionaryAttr.of(
-            {
-                flow.NAME: StringAttr(self.name),
-                flow.DTYPE: StringAttr(self.dtype.name),
-                flow.DIMS: ArrayAttr(tuple(dims)),
-            }
-        )
+        return port_attributes(self.name, self.dtype.name, self.dims)
 
 
 class _Symbol(NamedTuple):

@@ -4,7 +4,7 @@ import logging
 import os
 import warnings
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,7 @@ from torch.onnx._internal.exporter import _dynamic_shapes, _ir_passes
 from torch.onnx._internal.exporter._capture_strategies import CAPTURE_STRATEGIES
 from torch.onnx._internal.exporter._core import TorchTensor
 from torch.onnx._internal.exporter._flags import set_onnx_exporting_flag
+from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_map_only
 
 from variform.errors import CompileError, Error
@@ -28,6 +29,7 @@ from variform.frontends.pytorch.translation import translate
 _SHOWN_LINES = 6
 # torch traces as if every dynamic size were at least this, and means the trace for 0 and 1 too.
 _ASSUMED_LEAST_SIZE = 2
+_ASKING_FOR_STRIDES = "reshape", "flatten", "contiguous", "matmul", "__matmul__", "einsum"
 
 
 def export_model(model: Any, example_inputs: Any, dynamic_shapes: Any) -> Exported:
@@ -40,7 +42,7 @@ def export_model(model: Any, example_inputs: Any, dynamic_shapes: Any) -> Export
             args, kwargs = _distinct(_arguments(example_inputs))
             model = _capture(model, args, kwargs, dynamic_shapes)
         # A size of 1 must not be traced apart from the others.
-        with shape_config.patch(backed_size_oblivious=True):
+        with shape_config.patch(backed_size_oblivious=True), _AnyStrides():
             program = model.run_decompositions(decompositions(with_composites=True))
         _refuse_mutation(program)
         _refuse_unfit_tensors(program)
@@ -64,12 +66,26 @@ def export_model(model: Any, example_inputs: Any, dynamic_shapes: Any) -> Export
         return Exported(ir.to_proto(translated), names, limits)
 
 
+class _AnyStrides(TorchFunctionMode):
+    """Lets calls choose between a view and a copy without holding the trace to sizes other than 1.
+
+    The elements are the same either way, and a decoder's step has one token.
+    """
+
+    def __torch_function__(self, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        asks = getattr(function, "__name__", "").partition(".")[0] in _ASKING_FOR_STRIDES
+        sizes = (n for x in args if asks and isinstance(x, torch.Tensor) for n in x.shape)
+        size = next((n for n in sizes if isinstance(n, torch.SymInt)), None)
+        with nullcontext() if size is None else size.node.shape_env.suppress_guards():
+            return function(*args, **(kwargs or {}))
+
+
 def _capture(module: torch.nn.Module, args: Any, kwargs: Any, sizes: Any) -> ExportedProgram:
     if module.training:
         warnings.warn("the module is in training mode; call .eval() on it", stacklevel=1)
     sizes, _ = _dynamic_shapes.convert_str_to_export_dim(sizes)
     errors = []
-    with opened_containers(module):
+    with opened_containers(module), _AnyStrides():
         for strategy in CAPTURE_STRATEGIES:
             result = set_onnx_exporting_flag(strategy())(module, args, kwargs, sizes)
             if result.success:
@@ -119,7 +135,9 @@ def _load(path: Path) -> ExportedProgram:
     except OSError as error:
         raise CompileError(f"{path}: can't be read: {error.strerror or error}") from None
     except Exception as error:
-        raise CompileError(f"{path}: torch.export.load can't read it: {_cause(error)}") from error
+        raise CompileError(
+            f"{path}: torch.export.load can't read it: {short_cause(error)}"
+        ) from error
 
 
 @contextmanager
@@ -136,12 +154,12 @@ def tracing() -> Iterator[None]:
     except Error:
         raise
     except Exception as error:
-        raise CompileError(f"torch can't export the model: {_cause(error)}") from error
+        raise CompileError(f"torch can't export the model: {short_cause(error)}") from error
     finally:
         logger.setLevel(level)
 
 
-def _cause(error: BaseException) -> str:
+def short_cause(error: BaseException) -> str:
     while error.__cause__ is not None:
         error = error.__cause__
     lines = [line for line in str(error).splitlines() if line.strip()]

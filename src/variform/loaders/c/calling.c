@@ -1,7 +1,12 @@
-/* Calls, their results, and the end of a model. */
+/* One call, its results, and the end of a model. */
 
 /* A smaller result is copied sooner than it changes hands. A larger one isn't worth keeping. */
 enum { LEAST_TAKEN_BYTES = 64 << 10, MOST_KEPT_BYTES = 256 << 20 };
+
+typedef struct {
+    int (*should_stop)(void *);
+    void *user;
+} stopper;
 
 /* One call at a time runs in it. It keeps the memory of earlier calls. */
 typedef struct context {
@@ -10,8 +15,7 @@ typedef struct context {
     struct result *returned; /* The model's lock guards these two. */
     size_t returned_count;
     vf_model *model;
-    int (*should_stop)(void *);
-    void *user;
+    stopper stop;
     request_record *request;
     input_record *inputs;
 } context;
@@ -70,7 +74,7 @@ static void forget_workers_after_fork(vf_model *model) {
 /* Generated code calls this. 1 lets it go on. */
 static word notify(context *own) {
     if (own->record.reason == REASON_POLL)
-        return !own->should_stop(own->user);
+        return !own->stop.should_stop(own->stop.user);
     os_acquire(&own->model->lock);
     if (!own->model->workers)
         start_workers(own->model);
@@ -147,16 +151,21 @@ static int explain(const context *own, word status, const vf_signature *entry,
     return status == STATUS_DEVICE_FAILED ? VF_DEVICE_ERROR : VF_INPUT_ERROR;
 }
 
+static const char *kinds_of(const vf_model *model, const vf_signature *entry) {
+    return model->kinds[entry - model->entries];
+}
+
 static int call(context *own, word function, const vf_signature *entry, const vf_tensor *inputs) {
     word status;
-    for (size_t at = 0; inputs && at < entry->input_count; at++) {
+    size_t count = entry ? entry->input_count + strlen(kinds_of(own->model, entry)) : 0;
+    for (size_t at = 0; at < count; at++) {
         own->inputs[at].data = WORD(inputs[at].data);
         own->inputs[at].rank = inputs[at].rank;
         own->inputs[at].shape = WORD(inputs[at].shape);
         ((word *)(own->request + 1))[at] = WORD(&own->inputs[at]);
     }
     own->request->function = function;
-    own->request->poll_interval = own->should_stop ? 0 : -1;
+    own->request->poll_interval = own->stop.should_stop ? 0 : -1;
     if (own->model->draws_entropy && !os_random(&own->request->seed))
         return fail(VF_DEVICE_ERROR, "the system gives no random numbers");
     status = call_executor(own->model, CALL, WORD(own->request), 0, 0);
@@ -192,10 +201,8 @@ static int check_input(const vf_port *port, const vf_tensor *input) {
     return 0;
 }
 
-/* NULL if the arguments don't fit one. */
-static const vf_signature *entry_for(const vf_model *model, const char *name,
-                                     const vf_tensor *inputs, size_t input_count,
-                                     size_t output_count) {
+/* NULL if there is none. */
+static const vf_signature *entry_named(const vf_model *model, const char *name) {
     const vf_signature *entry = model->entries, *end = entry + model->entry_count;
     while (name && entry < end && strcmp(entry->name, name) != 0)
         entry++;
@@ -205,32 +212,46 @@ static const vf_signature *entry_for(const vf_model *model, const char *name,
             say("%s%s", entry == model->entries ? "" : ", ", entry->name);
         return NULL;
     }
-    if (input_count != entry->input_count || output_count != entry->output_count) {
-        fail(VF_INPUT_ERROR,
-             "got %u inputs and room for %u outputs; the model takes %u and gives %u",
-             (unsigned)input_count, (unsigned)output_count, (unsigned)entry->input_count,
-             (unsigned)entry->output_count);
-        return NULL;
-    }
+    return entry;
+}
+
+static int check_arguments(const vf_signature *entry, const vf_tensor *inputs, size_t input_count,
+                           const vf_tensor *outputs, size_t output_count) {
+    if ((input_count && !inputs) || (output_count && !outputs))
+        return fail(VF_INPUT_ERROR, "the model, the inputs or the outputs are NULL");
+    if (input_count != entry->input_count || output_count != entry->output_count)
+        return fail(VF_INPUT_ERROR,
+                    "got %u inputs and room for %u outputs; the model takes %u and gives %u",
+                    (unsigned)input_count, (unsigned)output_count, (unsigned)entry->input_count,
+                    (unsigned)entry->output_count);
     for (size_t at = 0; at < input_count; at++)
         if (check_input(&entry->inputs[at], &inputs[at]))
-            return NULL;
-    return entry;
+            return VF_INPUT_ERROR;
+    return 0;
+}
+
+static size_t header_bytes(int rank) {
+    return sizeof(result) + ((size_t)rank * sizeof(word) + 15) / 16 * 16;
+}
+
+static size_t tensor_bytes(vf_dtype dtype, int rank, const int64_t *shape) {
+    size_t bytes = vf_dtype_bytes(dtype);
+    for (int axis = 0; axis < rank; axis++)
+        bytes *= (size_t)shape[axis];
+    return bytes;
 }
 
 /* An input, a constant, or memory that an earlier output has taken, is copied. */
 static int give_output(context *own, const vf_port *port, const output_record *row,
                        vf_tensor *output) {
     const word *shape = (const word *)(row + 1);
-    size_t shape_bytes = (size_t)port->rank * sizeof(word), bytes = vf_dtype_bytes(port->dtype);
-    size_t header_bytes = sizeof(result) + (shape_bytes + 15) / 16 * 16;
+    size_t shape_bytes = (size_t)port->rank * sizeof(word), header = header_bytes(port->rank);
+    size_t bytes = tensor_bytes(port->dtype, port->rank, (const int64_t *)shape);
     void *block = NULL;
     result *owner;
-    for (int axis = 0; axis < port->rank; axis++)
-        bytes *= (size_t)shape[axis];
     if (bytes >= LEAST_TAKEN_BYTES)
         call_executor(own->model, TAKE, WORD(own), row->block, WORD(&block));
-    if (!(owner = (result *)malloc(header_bytes + (block ? 0 : bytes)))) {
+    if (!(owner = (result *)malloc(header + (block ? 0 : bytes)))) {
         free(block);
         return out_of_memory();
     }
@@ -241,7 +262,7 @@ static int give_output(context *own, const vf_port *port, const output_record *r
     output->dtype = port->dtype;
     output->rank = port->rank;
     output->shape = (const int64_t *)memcpy(owner + 1, shape, shape_bytes);
-    output->data = block ? POINTER(void *, row->data) : (char *)owner + header_bytes;
+    output->data = block ? POINTER(void *, row->data) : (char *)owner + header;
     if (block) {
         os_acquire(&own->model->lock);
         own->model->references++;
@@ -251,10 +272,17 @@ static int give_output(context *own, const vf_port *port, const output_record *r
     return 0;
 }
 
-static int give_outputs(context *own, const vf_signature *entry, vf_tensor *outputs) {
+/* A storage that is still its input stays zeroed. */
+static int give_outputs(context *own, const vf_signature *entry, const vf_tensor *inputs,
+                        vf_tensor *outputs) {
     const output_record *row = POINTER(const output_record *, own->request->outputs);
-    for (size_t at = 0; at < entry->output_count; at++) {
-        if (give_output(own, &entry->outputs[at], row, &outputs[at])) {
+    const char *kinds = kinds_of(own->model, entry);
+    size_t shown = entry->output_count, count = shown + strlen(kinds);
+    for (size_t at = 0; at < count; at++) {
+        if (at >= shown && kinds[at - shown] == 's' &&
+            row->data == WORD(inputs[entry->input_count + at - shown].data))
+            memset(&outputs[at], 0, sizeof *outputs);
+        else if (give_output(own, &entry->outputs[at], row, &outputs[at])) {
             while (at--)
                 vf_release(&outputs[at]);
             return VF_DEVICE_ERROR;
@@ -264,36 +292,21 @@ static int give_outputs(context *own, const vf_signature *entry, vf_tensor *outp
     return 0;
 }
 
-int vf_run_cancellable(vf_model *model, const char *name, const vf_tensor *inputs,
-                       size_t input_count, vf_tensor *outputs, size_t output_count,
-                       int (*should_stop)(void *), void *user) {
-    const vf_signature *entry;
-    context *own;
+/* The inputs and the outputs end with the state. */
+static int run_entry(vf_model *model, const vf_signature *entry, const vf_tensor *inputs,
+                     vf_tensor *outputs, stopper stop) {
+    context *own = take_context(model);
     int status;
-    if (!model || (input_count && !inputs) || (output_count && !outputs))
-        status = fail(VF_INPUT_ERROR, "the model, the inputs or the outputs are NULL");
-    else if (!(entry = entry_for(model, name, inputs, input_count, output_count)))
-        status = VF_INPUT_ERROR;
-    else if (!(own = take_context(model)))
-        status = out_of_memory();
-    else {
-        own->should_stop = should_stop;
-        own->user = user;
-        status = call(own, model->functions[entry - model->entries], entry, inputs);
-        status = status ? status : give_outputs(own, entry, outputs);
-        os_acquire(&model->lock);
-        own->next = model->idle;
-        model->idle = own;
-        os_release(&model->lock);
-    }
-    if (status && outputs)
-        memset(outputs, 0, output_count * sizeof *outputs);
+    if (!own)
+        return out_of_memory();
+    own->stop = stop;
+    status = call(own, model->functions[entry - model->entries], entry, inputs);
+    status = status ? status : give_outputs(own, entry, inputs, outputs);
+    os_acquire(&model->lock);
+    own->next = model->idle;
+    model->idle = own;
+    os_release(&model->lock);
     return status;
-}
-
-int vf_run(vf_model *model, const char *entry, const vf_tensor *inputs, size_t input_count,
-           vf_tensor *outputs, size_t output_count) {
-    return vf_run_cancellable(model, entry, inputs, input_count, outputs, output_count, NULL, NULL);
 }
 
 /* Drops a reference. An open model keeps a few released results, for its next call. */

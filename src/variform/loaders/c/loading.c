@@ -17,7 +17,8 @@ struct vf_model {
     context_record first_context; /* What each context starts as. */
     word symbols[SYMBOL_COUNT], *functions;
     const char *variant;
-    vf_signature *entries;
+    vf_signature *entries; /* The state's ports follow those that a signature counts. */
+    const char **kinds;    /* For each entry point, the first letter of each state's kind. */
     size_t entry_count, most_inputs, most_outputs, most_output_words;
     int draws_entropy, is_short_of_memory;
     struct context *initialized; /* It holds what the initializers have stored in globals. */
@@ -83,32 +84,52 @@ static int read_port(vf_model *model, span row, vf_port *port) {
                 dtype);
 }
 
-static int read_ports(vf_model *model, span rows, const vf_port **ports, size_t *count) {
-    vf_port *port = (vf_port *)keep(model, *count = item_count(rows), sizeof *port);
+static int read_ports(vf_model *model, span rows, span state, const vf_port **ports,
+                      size_t *count) {
+    vf_port *port =
+        (vf_port *)keep(model, (*count = item_count(rows)) + item_count(state), sizeof *port);
     int status = (*ports = port) != NULL ? 0 : out_of_memory();
     for (span row = first_item(rows); row.size && !status; row = next_item(row))
         status = read_port(model, row, port++);
+    for (span row = first_item(state); row.size && !status; row = next_item(row))
+        status = read_port(model, row, port++);
     return status;
+}
+
+/* NULL unless each is a value, a storage, or a length with an axis. */
+static const char *read_kinds(vf_model *model, span state) {
+    char *kinds = (char *)keep(model, item_count(state) + 1, 1), *next = kinds;
+    for (span row = first_item(state); kinds && row.size; row = next_item(row), next++) {
+        *next = (char)first_of(after(member(row, "kind"), 1));
+        if (!*next || !strchr(item_count(member(row, "shape")) ? "vsl" : "v", *next))
+            return NULL;
+    }
+    return kinds;
 }
 
 static size_t larger(size_t a, size_t b) { return a > b ? a : b; }
 
 static int read_entry_points(vf_model *model, span rows) {
     vf_signature *entry = (vf_signature *)keep(model, item_count(rows), sizeof *entry);
-    if (!(model->entries = entry) || !(model->entry_count = item_count(rows)))
+    const char **kinds = (const char **)keep(model, item_count(rows), sizeof *kinds);
+    model->kinds = kinds;
+    if (!(model->entries = entry) || !kinds || !(model->entry_count = item_count(rows)))
         return bad_manifest(model);
     for (span row = first_item(rows); row.size; row = next_item(row), entry++) {
-        size_t words = 0;
-        int status = read_ports(model, member(row, "inputs"), &entry->inputs, &entry->input_count);
+        span state = member(row, "state");
+        size_t words = 0, held = item_count(state);
+        int status =
+            read_ports(model, member(row, "inputs"), state, &entry->inputs, &entry->input_count);
         if (!status)
-            status =
-                read_ports(model, member(row, "outputs"), &entry->outputs, &entry->output_count);
-        if (status || !(entry->name = text_of(model, member(row, "name"))))
+            status = read_ports(model, member(row, "outputs"), state, &entry->outputs,
+                                &entry->output_count);
+        if (status || !(entry->name = text_of(model, member(row, "name"))) ||
+            !(*kinds++ = read_kinds(model, state)))
             return status ? status : bad_manifest(model);
-        for (size_t at = 0; at < entry->output_count; at++)
+        for (size_t at = 0; at < entry->output_count + held; at++)
             words += sizeof(output_record) / sizeof(word) + (size_t)entry->outputs[at].rank;
-        model->most_inputs = larger(model->most_inputs, entry->input_count);
-        model->most_outputs = larger(model->most_outputs, entry->output_count);
+        model->most_inputs = larger(model->most_inputs, entry->input_count + held);
+        model->most_outputs = larger(model->most_outputs, entry->output_count + held);
         model->most_output_words = larger(model->most_output_words, words);
     }
     return 0;

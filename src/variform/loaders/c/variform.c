@@ -43,3 +43,5 @@
 #include "loading.c"
 
 #include "calling.c"
+
+#include "streams.c"

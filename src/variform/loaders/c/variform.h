@@ -98,6 +98,28 @@ int vf_run_cancellable(vf_model *model, const char *entry, const vf_tensor *inpu
                        size_t input_count, vf_tensor *outputs, size_t output_count,
                        int (*should_stop)(void *user), void *user);
 
+/* A stream holds a model's state between calls; vf_run starts afresh, and keeps none. One thread
+ * at a time may use a stream, and any number of streams may run at once. */
+typedef struct vf_stream vf_stream;
+
+int vf_stream_open(vf_model *model, const char *entry, vf_stream **stream);
+
+/* Like vf_run_cancellable, and `should_stop` may be NULL. A failure leaves the state as it was. */
+int vf_stream_run(vf_stream *stream, const vf_tensor *inputs, size_t input_count,
+                  vf_tensor *outputs, size_t output_count, int (*should_stop)(void *user),
+                  void *user);
+
+/* How many entries have been appended to its cache, and forgetting those after the first few. */
+int64_t vf_stream_length(const vf_stream *stream);
+int vf_stream_truncate(vf_stream *stream, int64_t length);
+
+/* A copy goes on from the same state, and shares none of it. */
+int vf_stream_copy(const vf_stream *stream, vf_stream **copy);
+void vf_stream_reset(vf_stream *stream);
+
+/* Only this may be done with a stream after vf_close. NULL is left alone. */
+void vf_stream_close(vf_stream *stream);
+
 /* Frees an output and zeroes it. That may be after vf_close. A zeroed tensor is left alone. */
 void vf_release(vf_tensor *output);
 

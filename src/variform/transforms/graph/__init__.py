@@ -7,6 +7,7 @@ from variform.transforms.canonicalize import Canonicalize
 from variform.transforms.cse import CSE
 from variform.transforms.graph.alignment import AlignInsertions
 from variform.transforms.graph.bfloats import NarrowToBf16
+from variform.transforms.graph.caches import AppendInPlace
 from variform.transforms.graph.collapse import CollapseLoops
 from variform.transforms.graph.constants import FoldConstants
 from variform.transforms.graph.decompose import Decompose
@@ -36,6 +37,7 @@ def optimize_passes(precision: str = "f32") -> list[Pass]:
     """What is good for every device."""
     return [
         Canonicalize(),
+        AppendInPlace(precision),
         *narrowing_passes(precision),
         LowerQuantization(),
         ResolveSizes(),

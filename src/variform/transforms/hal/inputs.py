@@ -1,7 +1,5 @@
 """The checks of an entry point's inputs, as ops of its host program."""
 
-from typing import Any
-
 import numpy as np
 
 from variform.builder.dtypes import ir_type
@@ -9,11 +7,11 @@ from variform.dialects import arith, flow
 from variform.dialects.func import FuncOp
 from variform.dialects.hal import buffers
 from variform.dialects.hal.types import BUFFER_VIEW
-from variform.ir.attributes import ArrayAttr, DictionaryAttr, IntegerAttr, StringAttr
 from variform.ir.builder import Builder
 from variform.ir.core import Operation, Value
 from variform.ir.passes import Pass
 from variform.ir.types import INDEX
+from variform.transforms.ports import port_row
 
 
 class CheckInputs(Pass):
@@ -48,12 +46,3 @@ def check_inputs(function: FuncOp) -> None:
         element = at.emit(buffers.ElementTypeOp(ir_type(np.dtype(row["dtype"]))))
         encoding = at.emit(buffers.EncodingOp())
         at.insert(buffers.ViewAssertOp(view, row["name"], element, encoding, shape))
-
-
-def port_row(attributes: DictionaryAttr) -> dict[str, Any]:
-    """An input or an output, as the manifest describes it."""
-    name, dtype, dims = map(attributes.get, (flow.NAME, flow.DTYPE, flow.DIMS))
-    assert isinstance(name, StringAttr) and isinstance(dtype, StringAttr)
-    assert isinstance(dims, ArrayAttr)
-    shape = [dim.value for dim in dims.elements if isinstance(dim, IntegerAttr | StringAttr)]
-    return {"name": name.value, "dtype": dtype.value, "shape": shape}

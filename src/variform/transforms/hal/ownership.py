@@ -4,6 +4,8 @@ from collections.abc import Iterator, Mapping
 
 from variform.builder.views import storage_of
 from variform.dialects import flow, scf, tensor, util
+from variform.dialects.func import FuncOp
+from variform.ir.attributes import StringAttr
 from variform.ir.builder import Builder
 from variform.ir.core import Block, Operation, Value
 
@@ -59,6 +61,8 @@ class _Claim:
             return False
         if storage in self._seen or isinstance(storage.producer, flow.DispatchOp | util.CloneOp):
             return True
+        if _is_storage(storage):
+            return True
         self._seen.add(storage)
         sources = _sources(storage)
         for op, at in sources:
@@ -67,6 +71,15 @@ class _Claim:
             elif not self.holds(op, at):
                 return False
         return bool(sources)
+
+
+def _is_storage(value: Value) -> bool:
+    """Whether a tensor is an argument that its stream lets the function write."""
+    function = value.block.parent if value.block and value.producer is None else None
+    kind = isinstance(function, FuncOp) and function.argument_attributes(value.index).get(
+        flow.STATE
+    )
+    return kind == StringAttr("storage")
 
 
 def _sources(value: Value) -> list[_Use]:

@@ -1,13 +1,15 @@
 """Running the trips of a procedure's lanewise loop side by side."""
 
+from collections import ChainMap
 from collections.abc import Sequence
 
 from variform.dialects import arith, memref, scf, tile, vector
 from variform.dialects.sizes import size_of
 from variform.ir.affine import dim
 from variform.ir.builder import Builder
-from variform.ir.core import Value
+from variform.ir.core import Block, Value
 from variform.ir.expressions import Size, maximum, substitute, unknowns
+from variform.ir.traits import constant_of
 from variform.transforms.kernel.structure import Inapplicable
 from variform.transforms.kernel.vectorizing import (
     Space,
@@ -31,7 +33,7 @@ def vectorize_loop(loop: scf.ForOp, lanes: int) -> None:
     builder = Builder.before(loop)
     combiners = [op for value in loop.body.terminator.operands if (op := value.producer)]
     kinds = [vector.KIND_OF.get(type(combiner)) for combiner in combiners]
-    if None in kinds or len(kinds) < len(loop.inits) or any(op.regions for op in loop.body):
+    if None in kinds or len(kinds) < len(loop.inits) or not _is_in_step(loop):
         raise Inapplicable("its trips can't run side by side")
 
     def chunk(builder: Builder, number: Size, totals: Sequence[Value], limit: Size) -> list[Value]:
@@ -55,29 +57,51 @@ def vectorize_loop(loop: scf.ForOp, lanes: int) -> None:
     loop.replace_with(*results)
 
 
+def _is_in_step(loop: scf.ForOp) -> bool:
+    """Whether every lane takes the same way: a loop inside has bounds from outside."""
+    inner = [op for op in loop.walk()[1:] if op.regions]
+    bounds = (value for op in inner for value in op.operands[:3] if constant_of(value) is None)
+    return all(isinstance(op, scf.ForOp) for op in inner) and not any(map(loop.defines, bounds))
+
+
 def _widened_body(loop: scf.ForOp, space: Space, totals: Sequence[Value]) -> list[Value]:
     values: dict[Value, Value] = {
         loop.induction_variable: space.index(0),
         **dict(zip(loop.carried, totals, strict=True)),
     }
+    return _widened(loop, loop.body, space, ChainMap(values))
 
+
+def _widened(
+    loop: scf.ForOp, body: Block, space: Space, values: ChainMap[Value, Value]
+) -> list[Value]:
     def lookup(value: Value) -> Value:
         if value not in values:
             values[value] = space.broadcast(value)
         return values[value]
 
-    for op in loop.body.without_terminator():
+    for op in body.without_terminator():
         if isinstance(op, memref.StoreOp):
             map, symbols = space.access([_position(loop, space, index) for index in op.indices])
             limits = space.limit_values()
             space.builder.insert(tile.StoreOp(lookup(op.value), op.buffer, symbols, limits, map))
+        elif isinstance(op, scf.ForOp):
+            low, high, step = (space.emitter.value(size_of(bound)) for bound in op.operands[:3])
+            starts = [lookup(value) for value in op.inits]
+            new = space.builder.insert(scf.ForOp.build(low, high, step, starts))
+            inside = Space(Builder(new.body, op.location), space.at, space.shape, space.limits)
+            own: dict[Value, Value] = dict(zip(op.carried, new.carried, strict=True))
+            own[op.induction_variable] = inside.broadcast(new.induction_variable)
+            ends = _widened(loop, op.body, inside, values.new_child(own))
+            inside.builder.insert(scf.YieldOp(ends))
+            values.update(zip(op.results, new.results, strict=True))
         else:
             values[op.results[0]] = widen(op, space, lookup)
-    return [lookup(value) for value in loop.body.terminator.operands]
+    return [lookup(value) for value in body.terminator.operands]
 
 
 def _position(loop: scf.ForOp, space: Space, index: Value) -> Size:
     position = substitute(size_of(index), {loop.induction_variable: space.at[0]}.get)
-    if any(isinstance(atom, Value) and atom.block is loop.body for atom in unknowns(position)):
+    if any(isinstance(atom, Value) and loop.defines(atom) for atom in unknowns(position)):
         raise Inapplicable("it stores at positions that it computes from elements")
     return position

@@ -137,9 +137,5 @@ def safe_softmax(call: Call, x: Tensor, axis: int) -> Tensor:
 
 def masked_softmax(x: Tensor, axis: int) -> Tensor:
     """A softmax that gives zeros, and not NaN, for a row that is all minus infinity."""
-    peaks = reducing.reduce(MAXIMUM, x, [axis], keep=False)
-    peaks = peaks.map(lambda peak: peak.equals(-np.inf).select(0, peak))
-    weights = (x - arrays.unsqueeze(peaks, axis)).exp()
-    totals = reducing.reduce(SUM, weights, [axis], keep=False)
-    scales = totals.map(lambda total: total.equals(0).select(0, 1 / total))
-    return weights * arrays.unsqueeze(scales, axis)
+    is_blind = reducing.reduce(MAXIMUM, x, [axis]).equals(-np.inf)
+    return is_blind.select(0, reducing.softmax(x, axis))

@@ -79,6 +79,12 @@ class Caller:
             (spec.name, spec.dtype, start, slice(start + _OUTPUT_WORDS, end))
             for spec, start, end in zip(outputs, ends, ends[1:], strict=False)
         ]
+        # Where each storage comes in. It is the same array until it grows.
+        storage = {
+            port["name"]: len(inputs) - len(ports) + at
+            for at, port in enumerate(ports)
+            if port.get("kind") == "storage"
+        }
         read_outputs = struct.Struct(f"{ends[-1]}q").unpack_from
         run, idle = self._pool.function(self._pool.symbols["call"]), self._idle
         checks, draws_entropy = self._observer.checks_memory, outputs and self._draws_entropy
@@ -125,7 +131,9 @@ class Caller:
                     del context, loans  # Or a traceback would keep its memory.
             results: dict[str, Array] = {}
             for name, view, block in views(read_outputs(context.outputs)):
-                if block and (memory := loans.take(*block)) is not None:
+                if name in storage and view.shape == arrays[storage[name]].shape:
+                    results[name] = arrays[storage[name]]
+                elif block and (memory := loans.take(block, name not in storage)) is not None:
                     results[name] = np.ndarray(view.shape, view.dtype, memory)
                 else:
                     results[name] = view.copy()

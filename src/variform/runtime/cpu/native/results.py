@@ -5,7 +5,7 @@ No finalizer here runs Python code, in which a pending Ctrl-C would be raised an
 
 import ctypes
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from operator import attrgetter
 
@@ -48,12 +48,13 @@ class Loans:
         self._take = pool.function(pool.symbols["take"], _WORD, _WORD, _WORD)
         self._adopt = pool.function(pool.symbols["adopt"], _WORD, _WORD)
 
-    def take(self, address: int, size: int, block: int) -> Array | None:
+    def take(self, record: Sequence[int], comes_back: bool) -> Array | None:
         """None for an input, a constant, or memory that an earlier result has taken."""
+        address, size, block = record
         self._take(self._context, block, ctypes.addressof(cell := _Cell()))
         if not cell:
             return None
-        end = partial(self.returned.append if size <= _MOST_KEPT_BYTES else id, cell)
+        end = partial(self.returned.append if comes_back and size <= _MOST_KEPT_BYTES else id, cell)
         return np.asarray(_Lease(address, size, end))
 
     def give_back(self) -> None:

@@ -5,7 +5,7 @@ from typing import cast
 import numpy as np
 
 from variform.errors import LoadError
-from variform.format import WEIGHTS, Archive
+from variform.format import WEIGHTS, Archive, with_state
 from variform.runtime.cpu import abi
 from variform.runtime.cpu.device import FEATURE_CATEGORY, CpuDevice, executable_format
 from variform.runtime.cpu.features import FEATURE_BITS
@@ -45,7 +45,9 @@ class NativeSession:
         caller = Caller(executable.pool, words, observer, host["draws_entropy"], (image, stored))
         caller.initialize(image.address + row["initialize"])
         self.variant: str = row["name"]
-        entries = zip(archive.manifest["entry_points"], row["functions"], strict=True)
+        entries = zip(
+            map(with_state, archive.manifest["entry_points"]), row["functions"], strict=True
+        )
         self.functions = {
             entry["name"]: caller.function(image.address + at, entry["inputs"], entry["outputs"])
             for entry, at in entries

@@ -27,6 +27,9 @@ from variform.ir.expressions import Size, product
 OPERATORS = OperatorTable()
 
 _SCORES, _WEIGHTS = 1, 2
+_NOT_THE_STREAMS_LENGTH = (
+    "the attention mask must cover the stream's tokens and the new ones, with no padding between"
+)
 
 
 def _heads(node: Node, query: Tensor, key: Tensor | None, value: Tensor | None) -> list[Tensor]:
@@ -95,6 +98,15 @@ def _appended(past: Tensor | None, new: Tensor, starts: Tensor, size: Size) -> T
         return (step < start + length).select(both[[image, head, source, feature]], 0)
 
     return new.builder.generate(arrays.replaced(both.shape, 2, size), element)
+
+
+def _checked_against_past(steps: Tensor, starts: Tensor, length: Size) -> Tensor:
+    """A stream appends at one place for all its sequences."""
+
+    def checked(step: Scalar, start: Scalar) -> Scalar:
+        return step.checked(start.equals(length), 0, _NOT_THE_STREAMS_LENGTH)
+
+    return steps.map(checked, arrays.unsqueeze(starts, 1))
 
 
 def _softmax_with_sinks(scores: Tensor, sinks: Tensor) -> Tensor:
@@ -179,6 +191,10 @@ def group_query_attention(
     host, total, new = node.host, total_length.size(), keys.shape[2]
     batch, _, length, _ = queries.shape
     size = reach = host.maximum(total, length if past_key is None else past_key.shape[2])
+    is_streamed = past_key is not None and {*node.proto.input[3:5]} <= {*node.scope.state}
+    if is_streamed and past_key is not None:
+        size = reach = past_key.shape[2] + new
+        host.require(host.equal(total, size), _NOT_THE_STREAMS_LENGTH)
     if bias is not None:
         arrays.require_rank(bias, "attention_bias", 4)
         host.require_at_least(bias.shape[3], 1, "attention_bias is empty")
@@ -196,6 +212,8 @@ def group_query_attention(
         steps = steps.minimum(arrays.unsqueeze(ends - 1, 1))
         is_token = arrays.along(positions(query, length), 2, 4) < arrays.along(counts, 0, 4)
         keys, values = is_token.select(keys, 0), is_token.select(values, 0)
+    if is_streamed and past_key is not None:
+        steps = _checked_against_past(steps, kept, past_key.shape[2])
     if is_on(node, "do_rotary"):
         if cosines is None or sines is None:
             raise CompileError("needs cos_cache and sin_cache")
@@ -205,7 +223,11 @@ def group_query_attention(
             places = _given_places(position_ids, batch, length, is_first)
         queries = rotate(queries, places, cosines, sines, is_interleaved)
         keys = rotate(keys, arrays.narrow(places, 1, 0, new), cosines, sines, is_interleaved)
-    keys, values = _appended(past_key, keys, kept, size), _appended(past_value, values, kept, size)
+    pairs = (past_key, keys), (past_value, values)
+    if is_streamed:
+        keys, values = (arrays.concatenate([past, x], 2) for past, x in pairs if past is not None)
+    else:
+        keys, values = (_appended(past, x, kept, size) for past, x in pairs)
     scores = scaled_products(node, queries, keys)
     result, shown = _attend(node, scores, values, ends, steps, bias, sinks)
     return [result, keys, values, None if shown is None else arrays.narrow(shown, 3, 0, total)]
