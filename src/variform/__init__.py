@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from variform.compiling import compile
     from variform.format import Module
     from variform.frontends.extension import Extension
+    from variform.language.generator import Generator
     from variform.onnxruntime import (
         ExecutionMode,
         GraphOptimizationLevel,
@@ -27,6 +28,7 @@ __all__ = [
     "Error",
     "ExecutionMode",
     "Extension",
+    "Generator",
     "GraphOptimizationLevel",
     "InferenceSession",
     "InputError",
@@ -45,6 +47,7 @@ _HOMES = {
     "compile": "variform.compiling",
     "tune": "variform.tuning.tuner",
     "Extension": "variform.frontends.extension",
+    "Generator": "variform.language.generator",
     "load": "variform.runtime.model",
     "Model": "variform.runtime.model",
     "Module": "variform.format",

@@ -37,9 +37,10 @@ def compile(
     """Compiles a model, for every target unless `targets` names some, such as ["host"].
 
     `model` is an ONNX, MLIR or .pt2 file, an hf:// address, a `ModelProto`, an `ExportedProgram`,
-    or a `torch.nn.Module`. Only the last takes `example_inputs` and `dynamic_shapes`, as
-    `torch.export` does.
+    a checkpoint's folder, or a `torch.nn.Module`. Only the last takes `example_inputs` and
+    `dynamic_shapes`, as `torch.export` does. A dict of the others gives several entry points.
 
+    `state` maps inputs to the outputs that a stream feeds back to them, or is "auto".
     `shapes` fixes the sizes of named inputs. `schedule` names files of Transform scripts, and
     `tuning` a database from `tune`. `dump_dir` gets the IR after each phase, and with
     `compile_from`, the model is the IR that this phase left.

@@ -104,6 +104,9 @@ class Archive:
         self.manifest: dict[str, Any] = self.read_json(MANIFEST)
         self._check_versions()
 
+    def has(self, name: str) -> bool:
+        return name in self._entries
+
     def read(self, name: str) -> memoryview:
         if name not in self._entries:
             raise self.damaged(f"{name!r} is missing")

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from variform.cli import bench, compile, explain, loader, opt, run, tune, verify
+from variform.cli import bench, chat, compile, explain, loader, opt, run, tune, verify
 from variform.cli.examples import epilog
 from variform.version import VERSION
 
@@ -20,6 +20,7 @@ app = typer.Typer(
 for command in (
     compile.compile,
     run.run,
+    chat.chat,
     explain.inspect,
     explain.devices,
     verify.verify,

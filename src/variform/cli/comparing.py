@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -14,10 +15,13 @@ from variform.ir.passes import PassManager
 from variform.reference import run_function
 from variform.runtime.devices import NamedDevice, family_devices
 from variform.runtime.driver import Array
+from variform.runtime.scalars import dtype_named
 from variform.runtime.signature import TensorSpec, convert, describe
+from variform.runtime.streams import initial_state
 from variform.runtime.variants import needs, variants_of
 from variform.transforms.graph import narrowing_passes
 from variform.transforms.graph.roundings import DropRoundings, KeepIntermediatesWide
+from variform.transforms.ports import inputs_of
 
 # The relative L2 error that passes, by the bytes in a float.
 _TOLERANCES = {8: 1e-9, 4: 1e-4, 2: 2e-2}
@@ -26,17 +30,25 @@ NARROW_TOLERANCES = {"bf16": 2e-2, "int8": 1e-1, "int4": 1e-1}
 
 
 def reference_outputs(
-    path: Path, name: str, specs: Sequence[TensorSpec], inputs: Mapping[str, Array], precision: str
+    path: Path, entry: Mapping[str, Any], inputs: Mapping[str, Array], precision: str
 ) -> list[Array]:
+    """For an entry point's row in the manifest. Its state is as in a first call."""
+    name, specs = entry["name"], list(map(TensorSpec.from_json, entry["inputs"]))
     arrays = [convert(inputs[spec.name], spec) for spec in specs]
     shapes = {spec.name: array.shape for spec, array in zip(specs, arrays, strict=True)}
-    function = import_model(path, shapes).symbols().get(name)
-    if not isinstance(function, FuncOp) or len(function.entry.arguments) != len(specs):
+    # State takes its sizes from the inputs' symbols, so those stay.
+    module = import_model(path, None if "state" in entry else shapes, (), entry.get("fed_back"))
+    functions = [op for op in module.body if isinstance(op, FuncOp) and op.is_public]
+    function = next((f for f in functions if f.sym_name == name or len(functions) == 1), None)
+    ports = inputs_of(function) if function else []
+    if function is None or sum(port.state is None for port in ports) != len(specs):
         raise Error(f"{path} has no function {name!r} that takes {describe(specs)}")
+    held = [TensorSpec(n.name, dtype_named(n.dtype), n.dims) for n in ports[len(specs) :]]
     PassManager([*narrowing_passes(precision), KeepIntermediatesWide(), DropRoundings()]).run(
         function
     )
-    return run_function(function, arrays)
+    outputs = run_function(function, [*arrays, *initial_state(held, specs, arrays)])
+    return outputs[: len(outputs) - len(held)]
 
 
 def runnable_variants(

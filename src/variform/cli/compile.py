@@ -5,11 +5,12 @@ import time
 from dataclasses import replace
 from math import inf
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from variform.cli import extensions
+from variform.cli.models import model_name, parse_models, parse_state
 from variform.cli.options import (
     AsJson,
     Inputs,
@@ -18,7 +19,6 @@ from variform.cli.options import (
     Shapes,
     Tuning,
     check_output,
-    parse_shapes,
     print_json,
 )
 from variform.report.units import byte_text
@@ -29,8 +29,13 @@ if TYPE_CHECKING:
 
 
 def compile(
-    model: Annotated[
-        Path, typer.Argument(help="An ONNX, .pt2 or .mlir file, or hf://OWNER/NAME/PATH.")
+    models: Annotated[
+        list[Path],
+        typer.Argument(
+            metavar="MODEL...",
+            help="An ONNX, .pt2 or .mlir file, a checkpoint's folder, or hf://OWNER/NAME[/PATH]. "
+            "Several become entry points, named after their files.",
+        ),
     ],
     output: Annotated[
         Path | None, typer.Option("--output", "-o", help="By default, MODEL's name with .vfm.")
@@ -56,6 +61,10 @@ def compile(
     tuning: Tuning = None,
     schedule: Schedules = None,
     precision: Precision = "f32",
+    state: Annotated[
+        list[str] | None,
+        typer.Option(help="auto, or INPUT=OUTPUT: what a stream keeps between calls. Repeats."),
+    ] = None,
     input: Inputs = None,
     extension: Annotated[
         list[str] | None, typer.Option(metavar="MODULE:NAME", help=extensions.HELP)
@@ -72,16 +81,19 @@ def compile(
     from variform.ir.printer import print_op
     from variform.tuning.applying import open_tuning
 
-    start, shapes = time.perf_counter(), parse_shapes(shape)
+    start = time.perf_counter()
+    model, shapes = parse_models(models, shape)
     added = extensions.load_extensions(extension)
     last_phase = None if compile_to == "serialize" else compile_to
     if output is None and last_phase is None:
-        output = Path(f"{model.stem}.vfm")
-    check_output(output, model)
+        output = Path(f"{model_name(models[0])}.vfm")
+    for each in models:
+        check_output(output, each)
     with open_tuning(tuning) as stored, progress_bar() as progress:
         options = compiler.Options(
             target, dump_dir, cache, progress, schedule, stored, precision, added, compile_from
         )
+        options = replace(options, state=parse_state(state))
         errors = _errors(model, shapes, options, input) if input else {}
         root = compiler.compile_to(model, last_phase or compiler.PHASES[-1], shapes, options)
         if output is not None and last_phase is None:
@@ -101,7 +113,7 @@ def compile(
             print(f"{name}: relative error {error:.2g} against f32", file=sys.stderr)
 
 
-def _errors(model: Path, shapes: "Sizes", options: "Options", files: list[str]) -> dict[str, float]:
+def _errors(model: Any, shapes: "Sizes", options: "Options", files: list[str]) -> dict[str, float]:
     """Each output's relative L2 error, on this machine's CPU."""
     from variform import compiler, load
     from variform.cli.comparing import relative_error

@@ -9,7 +9,12 @@ EXAMPLES = {
         variform compile model.onnx -o model.vfm
         variform compile model.onnx --target host --shape x=1x3x224x224
         variform compile hf://Xenova/all-MiniLM-L6-v2/onnx/model.onnx
-        variform compile model.pt2""",
+        variform compile model.pt2
+        variform compile hf://HuggingFaceTB/SmolLM2-135M-Instruct --precision int4 -o smol.vfm
+        variform compile encoder.onnx decoder.onnx --state auto -o both.vfm""",
+    "chat": """
+        variform chat smol.vfm
+        variform chat smol.vfm --system "Answer in one sentence." --temperature 0""",
     "run": """
         variform run model.vfm --input x=cat.npy --output out.npz
         variform run model.vfm --input inputs.safetensors --device vulkan

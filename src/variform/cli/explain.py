@@ -36,6 +36,10 @@ def inspect(module: ModulePath, as_json: AsJson = False) -> None:
                 print(
                     f"  {kind:6}  {tensor['name']}: {tensor['dtype']}{shape_text(tensor['shape'])}"
                 )
+        for name, output in entry.get("fed_back", {}).items():
+            is_cache = {"name": name, "kind": "storage"}.items()
+            in_place = any(is_cache <= port.items() for port in entry["state"])
+            print(f"  state   {name}, from {output}{', appended in place' * in_place}")
     print()
     rows = [
         ("*" * row["picked"], row["name"], byte_text(row["size"]), _verdicts(row), _condition(row))

@@ -50,7 +50,7 @@ def verify(
     for device, variant in runnable_variants(archive, (lambda line: None) if as_json else print):
         with Model(archive, device, variant) as model, entropy.frozen():
             outputs = model[name].run(inputs)  # First, since the module checks the inputs.
-            expected = expected or reference_outputs(against, name, specs, inputs, precision)
+            expected = expected or reference_outputs(against, rows[name], inputs, precision)
         listed = [(port["name"], outputs[port["name"]]) for port in rows[name]["outputs"]]
         passed, text = judge(listed, expected, tolerance)
         runs.append({"variant": variant, "device": device.name, "ok": passed, "details": text})

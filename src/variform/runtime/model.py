@@ -23,7 +23,7 @@ from variform.runtime.signature import (
     describe,
     shape_text,
 )
-from variform.runtime.streams import StatePort, Stream, initial_state
+from variform.runtime.streams import Stream, initial_state
 from variform.runtime.variants import variants_of
 
 _CONTIGUOUS_AND_ALIGNED = 0x101  # NPY_ARRAY_C_CONTIGUOUS | NPY_ARRAY_ALIGNED
@@ -40,7 +40,8 @@ class EntryPoint:
         self._pick = getter(self._input_names)
         self._in_order = getter([spec.name for spec in self.outputs])
         self._function: Function | None = function
-        self._state = [StatePort(TensorSpec.from_json(n), n["kind"]) for n in row.get("state", ())]
+        self._state = list(map(TensorSpec.from_json, row.get("state", ())))
+        self._kinds = [port["kind"] for port in row.get("state", ())]
 
     def run(self, inputs: Mapping[str, Any]) -> dict[str, Array]:
         """The outputs by name, in the model's order. They belong to the caller."""
@@ -67,7 +68,7 @@ class EntryPoint:
 
     def stream(self) -> Stream:
         """For calls that share state. Any other call starts afresh, and keeps none."""
-        return Stream(self._state, self._step)
+        return Stream(self._kinds, self._step)
 
     def _step(
         self, inputs: Mapping[str, Any], state: Sequence[Array], profile: list[Timing] | None
@@ -185,7 +186,10 @@ def load(
     it. `verify=False` skips the weights' checksum.
     """
     check_system()
-    archive = Archive(module, verify)
+    return load_archive(Archive(module, verify), device, threads, variant)
+
+
+def load_archive(archive: Archive, device: str, threads: int | None, variant: str | None) -> Model:
     if device == "auto":
         for candidate in accelerators(list(archive.manifest["programs"])):
             variants = variants_of(archive, candidate.family)

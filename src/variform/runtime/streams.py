@@ -12,13 +12,6 @@ from variform.runtime.recording import Timing
 from variform.runtime.signature import TensorSpec
 
 
-class StatePort(NamedTuple):
-    """A "value" is replaced at each call. A "storage" has room beyond its "length"."""
-
-    spec: TensorSpec
-    kind: str
-
-
 class _Held(NamedTuple):
     """No call changes what is held, short of its length. So a failed one leaves it whole."""
 
@@ -34,7 +27,7 @@ Step = Callable[
 
 
 def initial_state(
-    ports: Sequence[StatePort], specs: Sequence[TensorSpec], inputs: Sequence[Array]
+    state: Sequence[TensorSpec], specs: Sequence[TensorSpec], inputs: Sequence[Array]
 ) -> list[Array]:
     """Zeros. A symbol has the size that it has in the first call's inputs, or else is 0."""
     sizes = {
@@ -45,17 +38,17 @@ def initial_state(
     }
     return [
         np.zeros([n if isinstance(n, int) else sizes.get(n, 0) for n in spec.shape], spec.dtype)
-        for spec, _ in ports
+        for spec in state
     ]
 
 
 class Stream:
     """It owns one copy of the state. Calls on one stream take turns; streams are independent."""
 
-    def __init__(self, ports: Sequence[StatePort], step: Step) -> None:
-        self._ports, self._step = ports, step
-        self._lengths = [at for at, port in enumerate(ports) if port.kind == "length"]
-        self._has_values = any(port.kind == "value" for port in ports)
+    def __init__(self, kinds: Sequence[str], step: Step) -> None:
+        self._kinds, self._step = kinds, step
+        self._lengths = [at for at, kind in enumerate(kinds) if kind == "length"]
+        self._has_values = "value" in kinds
         self._held = _Held()
         self._lock = threading.Lock()
 
@@ -112,7 +105,7 @@ class Stream:
 
     def copy(self) -> "Stream":
         """A stream that goes on from the same state, and shares none of it."""
-        twin = Stream(self._ports, self._step)
+        twin = Stream(self._kinds, self._step)
         with self._lock:
             twin._held = self._held._replace(arrays=[each.copy() for each in self._held.arrays])
         return twin

@@ -87,9 +87,12 @@ class Peaks:
         return self._workgroups_per_second(_READ, workgroups, workgroups * chunk) * chunk
 
     def _workgroups_per_second(self, ordinal: int, workgroups: int, size: int) -> float:
-        # Not 1: the sums must neither overflow nor become subnormal.
+        # Below 1, so that the sums neither overflow nor become subnormal. And distinct, since a
+        # virtual machine may keep equal pages once, and then reads them from its cache.
         memory = self._device.allocate_transient(size)
-        memory.array[:size].view(np.float32)[:] = 0.5
+        numbers = memory.array[:size].view(np.float32)
+        numbers[:] = 0.5
+        numbers[1::256] = np.linspace(0.25, 0.5, len(numbers[1::256]))
         zero, one, count, length, scratch = range(5)
         bindings = (Binding(0, zero, length),)
         dispatch = Dispatch(self._executable, ordinal, (count, one, one), scratch, (), bindings)

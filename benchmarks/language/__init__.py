@@ -1,0 +1,1 @@
+"""Language and speech models, beside llama.cpp and faster-whisper."""

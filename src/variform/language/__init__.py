@@ -1,0 +1,1 @@
+"""Text generation, above streams. Only text itself needs more than NumPy."""
