@@ -13,12 +13,13 @@ import numpy as np
 import variform
 from benchmarks.language.llama import Llama, write_quantized
 from benchmarks.timing import PAUSE_SECONDS, interleave, median_ratio
+from variform.files import atomic_file
 
 CHECKPOINT = "HuggingFaceTB/SmolLM2-135M-Instruct"
 PEERS = {"int8": "Q8_0", "int4": "Q4_0"}
 _PROMPT, _LENGTHS, _STEPS = 512, (32, 512, 2000), 32
 _CONTEXT = _LENGTHS[-1] + _STEPS + 16
-_PASSAGES = "calls", "exceptions", "objects", "execmodel"
+_PASSAGES = "calls", "execmodel", "objects", "types"
 
 
 class Ours:
@@ -94,7 +95,9 @@ def _prepare(folder, precisions):
 
         model = transformers.AutoModelForCausalLM.from_pretrained(checkpoint, dtype=torch.float32)
         with torch.no_grad():
-            np.save(folder / "logits.npy", [model(torch.tensor([n])).logits[0] for n in passages])
+            logits = model(torch.tensor(passages)).logits.numpy()
+        with atomic_file(folder / "logits.npy") as file:
+            np.save(file, logits)
     for precision in precisions:
         if not (peer := folder / f"{PEERS[precision]}.gguf").exists():
             write_quantized(checkpoint, PEERS[precision], peer)
