@@ -24,6 +24,7 @@ def compile(
     shapes: Shapes | None = None,
     dynamic_shapes: Any = None,
     precision: str = "f32",
+    samples: Any = None,
     tuning: PathLike | None = None,
     schedule: ScheduleFiles = None,
     cache: bool = True,
@@ -37,6 +38,8 @@ def compile(
     `model` is an ONNX, MLIR or .pt2 file, an hf:// address, a `ModelProto`, an `ExportedProgram`,
     or a `torch.nn.Module`. Only the last takes `example_inputs` and `dynamic_shapes`, as
     `torch.export` does.
+
+    `samples` are typical inputs, as a list of dicts, which improve `int8` and `int4`.
 
     `shapes` fixes the sizes of named inputs. `schedule` names files of Transform scripts, and
     `tuning` a database from `tune`. `dump_dir` gets the IR after each phase, and with
@@ -60,5 +63,6 @@ def compile(
             precision=precision,
             extensions=extensions,
             compile_from=compile_from,
+            samples=samples,
         )
         return compiler.compile(model, shapes, options)

@@ -305,6 +305,9 @@ def test_compile_measures_a_precision_and_verify_expects_it(variform, precision,
     weights, x = np.random.default_rng(0).standard_normal((2, 96, 96), np.float32)
     onnx.save(parse_model("g (float[n, 96] x) => (y) { y = MatMul(x, w) }", w=weights), "m.onnx")
     np.save("x.npy", x)
-    report = variform(f"compile m.onnx --target host --precision {precision} -i x.npy --json")
+    command = f"compile m.onnx --target host --precision {precision}"
+    report = variform(f"{command} -i x.npy --json")
     assert json.loads(report)["errors"] == {"y": pytest.approx(noise, rel=0.3)}
+    assert ": ok" in variform("verify m.vfm --against m.onnx")
+    variform(command)
     assert ": ok" in variform("verify m.vfm --against m.onnx --tolerance 1e-3")

@@ -6,14 +6,14 @@ from variform.dialects.func import FuncOp
 from variform.frontends.extension import Extension
 from variform.ir.passes import Pass
 from variform.transforms.kernel.bufferizing import bufferize
-from variform.transforms.kernel.byte_products import group_byte_products
+from variform.transforms.kernel.word_products import group_into_words
 from variform.transforms.kernel.lowering import lower_kernel, scalarize_remaining
 from variform.transforms.kernel.preparing import prepare_kernel
 from variform.transforms.kernel.summing import sum_in_blocks
 
 _FUNCTIONS = {
     "bufferize": bufferize,
-    "group-byte-products": group_byte_products,
+    "group-byte-products": group_into_words,
     "lower-to-4-lanes": lambda kernel: lower_kernel(kernel, 4),
     "prepare-kernel": prepare_kernel,
     "scalarize-remaining": scalarize_remaining,

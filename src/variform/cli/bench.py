@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 import typer
 
 from variform.cli import options
-from variform.files import atomic_file
 from variform.report.units import time_text
 
 if TYPE_CHECKING:
@@ -79,9 +78,9 @@ def bench(
         runs.sort(key=lambda run: sum(timing.seconds for timing in run))
         timeline = Timeline.of(runs[len(runs) // 2], model.device)
         if trace:
-            _write(trace, timeline.trace())
+            options.write_text(trace, timeline.trace())
         if page:
-            _write(page, _page(module, report, timeline))
+            options.write_text(page, _page(module, report, timeline))
     if as_json:
         options.print_json(report)
     else:
@@ -97,11 +96,6 @@ def _page(module: Path, report: dict[str, Any], timeline: "Timeline") -> str:
     archive = Archive(module, verify_weights=False)
     listings = kernel_listings(archive, report["variant"])
     return render_page(module.name, report, variant_rows(archive), timeline, listings)
-
-
-def _write(path: Path, text: str) -> None:
-    with atomic_file(path) as file:
-        file.write(text.encode(errors="replace"))
 
 
 def _repeat(action: Callable[[], _T], seconds: float, most: int = 1_000_000) -> list[_T]:

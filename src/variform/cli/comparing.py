@@ -1,8 +1,8 @@
 """Comparing a module's variants with the reference interpreter."""
 
-import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -16,27 +16,47 @@ from variform.runtime.devices import NamedDevice, family_devices
 from variform.runtime.driver import Array
 from variform.runtime.signature import TensorSpec, convert, describe
 from variform.runtime.variants import needs, variants_of
-from variform.transforms.graph import narrowing_passes
+from variform.transforms.graph import narrowing_pass
+from variform.transforms.graph.precisions import request_plan
 from variform.transforms.graph.roundings import DropRoundings, KeepIntermediatesWide
+from variform.transforms.schedule.choices import Choices
+from variform.tuning.checking import relative_error
 
 # The relative L2 error that passes, by the bytes in a float.
 _TOLERANCES = {8: 1e-9, 4: 1e-4, 2: 2e-2}
 # Rounding each activation magnifies the tiny differences between two right answers.
-NARROW_TOLERANCES = {"bf16": 2e-2, "int8": 1e-1, "int4": 1e-1}
+_NARROW_TOLERANCES = {"bf16": 2e-2, "int8": 1e-1, "int4": 1e-1, "mixed": 1e-1}
 
 
-def reference_outputs(
-    path: Path, name: str, specs: Sequence[TensorSpec], inputs: Mapping[str, Array], precision: str
-) -> list[Array]:
+def expectation(
+    path: Path,
+    name: str,
+    specs: Sequence[TensorSpec],
+    inputs: Mapping[str, Array],
+    manifest: Mapping[str, Any],
+) -> tuple[list[Array], float | None]:
+    """The outputs of the model, narrowed as a module was; and the error that this allows."""
     arrays = [convert(inputs[spec.name], spec) for spec in specs]
     shapes = {spec.name: array.shape for spec, array in zip(specs, arrays, strict=True)}
-    function = import_model(path, shapes).symbols().get(name)
-    if not isinstance(function, FuncOp) or len(function.entry.arguments) != len(specs):
-        raise Error(f"{path} has no function {name!r} that takes {describe(specs)}")
-    PassManager([*narrowing_passes(precision), KeepIntermediatesWide(), DropRoundings()]).run(
-        function
+
+    def run(precision: str, plan: Choices) -> list[Array]:
+        function = (root := import_model(path, shapes)).symbols().get(name)
+        if not isinstance(function, FuncOp) or len(function.entry.arguments) != len(specs):
+            raise Error(f"{path} has no function {name!r} that takes {describe(specs)}")
+        request_plan(root, plan)
+        PassManager([narrowing_pass(precision), KeepIntermediatesWide(), DropRoundings()]).run(root)
+        return run_function(function, arrays)
+
+    precision = manifest.get("precision", "f32")
+    expected, tolerance = (
+        run(precision, manifest.get("plan", {})),
+        _NARROW_TOLERANCES.get(precision),
     )
-    return run_function(function, arrays)
+    if tolerance and manifest.get("steered"):
+        # Without the samples, the weights are rounded another way, which errs about as much.
+        exact = run("f32", {})
+        return exact, tolerance + 2 * max(map(relative_error, expected, exact))
+    return expected, tolerance
 
 
 def runnable_variants(
@@ -80,14 +100,3 @@ def judge(
 
 def _bits(array: Array) -> Array:
     return array.view(f"u{array.itemsize}")
-
-
-def relative_error(actual: Array, expected: Array) -> float:
-    """Infinite unless NaNs and infinities are in the same places."""
-    actual, expected = actual.astype(np.float64), expected.astype(np.float64)
-    finite = np.isfinite(expected)
-    if not np.array_equal(actual[~finite], expected[~finite], equal_nan=True):
-        return math.inf
-    scale = np.abs(expected[finite]).max(initial=0.0) or 1.0
-    difference = np.linalg.norm((actual[finite] - expected[finite]) / scale)
-    return float(difference / (np.linalg.norm(expected[finite] / scale) or 1.0))

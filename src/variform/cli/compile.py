@@ -2,8 +2,8 @@
 
 import sys
 import time
+from contextlib import suppress
 from dataclasses import replace
-from math import inf
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -21,10 +21,12 @@ from variform.cli.options import (
     parse_shapes,
     print_json,
 )
+from variform.errors import DeviceError
 from variform.report.units import byte_text
 
 if TYPE_CHECKING:
     from variform.compiler import Options
+    from variform.format import Module
     from variform.runtime.samples import Shapes as Sizes
 
 
@@ -64,9 +66,10 @@ def compile(
 ) -> None:
     """Compile a model into one file for every target.
 
-    With --input, it also measures the error of --precision against f32.
+    Samples from --input improve int8 and int4, and it prints its error on them against f32.
     """
     from variform import compiler
+    from variform.cli.inputs import read_samples
     from variform.compiler.progress import progress_bar
     from variform.frontends.mlir.side_files import write_ir
     from variform.ir.printer import print_op
@@ -82,10 +85,12 @@ def compile(
         options = compiler.Options(
             target, dump_dir, cache, progress, schedule, stored, precision, added, compile_from
         )
-        errors = _errors(model, shapes, options, input) if input else {}
+        options = replace(options, samples=read_samples(input) if input else None)
         root = compiler.compile_to(model, last_phase or compiler.PHASES[-1], shapes, options)
-        if output is not None and last_phase is None:
-            compiler.finish(root, options).save(output)
+        module = compiler.finish(root, options) if last_phase is None else None
+        errors = _errors(model, shapes, options, module) if input and output else {}
+        if output is not None and module is not None:
+            module.save(output)
         elif output is not None:
             write_ir(root, output)
     if output is None:
@@ -101,21 +106,27 @@ def compile(
             print(f"{name}: relative error {error:.2g} against f32", file=sys.stderr)
 
 
-def _errors(model: Path, shapes: "Sizes", options: "Options", files: list[str]) -> dict[str, float]:
-    """Each output's relative L2 error, on this machine's CPU."""
+def _errors(
+    model: Path, shapes: "Sizes", options: "Options", module: "Module | None"
+) -> dict[str, float]:
+    """Each output's largest relative L2 error on the samples, on this machine's CPU."""
     from variform import compiler, load
-    from variform.cli.comparing import relative_error
-    from variform.cli.inputs import read_inputs
+    from variform.compiler.samples import calls_in
     from variform.runtime import entropy
+    from variform.tuning.checking import output_errors
 
-    runs, inputs = [], None
-    for precision in "f32", options.precision:
-        own = replace(options, targets="host", precision=precision, dump_dir=None)
-        with load(compiler.compile(model, shapes, own)) as loaded, entropy.frozen():
-            inputs = inputs or read_inputs(files, loaded.inputs)
-            runs.append(loaded.run(inputs))
-    exact, narrow = runs
-    return {
-        name: relative_error(narrow[name], wanted) if narrow[name].shape == wanted.shape else inf
-        for name, wanted in exact.items()
-    }
+    here = replace(options, targets="host", dump_dir=None)
+    narrow = None
+    with suppress(DeviceError):
+        narrow = module and load(module, verify=False)
+    narrow = narrow or load(compiler.compile(model, shapes, here))
+    plain = replace(here, precision="f32", samples=None, tuning=None, schedule=None)
+    with narrow, load(compiler.compile(model, shapes, plain)) as exact:
+        rows = []
+        for call in calls_in(options.samples, exact.inputs):
+            outputs = []
+            for each in narrow, exact:
+                with entropy.frozen():
+                    outputs.append(each.run(call))
+            rows.append(output_errors(*outputs))
+    return {name: max(row[name] for row in rows) for name in rows[0]}

@@ -29,6 +29,7 @@ EXAMPLES = {
         variform bench model.vfm --report report.html --trace trace.json""",
     "tune": """
         variform tune model.onnx --budget 2m --db model.db
+        variform tune model.onnx --input samples.npz --max-error 0.02 --report errors.html
         variform compile model.onnx --tuning model.db""",
     "schedule": """
         variform schedule model.onnx > mine.mlir

@@ -10,9 +10,11 @@ import numpy as np
 from variform.errors import CompileError, InputError
 from variform.files import suffix_of
 from variform.runtime.driver import Array
+from variform.runtime.samples import UNNAMED, zipped
 from variform.runtime.scalars import dtype_named
 from variform.runtime.signature import TensorSpec
 
+_SUFFIXES = ".npy", ".npz", ".pb", ".safetensors"
 _SAFETENSORS_TYPES = {
     "BOOL": "bool",
     "BF16": "bfloat16",
@@ -46,11 +48,25 @@ def read_inputs(texts: Sequence[str] | None, specs: Sequence[TensorSpec]) -> dic
             inputs.update(content)
         elif isinstance(content, dict):
             raise InputError(f"{text}: this file names its own arrays; give it without NAME=")
-        elif name is None and len(specs) != 1:
+        elif name is None and len(specs) > 1:
             raise InputError(f"say which input {text} is: --input NAME={text}")
         else:
-            inputs[specs[0].name if name is None else name] = content
+            only = specs[0].name if specs else UNNAMED
+            inputs[only if name is None else name] = content
     return inputs
+
+
+def read_samples(texts: Sequence[str]) -> list[dict[str, Array]]:
+    """The nth mention of an input belongs to the nth sample. A folder stands for its files."""
+    mentions: dict[str, list[Array]] = {}
+    for text in texts:
+        files = sorted(map(str, Path(text).iterdir())) if os.path.isdir(text) else None
+        if files is not None and not (files := [f for f in files if suffix_of(f) in _SUFFIXES]):
+            raise InputError(f"{text} has no {', '.join(_SUFFIXES)} file")
+        for file in files or [text]:
+            for name, array in read_inputs([file], ()).items():
+                mentions.setdefault(name, []).append(array)
+    return list(zipped(mentions))
 
 
 def _read(path: str) -> Array | dict[str, Array]:

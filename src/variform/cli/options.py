@@ -9,6 +9,7 @@ from typing import Annotated
 import typer
 
 from variform.errors import Error, InputError
+from variform.files import atomic_file
 
 ModulePath = Annotated[Path, typer.Argument(metavar="MODULE", help="A compiled .vfm file.")]
 Inputs = Annotated[
@@ -61,6 +62,11 @@ def check_output(output: Path | None, source: Path) -> None:
         raise Error(f"{output}: the folder {output.parent} doesn't exist")
     if os.path.exists(output) and os.path.exists(source) and output.samefile(source):
         raise Error(f"{output} is the model itself; choose another name")
+
+
+def write_text(path: Path, text: str) -> None:
+    with atomic_file(path) as file:
+        file.write(text.encode(errors="replace"))
 
 
 def print_table(

@@ -13,10 +13,12 @@ import typer
 
 from variform.cli import options
 from variform.errors import Error
+from variform.report import precision as precision_report
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
 
+    from variform.tuning.precision import PrecisionReport
     from variform.tuning.tuner import Report
 
 _UNIT_SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600}
@@ -45,6 +47,14 @@ def tune(
     input: options.Inputs = None,
     schedule: options.Schedules = None,
     precision: options.Precision = "f32",
+    max_error: Annotated[
+        float | None,
+        typer.Option(help="Choose each layer's precision, within this relative error on --input."),
+    ] = None,
+    page: Annotated[
+        Path | None,
+        typer.Option("--report", help="With --max-error, write time against error as HTML."),
+    ] = None,
     threads: options.Threads = None,
     device: Annotated[str | None, typer.Option(help="Which GPU to time: vulkan:1.")] = None,
     scheduler: Annotated[
@@ -55,10 +65,13 @@ def tune(
 ) -> None:
     """Find the fastest choices in a model's schedules, by measurement."""
     start, seconds, shapes = time.monotonic(), _parse_budget(budget), _shape_sets(shape or ())
-    from variform.cli.inputs import read_inputs
+    from variform.cli.inputs import read_samples
     from variform.tuning import tuner
 
     db = db or Path(f"{model.stem}.db")
+    if page is not None and max_error is None:
+        raise Error("--report shows time against error, so it needs --max-error")
+    options.check_output(page, model)
     try:
         with _showing(seconds) as show:
             report = tuner.tune(
@@ -67,10 +80,11 @@ def tune(
                 targets=target,
                 budget=max(seconds - (time.monotonic() - start), seconds / 100),
                 shapes=shapes,
-                inputs=read_inputs(input, ()),
+                inputs=read_samples(input) if input else None,
                 static=static,
                 schedule=schedule,
                 precision=precision,
+                max_error=max_error,
                 threads=threads,
                 device=device,
                 scheduler=scheduler,
@@ -81,6 +95,11 @@ def tune(
             f"interrupted; the trials are in {db}, and a rerun goes on from them", file=sys.stderr
         )
         raise typer.Exit(130) from None
+    if page is not None and report.precision:
+        text = precision_report.render_precision_page(
+            model.name, report.variants[0].device, report.precision
+        )
+        options.write_text(page, text)
     if as_json:
         options.print_json(asdict(report))
         return
@@ -142,7 +161,21 @@ def _speed(ratio: float) -> str:
     return f"{1 / ratio:.2f}×"
 
 
+def _print_precision(report: "PrecisionReport") -> None:
+    rows = precision_report.build_rows(report)
+    options.print_table(precision_report.BUILD_COLUMNS, rows, right=range(1, 4))
+    wide = list(filter(precision_report.is_wide, report.layers))
+    print(f"\n{report.held_out} of {report.samples} samples were held out.", end=" ")
+    print(f"{len(wide)} of {len(report.layers)} layers stayed wide{':' if wide else '.'}")
+    if wide:
+        rows = map(precision_report.layer_row, wide)
+        options.print_table(precision_report.LAYER_COLUMNS, rows, right=(2, 3))
+    print()
+
+
 def _print(report: "Report") -> None:
+    if report.precision:
+        _print_precision(report.precision)
     for variant in report.variants:
         rows = [
             (k.name, f"{k.share:.1%}", str(k.trials), _speed(k.ratio), k.problem)
@@ -162,7 +195,8 @@ def _print(report: "Report") -> None:
 
 def _headline(report: "Report", budget: float) -> str:
     gains = ", ".join(f"{each.variant} about {_speed(each.ratio)}" for each in report.variants)
-    return f"{report.seconds:.0f} of {budget:.0f} s, {report.new_trials} trials: {gains}"
+    done = f"{report.seconds:.0f} of {budget:.0f} s, {report.new_trials} trials"
+    return f"{done}: {gains}" if gains else done
 
 
 def _live_table(report: "Report", budget: float) -> "RenderableType":

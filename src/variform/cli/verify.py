@@ -25,12 +25,7 @@ def verify(
     as_json: options.AsJson = False,
 ) -> None:
     """Check every variant that this machine can run against the reference interpreter."""
-    from variform.cli.comparing import (
-        NARROW_TOLERANCES,
-        judge,
-        reference_outputs,
-        runnable_variants,
-    )
+    from variform.cli.comparing import expectation, judge, runnable_variants
     from variform.cli.inputs import read_inputs
     from variform.format import Archive
     from variform.runtime import entropy
@@ -44,13 +39,13 @@ def verify(
     specs = list(map(TensorSpec.from_json, rows[name]["inputs"]))
     given = read_inputs(input, specs)
     inputs = complete_inputs(given, specs, options.parse_shapes(shape), seed, _ODD_SIZES)
-    precision = archive.manifest.get("precision", "f32")
-    tolerance = NARROW_TOLERANCES.get(precision) if tolerance is None else tolerance
     runs, expected = [], None
     for device, variant in runnable_variants(archive, (lambda line: None) if as_json else print):
         with Model(archive, device, variant) as model, entropy.frozen():
             outputs = model[name].run(inputs)  # First, since the module checks the inputs.
-            expected = expected or reference_outputs(against, name, specs, inputs, precision)
+            if expected is None:
+                expected, usual = expectation(against, name, specs, inputs, archive.manifest)
+                tolerance = usual if tolerance is None else tolerance
         listed = [(port["name"], outputs[port["name"]]) for port in rows[name]["outputs"]]
         passed, text = judge(listed, expected, tolerance)
         runs.append({"variant": variant, "device": device.name, "ok": passed, "details": text})

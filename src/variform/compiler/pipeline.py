@@ -10,10 +10,11 @@ from typing import Any
 from variform.compiler.cache import KernelCache
 from variform.compiler.codegen import GenerateCode
 from variform.compiler.collection import collecting_rarely
+from variform.compiler.observing import ObserveSamples
 from variform.compiler.schedules import ScheduleFiles, Schedules, Tuning
 from variform.compiler.serialize import serialize
 from variform.compiler.sources import import_model, read_dump, showing_lines
-from variform.compiler.structure import RequestStructure
+from variform.compiler.structure import RequestPrecisions, RequestStructure
 from variform.compiler.targets import FAMILIES, TargetChoice, resolve_targets
 from variform.errors import CompileError
 from variform.files import PathLike, check_path
@@ -53,6 +54,8 @@ class Options:
     extensions: Sequence[Extension] = ()
     # The model is the IR that this phase left.
     compile_from: str | None = None
+    # Inputs that show what narrowed layers will be given, as `samples.calls_in` takes them.
+    samples: Any = None
 
 
 def compile(model: Any, shapes: Shapes | None, options: Options) -> Module:
@@ -117,8 +120,12 @@ def _passes(options: Options) -> Mapping[str, Sequence[Pass]]:
     generate = GenerateCode(
         targets, KernelCache(options.cache), partial(progress, "codegen"), schedules
     )
+    requests: list[Pass] = [RequestPrecisions(schedules)]
+    if options.samples is not None:
+        build = partial(compile_ir, targets="host", cache=options.cache)
+        requests.append(ObserveSamples(options.samples, options.precision, build))
     return {
-        "optimize": optimize_passes(options.precision),
+        "optimize": optimize_passes(options.precision, requests),
         "dispatch": [RequestStructure(schedules), *dispatch_passes(families)],
         "hal": hal_passes(variants),
         "codegen": [generate, *selection_passes()],

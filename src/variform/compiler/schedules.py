@@ -22,6 +22,7 @@ from variform.files import PathLike
 from variform.ir.attributes import ArrayAttr, StringAttr
 from variform.ir.builtin import ModuleOp
 from variform.ir.context import Context
+from variform.ir.core import Operation
 from variform.ir.diagnostics import IRError
 from variform.ir.parser import parse_module
 from variform.ir.printer import print_op
@@ -89,6 +90,9 @@ class Blueprint:
 class Tuning(Protocol):
     def structure(self) -> Choices:
         """The ways that measurement chose for structural decisions, by their labels."""
+
+    def plan(self, root: Operation) -> Choices:
+        """The precisions that measurement chose for the layers of an imported model."""
 
     def choices(self, blueprint: Blueprint) -> Choices:
         """What measurement chose for a kernel; nothing, if it has no say."""

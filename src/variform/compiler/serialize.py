@@ -25,6 +25,7 @@ from variform.ir.attributes import StringAttr
 from variform.ir.builtin import ModuleOp
 from variform.runtime.cpu.device import executable_format
 from variform.runtime.cpu.features import FEATURE_BITS
+from variform.transforms.graph.precisions import plan_of, precisions_in, requested_precisions
 from variform.transforms.hal.conversion import family_modules
 from variform.transforms.hal.inputs import check_inputs, port_row
 from variform.version import VERSION
@@ -59,11 +60,21 @@ def serialize(root: ModuleOp, precision: str = "f32") -> Module:
         "variants": variants,
         "targets": _target_rows(),
     }
-    if precision != "f32":
-        manifest["precision"] = precision
+    manifest |= _narrowing(root, precision)
     if isinstance(metadata := root.attributes.get(flow.METADATA), StringAttr):
         manifest["metadata"] = json.loads(metadata.value)
     return Module({MANIFEST: [encode_json(manifest)], **entries, WEIGHTS: weights.pieces})
+
+
+def _narrowing(root: ModuleOp, precision: str) -> Json:
+    """What `verify` needs to narrow the model in the same way."""
+    plan = plan_of(root)
+    if requested_precisions(root):
+        precision = "mixed" if set(precisions_in(plan).values()) - {"f32"} else "f32"
+    elif flow.RANGES not in root.attributes:
+        plan = {}
+    rows = {"precision": precision, "plan": plan, "steered": flow.STEERED in root.attributes}
+    return {key: row for key, row in rows.items() if row} if precision != "f32" else {}
 
 
 def _compile_hosts(

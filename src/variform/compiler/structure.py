@@ -13,6 +13,7 @@ from variform.ir.core import Operation
 from variform.ir.parser import parse_module
 from variform.ir.passes import Pass
 from variform.transforms.graph.decisions import request, ways_of
+from variform.transforms.graph.precisions import request_plan
 from variform.transforms.schedule.interpreter import apply_script
 
 
@@ -42,9 +43,26 @@ class RequestStructure(Pass):
     def run(self, root: Operation) -> None:
         if self.schedules.tuning is not None:
             request(root, self.schedules.tuning.structure())
-        for given in self.schedules.model_scripts:
-            script = given.clone()
-            for choice in reversed(script.find_all(AlternativesOp)):
-                if choice.selected is None and choice.selector is None and not choice.results:
-                    choice.erase()
-            apply_script(script, root)
+        _apply_scripts(self.schedules, root)
+
+
+@dataclass(frozen=True)
+class RequestPrecisions(Pass):
+    """The same for the layers' precisions, which are decided a phase earlier."""
+
+    name = "request-precisions"
+    schedules: Schedules
+
+    def run(self, root: Operation) -> None:
+        if self.schedules.tuning is not None:
+            request_plan(root, self.schedules.tuning.plan(root))
+        _apply_scripts(self.schedules, root)
+
+
+def _apply_scripts(schedules: Schedules, root: Operation) -> None:
+    for given in schedules.model_scripts:
+        script = given.clone()
+        for choice in reversed(script.find_all(AlternativesOp)):
+            if choice.selected is None and choice.selector is None and not choice.results:
+                choice.erase()
+        apply_script(script, root)

@@ -46,6 +46,10 @@ NAME, DTYPE, DIMS = "flow.name", "flow.dtype", "flow.dims"
 METADATA = "flow.metadata"
 # Also on the top module: the way that each structural decision should go, and the way that it went.
 REQUESTED, DECIDED = "flow.requested", "flow.decided"
+# Also there, by layer: the least and greatest input that samples gave it, and their second moments.
+RANGES, MOMENTS = "flow.ranges", "flow.moments"
+# Also there, once such moments have steered the rounding of weights.
+STEERED = "flow.steered"
 # On a function that is a kernel: its `KernelAttr`.
 KERNEL = "flow.kernel"
 # On a nested module: the device family that it is for.

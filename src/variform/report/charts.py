@@ -1,4 +1,4 @@
-"""The timeline, the arena and the roofline, as SVG."""
+"""The timeline, the arena, the roofline and time against error, as SVG."""
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -81,6 +81,18 @@ class _LogAxis:
         return self._start + share * (self._end - self._start)
 
 
+class _LinearAxis:
+    """From zero to past some value."""
+
+    def __init__(self, most: float, start: float, end: float) -> None:
+        step = math.ceil(most / 1.5) / 5
+        self.ticks = [step * number for number in range(math.floor(1.05 * most / step) + 2)]
+        self._start, self._end = start, end
+
+    def __call__(self, value: float) -> float:
+        return self._start + value / self.ticks[-1] * (self._end - self._start)
+
+
 def roofline_chart(
     kernels: Sequence[Mapping[str, Any]],
     peak_flops: float | None,
@@ -108,10 +120,37 @@ def roofline_chart(
         for row, ratio, rate in points
     ]
     roofs = [_roofs(x, y, peak, bandwidths) for peak in peaks]
-    return tag("svg", _grid(x, y), roofs, marks, id="roofline", viewBox=f"0 0 {_WIDTH} {_HEIGHT}")
+    return tag(
+        "svg",
+        _grid(x, y, "FLOP per byte", "GFLOP/s"),
+        roofs,
+        marks,
+        id="roofline",
+        viewBox=f"0 0 {_WIDTH} {_HEIGHT}",
+    )
 
 
-def _grid(x: _LogAxis, y: _LogAxis) -> Iterator[Markup]:
+def trade_off_chart(points: Sequence[tuple[str, float, float, bool]], bound: float) -> Markup:
+    """A point has a name, an error, a time and whether it is chosen. Exact ones lie at the edge."""
+    errors = [error for _, error, _, _ in points if 0 < error < math.inf]
+    x = _LogAxis([bound / 3, bound, *errors], _LEFT, _WIDTH - _MARGIN)
+    y = _LinearAxis(max(ratio for _, _, ratio, _ in points), _HEIGHT - _BOTTOM, _MARGIN)
+    marks = [
+        tag("line", x1=x(bound), x2=x(bound), y1=_MARGIN, y2=y(0), class_="bound"),
+        tag("text", f"bound, {bound:g}", x=x(bound) + 6, y=y(0) - 6),
+    ]
+    for name, error, ratio, is_chosen in points:
+        at, tooltip = x(min(max(error, x.ticks[0]), x.ticks[-1])), f"{name}: error {error:.3g}"
+        size, colour = (8, "c2") if is_chosen else (5, "c0" if error <= bound else "other")
+        shape = {"cx": at, "cy": y(ratio), "r": size, "class_": colour}
+        marks.append(tag("circle", tag("title", f"{tooltip}, time {ratio:.2f}"), **shape))
+        if is_chosen or not name.startswith("mixed"):
+            marks.append(tag("text", name, x=at, y=y(ratio) - 12, text_anchor="middle"))
+    grid = _grid(x, y, "relative error", "time over f32's")
+    return tag("svg", grid, marks, id="trade-off", viewBox=f"0 0 {_WIDTH} {_HEIGHT}")
+
+
+def _grid(x: _LogAxis, y: _LogAxis | _LinearAxis, across: str, up: str) -> Iterator[Markup]:
     bottom = _HEIGHT - _BOTTOM
     for tick in x.ticks:
         yield tag("line", x1=x(tick), x2=x(tick), y1=_MARGIN, y2=bottom, class_="grid")
@@ -119,9 +158,9 @@ def _grid(x: _LogAxis, y: _LogAxis) -> Iterator[Markup]:
     for tick in y.ticks:
         yield tag("line", x1=_LEFT, x2=_WIDTH - _MARGIN, y1=y(tick), y2=y(tick), class_="grid")
         yield tag("text", f"{tick:g}", x=_LEFT - 6, y=y(tick) + 4, text_anchor="end")
-    yield tag("text", "FLOP per byte", x=_WIDTH // 2, y=_HEIGHT - 4, text_anchor="middle")
+    yield tag("text", across, x=_WIDTH // 2, y=_HEIGHT - 4, text_anchor="middle")
     turned = f"translate(12 {bottom // 2}) rotate(-90)"
-    yield tag("text", "GFLOP/s", transform=turned, text_anchor="middle")
+    yield tag("text", up, transform=turned, text_anchor="middle")
 
 
 def _roofs(

@@ -1,7 +1,9 @@
 """HTML and SVG elements. Text is escaped unless it came from here."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from html import escape
+from importlib.resources import files
+from string import Template
 
 
 class Markup(str):
@@ -24,6 +26,17 @@ def render(content: Content) -> str:
     if isinstance(content, str):
         return content if isinstance(content, Markup) else escape(content, quote=False)
     return "".join(map(render, content))
+
+
+def facts(values: Mapping[str, str]) -> list[Markup]:
+    return [tag("div", tag("dt", name), tag("dd", value)) for name, value in values.items()]
+
+
+def fill(name: str, parts: Mapping[str, Content]) -> str:
+    """A page from a template in this package. The frame around it takes a title and a summary."""
+    frame, body = (files(__package__).joinpath(n).read_text("utf-8") for n in ("frame.html", name))
+    template = Template(frame.replace("$body", body))
+    return template.substitute({key: render(part) for key, part in parts.items()})
 
 
 def _value(value: object) -> str:

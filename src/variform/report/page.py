@@ -1,14 +1,12 @@
 """The page of `variform bench --report`. It loads nothing from anywhere else."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from importlib.resources import files
-from string import Template
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from variform.report.charts import arena_chart, roofline_chart, timeline_chart
 from variform.report.listings import Listing
-from variform.report.markup import Content, Markup, render, tag
+from variform.report.markup import Content, Markup, facts, fill, tag
 from variform.report.timeline import Timeline
 from variform.report.units import byte_text, rate_text, time_text
 from variform.runtime.signature import shape_text
@@ -50,8 +48,7 @@ def render_page(
             for rank, row in enumerate(kernels)
         ],
     }
-    template = Template(files(__package__).joinpath("page.html").read_text(encoding="utf-8"))
-    return template.substitute({name: render(part) for name, part in parts.items()})
+    return fill("page.html", parts)
 
 
 def _colour(rank: int) -> str:
@@ -59,15 +56,15 @@ def _colour(rank: int) -> str:
     return f"c{rank}" if rank < _COLOURS else "other"
 
 
-def _summary(measured: Row) -> Iterator[Markup]:
+def _summary(measured: Row) -> list[Markup]:
     shapes = (f"{name} {shape_text(shape)}" for name, shape in measured["shapes"].items())
-    facts = {
+    values = {
         f"median of {measured['calls']} calls": time_text(measured["median_seconds"]),
         "variant": measured["variant"],
         f"device {measured['device']}": measured["hardware"],
         "inputs": ", ".join(shapes) or "none",
     }
-    return (tag("div", tag("dt", name), tag("dd", value)) for name, value in facts.items())
+    return facts(values)
 
 
 def _variant(row: Row, measured: Row) -> Markup:

@@ -1,6 +1,6 @@
 """The shapes that a user gives, and random inputs of them for timing and checking a model."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from operator import index
 from typing import Any
 
@@ -15,6 +15,8 @@ Shapes = Mapping[str, Sequence[int] | int]
 
 # For timing: the size of a dimension that comes first, and of the others, where nothing settles it.
 USUAL_SIZES = 1, 128
+# Stands for the name of a model's only input.
+UNNAMED = ""
 
 
 def checked_shapes(shapes: object, kind: type[Error], with_names: bool = False) -> Shapes:
@@ -82,3 +84,13 @@ def random_array(random: np.random.Generator, shape: Sequence[int], dtype: np.dt
         raise InputError(f"an input of shape {list(shape)} doesn't fit in memory") from None
     np.atleast_1d(array)[..., :1] = 1
     return array
+
+
+def zipped(parts: Mapping[str, Sequence[Array]]) -> Iterator[dict[str, Array]]:
+    """An input that is given once belongs to every call."""
+    count = max(map(len, parts.values()), default=1)
+    for name, arrays in parts.items():
+        if len(arrays) not in (1, count):
+            raise InputError(f"input {name!r} has {len(arrays)} samples, and another has {count}")
+    for at in range(count):
+        yield {name: arrays[at % len(arrays)] for name, arrays in parts.items()}

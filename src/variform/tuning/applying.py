@@ -2,21 +2,25 @@
 
 import hashlib
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from variform.compiler.cache import KernelCache, compiler_fingerprint
 from variform.compiler.jobs import Product
 from variform.compiler.kernels import compile_kernels
-from variform.compiler.schedules import Blueprint
+from variform.compiler.schedules import Blueprint, digest
 from variform.files import PathLike
 from variform.format import encode_json
+from variform.ir.core import Operation
+from variform.transforms.graph.layers import labelled_ops
 from variform.transforms.schedule.choices import Choices
 from variform.tuning.database import Database, Key, Verdict
 
 # What a structural decision has in place of a kernel and a target. Its label is its schedule.
 _STRUCTURE = "structure", "model"
+# The same for the precisions of all of a model's layers. A digest of their labels is the schedule.
+_PRECISION = "precision", "model"
 
 # The digests of earlier CPU scripts, whose choices mean the same in today's.
 _FORMER_SCRIPTS = {
@@ -32,6 +36,10 @@ def code_digest(product: Product) -> str:
 
 def structure_key(label: str, device: str) -> Key:
     return Key(*_STRUCTURE, label, device)
+
+
+def precision_key(labels: Iterable[str], device: str) -> Key:
+    return Key(*_PRECISION, digest(" ".join(sorted(set(labels)))), device)
 
 
 def structure_verdicts(database: Database) -> dict[str, Verdict]:
@@ -50,9 +58,13 @@ class Chosen:
 
     ways: Choices
     by_kernel: Mapping[tuple[str, str], Choices] = field(default_factory=dict)
+    precisions: Choices = field(default_factory=dict)
 
     def structure(self) -> Choices:
         return self.ways
+
+    def plan(self, root: Operation) -> Choices:
+        return self.precisions
 
     def choices(self, blueprint: Blueprint) -> Choices:
         return self.by_kernel.get((blueprint.target, blueprint.kernel_digest), {})
@@ -67,11 +79,26 @@ class StoredTuning:
     def __init__(self, database: Database) -> None:
         self._database = database
         self._answers: dict[tuple[str, str], Choices] = {}
-        self._found = 0
+        self._found, self._has_plan = 0, False
         self._stale: list[str] = []
 
     def structure(self) -> Choices:
         return ways_in(structure_verdicts(self._database))
+
+    def plan(self, root: Operation) -> Choices:
+        """An error is the whole model's, so a plan serves only a model with the same layers."""
+        if not (verdicts := self._database.verdicts(*_PRECISION)):
+            return {}
+        key = precision_key((label for label, _ in labelled_ops(root)), "")
+        for verdict in verdicts:
+            if verdict.key.schedule == key.schedule:
+                self._has_plan = True
+                return verdict.choices
+        warnings.warn(
+            f"{self._database.path} has precisions only for other weights, so they are left out",
+            stacklevel=1,
+        )
+        return {}
 
     def choices(self, blueprint: Blueprint) -> Choices:
         key = blueprint.kernel_digest, blueprint.target
@@ -97,7 +124,7 @@ class StoredTuning:
 
     def report(self) -> None:
         path = self._database.path
-        if not self._found:
+        if not self._found and not self._has_plan:
             warnings.warn(
                 f"{path} has no verdict on any of these kernels. Tune to the end, for the same "
                 "target, and with --static if the compile fixes shapes.",

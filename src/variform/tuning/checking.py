@@ -1,5 +1,8 @@
 """Whether a candidate's result is right."""
 
+import math
+from collections.abc import Mapping
+
 import numpy as np
 
 from variform.errors import Error
@@ -56,3 +59,21 @@ def is_close(actual: Array, expected: Array) -> bool:
         return False
     error, size = np.linalg.norm(got[finite] - wanted[finite]), np.linalg.norm(wanted[finite])
     return bool(error <= max(_TOLERANCES[expected.dtype.name], _WHOLE_MODEL_TOLERANCE) * size)
+
+
+def relative_error(actual: Array, expected: Array) -> float:
+    """Infinite unless NaNs and infinities are in the same places."""
+    actual, expected = actual.astype(np.float64), expected.astype(np.float64)
+    finite = np.isfinite(expected)
+    if not np.array_equal(actual[~finite], expected[~finite], equal_nan=True):
+        return math.inf
+    scale = np.abs(expected[finite]).max(initial=0.0) or 1.0
+    difference = np.linalg.norm((actual[finite] - expected[finite]) / scale)
+    return float(difference / (np.linalg.norm(expected[finite] / scale) or 1.0))
+
+
+def output_errors(actual: Mapping[str, Array], expected: Mapping[str, Array]) -> dict[str, float]:
+    return {
+        name: relative_error(actual[name], each) if actual[name].shape == each.shape else math.inf
+        for name, each in expected.items()
+    }

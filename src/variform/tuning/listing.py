@@ -13,14 +13,18 @@ from variform.compiler.kernels import compile_kernels
 from variform.compiler.schedules import FAMILY, KERNEL, TARGET, Blueprint, Schedules
 from variform.compiler.structure import structure_script
 from variform.compiler.targets import Target, resolve_targets
+from variform.dialects import flow
 from variform.dialects.func import FuncOp
 from variform.dialects.hal.executables import VariantOp
+from variform.dialects.transform.model import BuildOp
 from variform.errors import CompileError
-from variform.ir.attributes import StringAttr
+from variform.ir.attributes import ElementsAttr, StringAttr
 from variform.ir.builtin import ModuleOp
 from variform.ir.printer import print_op
+from variform.ir.types import F32, TensorType
 from variform.runtime.samples import Shapes
-from variform.transforms.graph.decisions import decided
+from variform.transforms.graph.decisions import decided, observed
+from variform.transforms.graph.precisions import FIXED
 from variform.transforms.schedule.choices import fill_choices
 
 _COMMENT_WIDTH = 160
@@ -56,6 +60,12 @@ def list_schedules(model: Any, shapes: Shapes | None, options: compiler.Options)
 def _structure_section(root: ModuleOp) -> Iterator[str]:
     if ways := decided(root):
         fill_choices(script := structure_script(ways), ways)
+        ranges = observed(root, flow.RANGES)
+        for step in script.find_all(BuildOp):
+            if step.way == FIXED and step.label in ranges:
+                step.range = ElementsAttr.of(
+                    TensorType(ranges[step.label].shape, F32), ranges[step.label]
+                )
         yield f"// which kernels the model has\n{print_op(script)}"
 
 

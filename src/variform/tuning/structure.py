@@ -16,6 +16,7 @@ from variform.format import Module
 from variform.ir.builtin import ModuleOp
 from variform.ir.printer import print_op
 from variform.transforms.graph.decisions import decided, ways_of
+from variform.transforms.graph.precisions import is_precision
 from variform.transforms.schedule.choices import Choices
 from variform.tuning import whole_model
 from variform.tuning.applying import Chosen, structure_key, structure_verdicts, ways_in
@@ -140,7 +141,8 @@ class StructureSearch:
     def _form(self, ways: Choices) -> _Form:
         root = self._root.clone()
         run_phases(root, ["dispatch"], replace(self._options, tuning=Chosen(ways)))
-        return _Form(root, decided(root), self._options)
+        met = {label: way for label, way in decided(root).items() if not is_precision(label)}
+        return _Form(root, met, self._options)
 
     def _setting(self, label: str) -> Setting:
         key = structure_key(label, self._device.model)

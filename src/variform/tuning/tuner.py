@@ -12,19 +12,24 @@ from typing import Any
 
 from variform.codegen.backend import Requirement
 from variform.compiler import Options, compile_to
+from variform.compiler.pipeline import run_phases
+from variform.compiler.samples import input_specs, named
 from variform.compiler.schedules import ScheduleFiles, Schedules
 from variform.compiler.targets import Target, TargetChoice, resolve_targets
 from variform.errors import DeviceError, Error
 from variform.files import PathLike
+from variform.ir.builtin import ModuleOp
 from variform.runtime.cpu.threads import thread_count
 from variform.runtime.driver import Array
 from variform.runtime.samples import Shapes, checked_shapes
 from variform.runtime.variants import FORMAT_CATEGORY
+from variform.tuning.applying import StoredTuning
 from variform.tuning.bench import DeviceInfo, Survey
 from variform.tuning.campaign import Campaign
 from variform.tuning.database import Database
 from variform.tuning.fleet import open_fleet
 from variform.tuning.harness import Place
+from variform.tuning.precision import PrecisionReport, PrecisionSearch, split_samples
 from variform.tuning.search import quiet_optuna
 from variform.tuning.session import Session
 from variform.tuning.structure import Decision, StructureSearch
@@ -35,6 +40,8 @@ from variform.tuning.whole_model import Sample
 _LEAST_RACE_SHARE, _MOST_RACE_SHARE = 0.04, 0.1
 # The most of the budget that structural decisions get.
 _STRUCTURE_SHARE = 0.6
+# The most that precisions get. Structural decisions then have their share of what is left.
+_PRECISION_SHARE = 0.85
 
 
 @dataclass(frozen=True)
@@ -67,6 +74,7 @@ class Report:
     seconds: float
     new_trials: int
     variants: Sequence[VariantReport]
+    precision: PrecisionReport | None = None
 
 
 def tune(
@@ -76,10 +84,11 @@ def tune(
     targets: TargetChoice = None,
     budget: float = 120,
     shapes: Shapes | Sequence[Shapes] = (),
-    inputs: Mapping[str, Array] | None = None,
+    inputs: Any = None,
     static: bool = False,
     schedule: ScheduleFiles = None,
     precision: str = "f32",
+    max_error: float | None = None,
     threads: int | None = None,
     device: str | None = None,
     scheduler: str | None = None,
@@ -90,11 +99,18 @@ def tune(
     `targets` is by default "host", or all with a Dask `scheduler`. `shapes` gives the sizes that
     matter, one mapping for each kind of call; `static` fixes them, as `compile` does. `inputs`
     replace random ones. `device` picks among several GPUs.
+
+    With `max_error`, it first chooses each layer's precision. `inputs` are then samples, as
+    `compile` takes them, and `precision` is the narrowest to try, unless it is "f32".
     """
     start = time.monotonic()
     if not (isinstance(budget, Real) and 0 < budget < math.inf):
         raise Error(f"the budget must be a positive number of seconds, not {budget!r}")
-    samples = _samples(shapes, inputs or {})
+    if max_error is not None and not (isinstance(max_error, Real) and 0 < max_error < math.inf):
+        raise Error(f"the largest error must be a positive number, not {max_error!r}")
+    if max_error is not None and inputs is None:
+        raise Error("an error is measured on samples; give some with --input")
+    samples = _samples(shapes)
     if static and len(samples) > 1:
         raise Error("a static model has one set of shapes; tune each set in a run of its own")
     wanted = resolve_targets(
@@ -104,6 +120,7 @@ def tune(
     options = Options(wanted, schedule=schedule, precision=precision)
 
     searches: dict[str, StructureSearch] = {}
+    end = start + budget
 
     def report(is_final: bool = False) -> Report:
         return _report(session.campaigns, searches, time.monotonic() - start, is_final)
@@ -115,14 +132,27 @@ def tune(
     places = _places(wanted, device, threads)
     with Database(db, create=True) as database, open_fleet(scheduler, places) as stations:
         assigned = _assign(wanted, stations.values())
-        root = compile_to(model, "optimize", samples[0].shapes if static else None, options)
-        session = Session(stations, show)
+        root = compile_to(model, "import", samples[0].shapes if static else None, options)
+        session, narrowing = Session(stations, show), None
+        if max_error is not None:
+            calls, (target, found) = split_samples(inputs, root), assigned[0]
+            if static or not samples[0].shapes:
+                samples = [Sample({}, calls[0][0])]
+            run, alone = partial(session.run_on, found), replace(options, targets=[target])
+            search = PrecisionSearch(root, alone, found, calls, samples, database, run, max_error)
+            for _ in search.search(start + _PRECISION_SHARE * budget):
+                show()
+            narrowing = search.report
+        elif inputs is not None:
+            samples = [each._replace(inputs=_first_call(inputs, root)) for each in samples]
+        run_phases(root, ["optimize"], replace(options, tuning=StoredTuning(database)))
+        begun = time.monotonic() if narrowing else start
         # A family's targets share one structure, which the best of them decides.
         deciders = {target.variants[0].family: (target, found) for target, found in assigned[::-1]}
         for target, found in deciders.values():
             run, alone = partial(session.run_on, found), replace(options, targets=[target])
             searches[target.name] = StructureSearch(root, alone, found, samples, database, run)
-            for _ in searches[target.name].search(start + _STRUCTURE_SHARE * budget):
+            for _ in searches[target.name].search(begun + _STRUCTURE_SHARE * (end - begun)):
                 show()
         for target, found in assigned:
             run = partial(session.run_on, found)
@@ -130,7 +160,6 @@ def tune(
                 Campaign(root.clone(), target, options, found, samples, database, run)
             )
             show()
-        end = start + budget
         with quiet_optuna():
             session.search(end - _LEAST_RACE_SHARE * budget)
         for position, campaign in enumerate(session.campaigns, 1):
@@ -138,12 +167,16 @@ def tune(
                 session.rerun(study)
             later = sum(each.closing_seconds for each in session.campaigns[position:])
             campaign.conclude(end - later, _MOST_RACE_SHARE * budget / len(assigned))
-        return report(is_final=True)
+        return replace(report(is_final=True), precision=narrowing)
 
 
-def _samples(shapes: Shapes | Sequence[Shapes], inputs: Mapping[str, Array]) -> list[Sample]:
+def _samples(shapes: Shapes | Sequence[Shapes]) -> list[Sample]:
     sets = (list(shapes) or [{}]) if isinstance(shapes, Sequence) else [shapes]
-    return [Sample(checked_shapes(each, Error), inputs) for each in sets]
+    return [Sample(checked_shapes(each, Error), {}) for each in sets]
+
+
+def _first_call(inputs: Any, root: ModuleOp) -> dict[str, Array]:
+    return named(inputs[0] if isinstance(inputs, list) and inputs else inputs, input_specs(root))
 
 
 def _places(targets: Sequence[Target], device: str | None, threads: int | None) -> list[Place]:

@@ -4,20 +4,22 @@ import math
 import statistics
 import time
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from variform.compiler.samples import Call
 from variform.errors import InputError
 from variform.format import Module
 from variform.runtime import entropy
 from variform.runtime.driver import Array
 from variform.runtime.model import Model, load
 from variform.runtime.samples import USUAL_SIZES, Shapes, complete_inputs
-from variform.tuning.checking import is_close
+from variform.tuning.checking import is_close, output_errors
 from variform.tuning.harness import Place
 
 _ODD_SIZES = 2, 13
 _PROFILES = 3
+_APPRAISAL_SECONDS = 1
 _FEWEST_TURNS, _MOST_TURNS = 9, 1000
 
 
@@ -70,6 +72,42 @@ def agree(place: Place, changed: Module, original: Module, samples: Sequence[Sam
         if not all(map(is_close, ours, theirs)):
             return False
     return True
+
+
+def outputs(place: Place, module: Module, calls: Sequence[Call]) -> list[dict[str, Array]]:
+    return list(_outputs(_load(module, place), calls))
+
+
+def appraise(
+    place: Place,
+    module: Module,
+    original: Module | None,
+    samples: Sequence[Sample],
+    calls: Sequence[Call],
+    expected: Sequence[Call],
+) -> tuple[float, list[tuple[str, float]], list[float]]:
+    """A build's time over the original's, if it isn't that; the source of each of its commands,
+    with that command's share of the time; and its largest error in each call."""
+    model, shares = _load(module, place), []
+    for inputs in _inputs(model, samples):
+        runs = [model.profile(inputs) for _ in range(2 * _PROFILES)]
+        best = [min(same, key=lambda t: t.seconds) for same in zip(*runs, strict=True)]
+        total = sum(timing.seconds for timing in best) or 1
+        shares += [(timing.source, timing.seconds / total / len(samples)) for timing in best]
+    if original is None:
+        return 1.0, shares, [0.0] * len(calls)
+    pairs = zip(_outputs(model, calls), expected, strict=True)
+    errors = [max(output_errors(*pair).values(), default=0.0) for pair in pairs]
+    model.close()
+    ratios = race(place, module, original, samples, _APPRAISAL_SECONDS)
+    return statistics.geometric_mean(map(statistics.median, ratios)), shares, errors
+
+
+def _outputs(model: Model, calls: Sequence[Call]) -> Iterator[dict[str, Array]]:
+    for call in calls:
+        with entropy.frozen():
+            results = model.run(call)
+        yield results
 
 
 def race(

@@ -12,12 +12,12 @@ from variform.dialects.func import FuncOp
 from variform.dialects.transform.kernel import DistributeOp, MatchRootOp, WidenFactorOp
 from variform.ir.builder import Builder
 from variform.ir.builtin import ModuleOp
-from variform.transforms.kernel.byte_products import group_byte_products
 from variform.transforms.kernel.families import Classification
 from variform.transforms.kernel.interleaving import interleave_in_words
 from variform.transforms.kernel.lowering import lower_kernel
 from variform.transforms.kernel.preparing import prepare_kernel
 from variform.transforms.kernel.summing import sum_in_blocks
+from variform.transforms.kernel.word_products import group_into_words
 from variform.transforms.math import expand_math
 from variform.transforms.schedule.choices import Choices
 from variform.transforms.schedule.interpreter import apply_script
@@ -35,7 +35,7 @@ class GeneratedKernel:
 def plan_kernel(kernel: FuncOp, target: CpuTarget, plain: bool = False) -> Plan:
     kernel = kernel.clone()
     prepare_kernel(kernel)
-    group_byte_products(kernel)
+    group_into_words(kernel)
     if "avx512bw" in target.features:  # Borders need masked loads of bytes.
         interleave_in_words(kernel)
     expand_math(kernel)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from variform.codegen.llvm.dot_instructions import dot_instructions
 from variform.dialects.func import FuncOp
-from variform.transforms.kernel.byte_products import has_bf16_product, has_byte_product
+from variform.transforms.kernel.word_products import has_bf16_product, has_byte_product
 
 
 @dataclass(frozen=True)

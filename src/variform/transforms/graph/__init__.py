@@ -1,6 +1,6 @@
 """Passes over whole tensors, from an imported model to dispatches of kernels."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from variform.ir.passes import Pass
 from variform.transforms.canonicalize import Canonicalize
@@ -24,19 +24,19 @@ from variform.transforms.graph.quantization import LowerQuantization
 from variform.transforms.graph.roundings import DropRoundings, KeepIntermediatesWide
 from variform.transforms.graph.widening import KeepWeightsNarrow
 
-__all__ = ["dispatch_passes", "narrowing_passes", "optimize_passes"]
+__all__ = ["dispatch_passes", "narrowing_pass", "optimize_passes"]
 
 
-def narrowing_passes(precision: str) -> list[Pass]:
-    bits = {"int8": 8, "int4": 4}.get(precision)
-    return [NarrowToIntegers(bits)] if bits else []
+def narrowing_pass(precision: str) -> Pass:
+    return NarrowToIntegers({"int8": 8, "int4": 4}.get(precision, 32))
 
 
-def optimize_passes(precision: str = "f32") -> list[Pass]:
+def optimize_passes(precision: str = "f32", before_narrowing: Sequence[Pass] = ()) -> list[Pass]:
     """What is good for every device."""
     return [
         Canonicalize(),
-        *narrowing_passes(precision),
+        *before_narrowing,
+        narrowing_pass(precision),
         LowerQuantization(),
         ResolveSizes(),
         KeepIntermediatesWide(),
@@ -52,7 +52,7 @@ def optimize_passes(precision: str = "f32") -> list[Pass]:
         ChooseLayouts(),
         FuseTransposes(),
         FoldConstants(),
-        *([NarrowToBf16()] if precision == "bf16" else []),
+        NarrowToBf16(on_request=precision != "bf16"),
         CSE(),
     ]
 

@@ -1,6 +1,7 @@
 """Narrowing weights, and the factors that they multiply, to bf16. The sums stay in f32."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 from variform.builder.generics import Access, BodyBuilder, generate, widened
 from variform.builder.views import Shape, reshape, unreshaped
@@ -8,7 +9,7 @@ from variform.dialects import arith, linalg
 from variform.dialects.interfaces import shaped_type
 from variform.dialects.sizes import shape_of
 from variform.ir.affine import dim, dims
-from variform.ir.attributes import ElementsAttr
+from variform.ir.attributes import Blob, ElementsAttr
 from variform.ir.builder import Builder
 from variform.ir.core import Block, Operation, Value
 from variform.ir.expressions import Size, terms_of
@@ -18,22 +19,26 @@ from variform.ir.types import BF16, F32
 from variform.transforms.dce import eliminate_dead_code
 from variform.transforms.graph import roles
 from variform.transforms.graph.constants import fold_to_constants
+from variform.transforms.graph.layers import FEWEST_WEIGHTS, is_table
 from variform.transforms.graph.nests import Nest, at_loops, renumbered, step_along
+from variform.transforms.graph.precisions import decide_precision, label_of, requested_precisions
 from variform.transforms.graph.rewriting import rewrite
 
-# Up to this many weights cost little. The matrices of a Fourier transform are among them.
-_FEW_WEIGHTS = 64 * 64
-# A table with this many rows and columns is a vocabulary's. Smaller ones add error for little gain.
-_TABLE_SHAPE = 4096, 64
 
-
+@dataclass(frozen=True)
 class NarrowToBf16(Pass):
-    """Stores products' weights and embeddings in bf16, and rounds the other factors to it."""
+    """Stores products' weights and embeddings in bf16, and rounds the other factors to it.
+
+    With `on_request`, it takes only the layers for which that is requested.
+    """
 
     name = "narrow-to-bf16"
+    on_request: bool = False
 
     def run(self, root: Operation) -> None:
-        _narrow_constants(root)
+        if self.on_request and "bf16" not in requested_precisions(root).values():
+            return
+        _narrow_constants(root, "f32" if self.on_request else "bf16")
         copies: dict[tuple[Value, Block | None], Value] = {}
         for nest in _nests(root):
             if (key := _factor_to_narrow(nest)) is not None:
@@ -69,9 +74,11 @@ def _read_widened(nest: Nest, tensors: dict[Value, Value]) -> None:
     rewrite(nest, {key: cast for key, cast in casts.items() if cast})
 
 
-def _narrow_constants(root: Operation) -> None:
+def _narrow_constants(root: Operation, suggested: str) -> None:
     """Every reader of a narrowed constant follows, so that tied weights are stored once."""
-    chosen = {_stored(nest.reads[key]) for nest in _nests(root) for key in _weights(nest)} - {None}
+    found = (_stored(nest.reads[key]) for nest in _nests(root) for key in _weights(nest))
+    labels = {blob: label_of(blob.array) for blob in dict.fromkeys(found) if blob}
+    chosen = {b for b, label in labels.items() if _is_wanted(root, label, suggested)}
     narrow: dict[object, ElementsAttr] = {}
     for nest in _nests(root):
         builder, tensors = Builder.before(nest.op), {}
@@ -90,26 +97,24 @@ def _narrow_constants(root: Operation) -> None:
             _read_widened(nest, tensors)
 
 
-def _stored(read: Access) -> object:
+def _is_wanted(root: Operation, label: str, suggested: str) -> bool:
+    wanted = requested_precisions(root).get(label, suggested)
+    return wanted == "bf16" and decide_precision(root, label, suggested) == "bf16"
+
+
+def _stored(read: Access) -> Blob | None:
     """What identifies a large f32 constant's bytes, in whatever shape; None for other tensors."""
     constant, type = constant_of(read.tensor), shaped_type(read.tensor)
     if not isinstance(constant, ElementsAttr) or constant.is_splat or type.element is not F32:
         return None
-    return constant.blob if type.element_count > _FEW_WEIGHTS else None
+    return constant.blob if type.element_count > FEWEST_WEIGHTS else None
 
 
 def _weights(nest: Nest) -> list[Value]:
     """The keys of a dense product's weights, or of the tables that an op takes whole rows from."""
     if factors := roles.weights_of(nest):
         return [factors[0]] if roles.own_loops(nest, *factors) else []
-    return [key for key, read in nest.reads.items() if _looks_up_rows(nest, read)]
-
-
-def _looks_up_rows(nest: Nest, read: Access) -> bool:
-    shape = shaped_type(read.tensor).shape
-    if len(shape) != 2 or shape[0] < _TABLE_SHAPE[0] or shape[1] < _TABLE_SHAPE[1]:
-        return False
-    return nest.whole_axes(read)[1] and not nest.is_linear(read)
+    return [key for key, read in nest.reads.items() if is_table(nest, read)]
 
 
 def _factor_to_narrow(nest: Nest) -> Value | None:

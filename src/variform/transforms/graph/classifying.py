@@ -5,12 +5,12 @@ from variform.dialects.func import FuncOp
 from variform.dialects.linalg import GenericOp, IndexOp
 from variform.ir.affine import AffineMap, dims_in
 from variform.ir.expressions import terms_of
-from variform.transforms.kernel.byte_products import group_byte_products
 from variform.transforms.kernel.families import reduces_along_memory
 from variform.transforms.kernel.preparing import prepare_kernel, sharing_loops
 from variform.transforms.kernel.structure import read_inputs
 from variform.transforms.kernel.tiling import fusable_loops
 from variform.transforms.kernel.vectorizing import is_vectorizable
+from variform.transforms.kernel.word_products import group_into_words
 
 
 def classify(
@@ -31,7 +31,7 @@ def classify(
     kernel = kernel.clone()
     prepare_kernel(kernel)
     if not for_gpu:
-        group_byte_products(kernel)
+        group_into_words(kernel)
     ops = [op for op in kernel.entry if isinstance(op, GenericOp)]
     if not ops or not all(map(_has_regular_tiles, ops)):
         return flow.KernelAttr("plain")

@@ -31,7 +31,7 @@ from variform.transforms.graph.groups import (
     ungroup,
 )
 from variform.transforms.graph.nests import Nest
-from variform.transforms.kernel.byte_products import has_small_pairs
+from variform.transforms.kernel.word_products import has_small_pairs
 
 # A constant of one repeated number is stored if it has at most this many elements.
 _SMALL_SPLAT = 1024

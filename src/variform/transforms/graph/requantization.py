@@ -37,8 +37,11 @@ class Grid(NamedTuple):
         zero = scalar_attr(0, I8) if op.zero is None else constant_of(op.zero)
         if not isinstance(scale, FloatAttr) or not isinstance(zero, IntegerAttr):
             return None
-        is_usual = _LEAST_SCALE < scale.value < _GREATEST_SCALE
-        return Grid(scale.value, zero.value, op.unsigned) if is_usual else None
+        return Grid(scale.value, zero.value, op.unsigned) if Grid.is_usual(scale.value) else None
+
+    @staticmethod
+    def is_usual(scale: float) -> bool:
+        return _LEAST_SCALE < scale < _GREATEST_SCALE
 
 
 def source_of(op: nn.QuantizationOp) -> Value | None:
@@ -86,10 +89,7 @@ def pick_among_codes(op: nn.QuantizeOp) -> None:
     grid, result = Grid.of(op), source_of(op)
     if grid is None or result is None or op.parent is None:
         return
-    chain, value = [], result
-    while (nest := private_producer(value)) and _only_picks(nest):
-        chain.append((value, nest))
-        (value,) = (read.tensor for read in nest.reads.values())
+    chain, value = picks_behind(result)
     first = Nest.of(unreshaped(value).producer)
     start = _yielded(first) if first else None
     if not isinstance(start, nn.DequantizeOp) or Grid.of(start) != grid:
@@ -104,6 +104,15 @@ def pick_among_codes(op: nn.QuantizeOp) -> None:
     for picked, nest in chain:
         _pick_codes(picked, nest, op)
     replace_op(op.parent, [result if chain else codes])
+
+
+def picks_behind(value: Value) -> tuple[list[tuple[Value, Nest]], Value]:
+    """The private ops that pick a tensor's elements, last first, and what the first one reads."""
+    chain = []
+    while (nest := private_producer(value)) and _only_picks(nest):
+        chain.append((value, nest))
+        (value,) = (read.tensor for read in nest.reads.values())
+    return chain, value
 
 
 def _only_picks(nest: Nest) -> bool:
@@ -166,10 +175,11 @@ def fold_scale(op: nn.QuantizeOp) -> None:
     grid, value = Grid.of(op), source_of(op)
     if grid is None or value is None or grid.scale == 1:
         return
-    constants = _constants_behind(value)
-    for user, position in constants or ():
-        _divide(user, position, grid.scale)
-    if constants:
+    constants = _constants_behind(value) or []
+    # Codes alone often meet at exact ties, which must fall as ONNX specifies.
+    if any(isinstance(user, arith.MulFOp) for user, _ in constants):
+        for user, position in constants:
+            _divide(user, position, grid.scale)
         op.scale = Builder.before(op).emit(arith.constant(1, F32))
 
 
@@ -178,23 +188,31 @@ def _constants_behind(value: Value) -> list[tuple[Operation, int]] | None:
     nest = private_producer(value)
     if nest is None or not nest.is_elementwise:
         return None
-    found: list[tuple[Operation, int]] = []
-    element = nest.op.body.terminator.operands[0]
-    while isinstance(op := element.producer, (arith.AddFOp, arith.MulFOp, *_BOUNDS)):
-        fixed = [_is_fixed(nest, operand) for operand in op.operands]
-        if sum(fixed) != 1 or len(element.users) > 1:
-            return None
-        found.append((op, fixed.index(True)))
-        element = op.operands[fixed.index(False)]
-        if isinstance(op, arith.MulFOp):
-            source = element.producer
-            is_sum = isinstance(source, arith.SIToFPOp) and source.operands[0].type is I32
-            return found if is_sum else None
-    read = nest.reads.get(element)
-    if read is None or read.tensor not in nest.op.inputs or len(element.users) > 1:
+    return _constants_in(nest, nest.op.body.terminator.operands[0])
+
+
+def _constants_in(nest: Nest, element: Value) -> list[tuple[Operation, int]] | None:
+    op = element.producer
+    if len(element.users) > 1:
         return None
-    earlier = _constants_behind(read.tensor)
-    return earlier and [*found, *earlier]
+    if isinstance(op, nn.DequantizeOp):
+        return [(op, 1)] if Grid.of(op) else None
+    if not isinstance(op, (arith.AddFOp, arith.MulFOp, *_BOUNDS)):
+        read = nest.reads.get(element)
+        return _constants_behind(read.tensor) if read and read.tensor in nest.op.inputs else None
+    fixed = [_is_fixed(nest, operand) for operand in op.operands]
+    if isinstance(op, arith.AddFOp) and not any(fixed) and len(set(op.operands)) == 2:
+        first, second = (_constants_in(nest, operand) for operand in op.operands)
+        return first and second and [*first, *second]
+    if sum(fixed) != 1:
+        return None
+    own, rest = (op, fixed.index(True)), op.operands[fixed.index(False)]
+    if isinstance(op, arith.MulFOp):
+        source = rest.producer
+        is_sum = isinstance(source, arith.SIToFPOp) and source.operands[0].type is I32
+        return [own] if is_sum else None
+    earlier = _constants_in(nest, rest)
+    return earlier and [own, *earlier]
 
 
 def _is_fixed(nest: Nest, value: Value) -> bool:

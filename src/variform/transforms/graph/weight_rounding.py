@@ -12,20 +12,27 @@ _EXTREME_STEPS = (-8.0, -7.0, -7.5, -8.6)
 _ELEMENTS_AT_ONCE = 1 << 17
 
 
-def to_bytes(matrix: Array) -> tuple[Array, Array]:
+def to_bytes(matrix: Array, in_pairs: bool = True) -> tuple[Array, Array]:
     """Signed codes, and a scale for each row.
 
-    Neighbours must also sum to a byte. That costs about half a bit, and lets CPUs without a dot
-    instruction multiply in pairs.
+    `in_pairs`, neighbours must also sum to a byte. That costs about half a bit, and lets CPUs
+    without a dot instruction multiply them together.
     """
     pairs = matrix[:, : matrix.shape[1] - 1 : 2] + matrix[:, 1::2]
-    largest = np.maximum(np.abs(matrix).max(1), np.abs(pairs).max(1))
+    largest = np.maximum(np.abs(matrix).max(1), np.abs(pairs).max(1, initial=0) * in_pairs)
     scales = np.maximum(largest / 127, np.float32(LEAST_SCALE))
     return np.rint(matrix / scales[:, None]).astype(np.int8), scales
 
 
-def to_nibbles(matrix: Array) -> tuple[Array, Array]:
-    """Codes from 0 to 15, and for each run of a row the bf16 scale that errs least."""
+def to_nibbles(matrix: Array, moments: Array | None = None) -> tuple[Array, Array]:
+    """Codes from 0 to 15, and for each run of a row the bf16 scale that errs least.
+
+    `moments` has, for each span of the columns, the mean products of the inputs that meet them.
+    """
+    if moments is not None:
+        spans = map(_steered, np.split(matrix, len(moments), 1), moments)
+        codes, scales = (np.concatenate(each, 1) for each in zip(*spans, strict=True))
+        return codes, scales
     runs = matrix.reshape(-1, RUN)
     step = _ELEMENTS_AT_ONCE // RUN
     parts = [_best_nibbles(runs[at : at + step]) for at in range(0, len(runs), step)]
@@ -35,18 +42,35 @@ def to_nibbles(matrix: Array) -> tuple[Array, Array]:
     return codes, scales
 
 
+def _steered(matrix: Array, moments: Array) -> tuple[Array, Array]:
+    """GPTQ: rounds one column at a time, and has the later ones make up for its error."""
+    upper = np.linalg.cholesky(np.linalg.inv(moments.astype(np.float64))).T
+    shares = (upper / upper.diagonal()[:, None]).astype(np.float32)
+    columns, codes, scales = matrix.T.copy(), np.empty(matrix.shape[::-1], np.uint8), []
+    for start in range(0, len(columns), RUN):
+        end, errors = start + RUN, np.empty((RUN, len(matrix)), np.float32)
+        scales.append(_best_nibbles(columns[start:end].T)[1])
+        step = scales[-1][:, 0].astype(np.float32)
+        for done, at in enumerate(range(start, end)):
+            column = columns[at] - shares[start:at, at] @ errors[:done]
+            steps = _steps(column / step)
+            codes[at], errors[done] = steps + NIBBLE_ZERO, column - steps * step
+        columns[end:] -= shares[start:end, end:].T @ errors
+    return codes.T, np.concatenate(scales, 1)
+
+
+def _steps(multiples: Array) -> Array:
+    return np.rint(multiples).clip(-NIBBLE_ZERO, NIBBLE_ZERO - 1)
+
+
 def _best_nibbles(runs: Array) -> tuple[Array, Array]:
     extreme = np.take_along_axis(runs, np.abs(runs).argmax(1)[:, None], 1)
     unit = np.where(np.abs(extreme) < LEAST_SCALE, np.float32(1), extreme)
     relative = runs / unit
-
-    def steps(multiples: Array) -> Array:
-        return np.rint(multiples).clip(-NIBBLE_ZERO, NIBBLE_ZERO - 1)
-
     fits, gains = [], []
-    for tried in (steps(relative * step) for step in _EXTREME_STEPS):
+    for tried in (_steps(relative * step) for step in _EXTREME_STEPS):
         overlap, energy = (np.einsum("ij,ij->i", tried, other) for other in (relative, tried))
         fits.append(np.where(energy > 0, overlap / np.maximum(energy, 1), 1))
         gains.append(fits[-1] * overlap)
     scales = (np.choose(np.argmax(gains, 0), fits)[:, None] * unit).astype(ml_dtypes.bfloat16)
-    return (steps(runs / scales.astype(np.float32)) + NIBBLE_ZERO).astype(np.uint8), scales
+    return (_steps(runs / scales.astype(np.float32)) + NIBBLE_ZERO).astype(np.uint8), scales

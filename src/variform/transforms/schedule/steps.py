@@ -12,7 +12,7 @@ from variform.dialects.transform.model import BuildOp
 from variform.ir.attributes import IntegerAttr
 from variform.ir.builtin import ModuleOp
 from variform.ir.core import Operation, Value
-from variform.transforms.graph.decisions import request, ways_of
+from variform.transforms.graph.decisions import observe, request, ways_of
 from variform.transforms.kernel.halving import widen_factor
 from variform.transforms.kernel.lanewise import vectorize_loop
 from variform.transforms.kernel.prefetching import prefetch_panels
@@ -138,6 +138,8 @@ def _build(op: BuildOp, state: State) -> Sequence[Payload]:
         op.fail(f"knows no way {op.way!r}; choose from {', '.join(ways)}")
     for model in payload_of(state, op.model, ModuleOp):
         request(model, {op.label: ways.index(op.way)})
+        if op.range is not None:
+            observe(model, flow.RANGES, {op.label: op.range.array})
     return []
 
 

@@ -52,7 +52,7 @@ def has_small_pairs(op: GenericOp) -> bool:
     return bool(np.abs(sums).max(initial=0) <= _LARGEST_PAIR)
 
 
-def group_byte_products(kernel: FuncOp) -> None:
+def group_into_words(kernel: FuncOp) -> None:
     """Turns each sum of unsigned by signed bytes, or of bf16, into one over words, if it can.
 
     An argument is only an address, so it may be given another type of the same bytes.
