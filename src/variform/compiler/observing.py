@@ -29,11 +29,11 @@ from variform.transforms.graph.layers import Layer, layers_in
 from variform.transforms.graph.precisions import FIXED, requested_precisions
 
 # An input keeps a scale for each call if a fixed one would add more noise than this to it.
-_MOST_NOISE = 0.1
+_MOST_NOISE = 0.05
 # Inputs are compared with those in a span of at most so many, which bounds time and memory.
 _WIDEST_SPAN = 2048
 # Of the mean square. It is added to each, and more where the rows are too few to be trusted.
-_DAMPING, _DAMPING_PER_LACK = 0.01, 0.1
+_DAMPING, _DAMPING_PER_LACK = 0.01, 0.2
 
 
 @dataclass(frozen=True)

@@ -24,7 +24,7 @@ from variform.ir.types import F32
 from variform.transforms.dce import eliminate_dead_code
 from variform.transforms.graph.decisions import observed
 from variform.transforms.graph.fixed_scales import FixedScales
-from variform.transforms.graph.layers import Layer, layers_in, tables_of
+from variform.transforms.graph.layers import Layer, layers_in, table_labels, tables_of
 from variform.transforms.graph.nests import Nest, at_loops, renumbered
 from variform.transforms.graph.precisions import (
     FIXED,
@@ -54,11 +54,12 @@ class NarrowToIntegers(Pass):
         suggested = {8: FIXED, 4: "int4"}.get(self.bits, "f32")
         if suggested == "f32" and not requested_precisions(root):
             return
-        tables = _narrow_tables(root, suggested)
+        tables, tied = table_labels(root), set()
         scales, moments = FixedScales(root), observed(root, flow.MOMENTS)
         root.attributes.pop(flow.MOMENTS, None)
         for layer in layers_in(root):
-            is_tied = layer.label in tables
+            if is_tied := layer.label in tables:
+                tied.add(layer.label)
             nearest = partial(_nearest, layer, scales.has(layer), is_tied)
             precision = decide_precision(root, layer.label, suggested, nearest)
             if precision == "int4" and layer.label in moments:
@@ -66,6 +67,7 @@ class NarrowToIntegers(Pass):
             if "int" in precision:
                 result = narrowed(layer, precision, scales, is_tied, moments.get(layer.label))
                 replace_op(layer.nest.op, [result.value])
+        _narrow_tables(root, suggested, tied)
         eliminate_dead_code(root)
         scales.spread()
 
@@ -110,22 +112,20 @@ def narrowed(
     return arrays.move_axis(result, a.rank - 1, layer.channels[0])
 
 
-def _narrow_tables(root: Operation, suggested: str) -> set[str]:
-    """Has ops gather whole rows from bytes. Gives the labels of those tables."""
-    labels = set()
+def _narrow_tables(root: Operation, suggested: str, tied: set[str]) -> None:
+    """Has ops gather whole rows from bytes."""
     for op in root.find_all(linalg.GenericOp):
         for extract, table in tables_of(op):
             label = label_of(table)
             way = decide_precision(root, label, suggested, _nearest_for_table)
             if way != "int8":
                 continue
-            codes, scales = map(TensorBuilder(Builder.before(op)).constant, to_bytes(table))
+            rounded = to_bytes(table, in_pairs=label in tied)
+            codes, scales = map(TensorBuilder(Builder.before(op)).constant, rounded)
             at, place = Builder.before(extract), extract.operands[1:]
             code = at.emit(tensor.ExtractOp(codes.value, place))
             scale = at.emit(tensor.ExtractOp(scales.value, place[:1]))
             extract.replace_with(at.emit(nn.DequantizeOp(code, scale, type=F32)))
-            labels.add(label)
-    return labels
 
 
 def _over_windows(layer: Layer, image: Tensor, with_units: bool = False) -> Tensor:
