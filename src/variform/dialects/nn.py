@@ -74,6 +74,22 @@ class DotBytesOp(Elementwise, SameOperandsAndResultType):
         return total
 
 
+class DotOddBytesOp(Elementwise, SameOperandsAndResultType):
+    """Adds to an `i32` the two products of one word's 16-bit halves and another's odd bytes.
+
+    All are signed.
+    """
+
+    name = "nn.dot_odd_bytes"
+    halves = Operand()
+    bytes = Operand()
+    total = Operand()
+
+    def evaluate(self, *operands: Array) -> Any:
+        halves, word, total = operands
+        return total + (halves >> 16) * (word >> 24) + (halves << 16 >> 16) * (word << 16 >> 24)
+
+
 class DotBf16Op(Elementwise):
     """Adds to an `f32` the two products of the `bf16` halves of two `i32` words.
 

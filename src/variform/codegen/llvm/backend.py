@@ -43,7 +43,7 @@ def plan_kernel(kernel: FuncOp, target: CpuTarget, plain: bool = False) -> Plan:
     found = found._replace(family="plain") if plain else found
     plan = Plan.shipped(kernel, "cpu", found.family, cost_model.choose(found, target))
     is_product = found.family in ("contraction", "convolution")
-    if is_product and "bf16" in found.roles and not target.multiplies_bf16:
+    if is_product and cost_model.takes_halves(found.roles, target):
         # Only these kernels' scripts get the step, so that others keep their digests.
         (root,), (workgroups,) = (
             plan.script.find_all(MatchRootOp),

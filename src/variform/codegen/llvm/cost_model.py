@@ -38,7 +38,7 @@ _STRIP_BYTES, _SLAB_BYTES = 400 << 10, 192 << 10
 _BAND_COLUMNS = 512
 # With no more weights than this, leftover rows cost a few microseconds even one at a time.
 _FEW_WEIGHTS = 64 << 10
-# Without bf16 units, this many columns share a workgroup's widening of its rows.
+# Where words are taken in halves, this many columns share a workgroup's widening of its rows.
 _WIDENED_COLUMNS = 192
 # Enough workgroups for the threads of a large machine to share, when there is the work.
 _WORKGROUPS = 16
@@ -67,6 +67,14 @@ def _lanes(op: GenericOp, target: CpuTarget) -> int:
     is_plain = all(map == op.output_maps[0] for map in op.input_maps)
     are_bytes = is_plain and all(value.type in (I1, I8) for value in values)
     return target.vector_bytes if are_bytes else native_width(target)
+
+
+def takes_halves(roles: tuple[Role, ...], target: CpuTarget) -> bool:
+    """Whether a product's words are multiplied in two halves, for want of an instruction."""
+    if "bf16" in roles:
+        return not target.multiplies_bf16
+    is_plain = "bytes" in roles and "codes" not in roles and "small_pairs" not in roles
+    return is_plain and target.multiplies_pairs and not target.multiplies_bytes
 
 
 def choose(kernel: Classification, target: CpuTarget) -> dict[str, int]:
@@ -103,7 +111,7 @@ class _RegisterProduct(NamedTuple):
     # The innermost reduction loop: for a convolution, a line of its window.
     run: Size
     of_bytes: bool
-    small_pairs: bool
+    roles: tuple[Role, ...]
     of_bf16: bool
     in_panels: bool
     # How many weights are decoded from one load, as from a word of 4-bit codes; else 0.
@@ -132,7 +140,7 @@ class _RegisterProduct(NamedTuple):
             lanewise=lanewise,
             run=sizes[op.reduction_loops[-1]],
             of_bytes="bytes" in roles,
-            small_pairs="small_pairs" in roles,
+            roles=roles,
             of_bf16="bf16" in roles,
             in_panels="packed" in roles,
             codes=_codes(op, roles),
@@ -160,16 +168,16 @@ def _parts(size: Size, tile: int) -> list[tuple[float, int]]:
 def _register_tile(shape: _RegisterProduct, target: CpuTarget) -> tuple[int, int]:
     """The rows and columns that take the fewest issue slots over the whole product."""
     lanes = target.vector_bytes // max(shape.element_bytes, 4)
-    # Without an instruction for it, a product of bytes holds each factor as two halves.
+    # Without an instruction for it, a product of words holds its weights as two halves.
     is_in_steps = shape.of_bytes and not target.multiplies_bytes
-    parts = 2 if is_in_steps and not (shape.small_pairs and target.multiplies_pairs) else 1
+    parts = 2 if is_in_steps and not target.multiplies_pairs else 1
     spare = target.vector_registers - (2 + parts if is_in_steps else 1 if target.has_fma else 2)
-    if shape.of_bf16 and not target.multiplies_bf16:
-        # The weights are held as two halves, and taking them apart needs a mask.
+    if takes_halves(shape.roles, target):
         parts, spare = 2, target.vector_registers - 2
 
     # Codes keep their word and their scale in registers, and take a few instructions each.
     decoding = 3 if shape.codes else 0
+    halving = 0.75 if shape.of_bytes and takes_halves(shape.roles, target) else 0
 
     def fits(rows: int, columns: int) -> bool:
         vectors = _ceildiv(min(columns, _estimate(shape.columns)), lanes)
@@ -182,7 +190,8 @@ def _register_tile(shape: _RegisterProduct, target: CpuTarget) -> tuple[int, int
         vectors = _ceildiv(columns, lanes)
         loads = rows * vectors + vectors if shape.lanewise else rows + vectors
         # A vector load costs a little more: it reads the second-level cache, and scalars the first.
-        return max((rows + decoding) * vectors, loads, _CHAINS) + 0.1 * loads + 0.25 * vectors
+        work = (rows + decoding + halving) * vectors
+        return max(work, loads, _CHAINS) + 0.1 * loads + 0.25 * vectors
 
     def cost(tile: tuple[int, int]) -> float:
         return sum(
@@ -230,7 +239,7 @@ def _product_choices(shape: _RegisterProduct, target: CpuTarget) -> dict[str, in
     workgroups, so each stays on the rows that it wrote in the kernel before."""
     rows, columns = _register_tile(shape, target)
     tiles = _ceildiv(_estimate(shape.columns), columns)
-    is_widened = shape.of_bf16 and not target.multiplies_bf16
+    is_widened = takes_halves(shape.roles, target)
     column_tiles = _even_share(tiles, _WIDENED_COLUMNS // columns) if is_widened else 1
     strips = shape.batch * _ceildiv(tiles, column_tiles)
     most = _BLOCK_ROWS

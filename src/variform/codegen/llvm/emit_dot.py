@@ -1,4 +1,4 @@
-"""`nn.dot_bytes` and `nn.dot_bf16`, with the best instructions that a target has."""
+"""The dot products of words, with the best instructions that a target has."""
 
 from collections.abc import Collection
 
@@ -23,6 +23,29 @@ def emit_dot_bf16(
             writer.cast("bitcast", writer.binary(step[0], w, step[1]), F32) for w in (lhs, rhs)
         )
         total = writer.intrinsic("fmuladd", *factors, total)
+    return total
+
+
+def emit_dot_odd_bytes(
+    writer: FunctionWriter,
+    features: Collection[str],
+    halves: Operand,
+    word: Operand,
+    total: Operand,
+) -> Operand:
+    lanes = total.type.shape[0] if isinstance(total.type, VectorType) else 1
+    for each in dot_instructions(features):
+        if each.lanes == lanes and each.factors == "s16*s16":
+            view = VectorType((2 * lanes,), I16)
+            left, right = (
+                writer.compute(view, f"bitcast {w} to {type_text(view)}") for w in (halves, word)
+            )
+            pairs = writer.call(each.intrinsic, total.type, (left, writer.binary("ashr", right, 8)))
+            return writer.binary("add", total, Operand(total.type, pairs))
+    for shift in 0, 16:
+        left, right = (writer.binary("shl", w, shift) for w in (halves, word))
+        factors = writer.binary("ashr", left, 16), writer.binary("ashr", right, 24)
+        total = writer.binary("add", total, writer.binary("mul", *factors))
     return total
 
 

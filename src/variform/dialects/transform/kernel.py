@@ -88,8 +88,8 @@ class TileReductionOp(TransformOp):
 
 
 class WidenFactorOp(TransformOp):
-    """Has each product of `bf16` first copy the factor that its lanes share to `f32` scratch
-    memory. That suits a workgroup on a CPU without `bf16` units."""
+    """Has each product of `bf16` or of bytes first widen the factor that its lanes share, into
+    scratch memory. That suits a workgroup on a CPU with no instruction for such a product."""
 
     name = "transform.variform.widen_factor"
     changes_payload = True
