@@ -26,6 +26,7 @@ def compile(
     dynamic_shapes: Any = None,
     precision: str = "f32",
     state: State = None,
+    samples: Any = None,
     tuning: PathLike | None = None,
     schedule: ScheduleFiles = None,
     cache: bool = True,
@@ -41,6 +42,8 @@ def compile(
     `dynamic_shapes`, as `torch.export` does. A dict of the others gives several entry points.
 
     `state` maps inputs to the outputs that a stream feeds back to them, or is "auto".
+    `samples` are typical inputs, as a list of dicts, which improve `int8` and `int4`.
+
     `shapes` fixes the sizes of named inputs. `schedule` names files of Transform scripts, and
     `tuning` a database from `tune`. `dump_dir` gets the IR after each phase, and with
     `compile_from`, the model is the IR that this phase left.
@@ -64,5 +67,6 @@ def compile(
             extensions=extensions,
             compile_from=compile_from,
             state=state,
+            samples=samples,
         )
         return compiler.compile(model, shapes, options)
