@@ -130,9 +130,7 @@ def _race(folder, precision, passages, threads, rounds, bandwidth):
         print(f"{label:16}{own:10.0f}{theirs:11.0f}{median_ratio(best, ours):7.2f}", end="")
         return own
 
-    print(
-        f"\n{precision} beside {PEERS[precision]}\n{'tokens a second':16}  variform  llama.cpp  ratio"
-    )
+    print(f"\n{precision} beside {PEERS[precision]}\ntokens a second   variform  llama.cpp  ratio")
     rates(f"prompt of {_PROMPT}", _time_prompt, ids[:_PROMPT], _PROMPT)
     weights, entry = _sizes(folder / f"{precision}.vfm")
     for length in _LENGTHS:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from variform.builder import arrays, reducing
-from variform.builder.core import Tensor
+from variform.builder.core import Tensor, TensorBuilder
 from variform.builder.dtypes import FLOAT32, INT32
 from variform.builder.scalars import Scalar
 from variform.dialects import nn
@@ -68,6 +68,16 @@ def times_blocks(a: Tensor, weights: Blocks) -> Tensor:
         return total + real * scale.astype(FLOAT32, elidable=False)
 
     return builder.reduce([*a.shape[:-1], width], extent, inputs, 0, FLOAT32, add_run)
+
+
+def byte_at(builder: TensorBuilder, weights: Blocks, column: Scalar, term: Scalar) -> Scalar:
+    """One weight of 8 bits in blocks of a run, from the very constants that its product reads."""
+    assert isinstance(weights.zeros, int)
+    planes = _planes(weights.codes.reshape(len(weights.codes), -1, RUN), 8)
+    run, place = term / RUN, (term % RUN).astype(INT32)
+    word = arrays.choose(place % _WORDS, [builder.constant(each)[column, run] for each in planes])
+    code = (word >> place / _WORDS * 8 & 0xFF) - weights.zeros
+    return code.astype(FLOAT32) * weights.scales[column, run].astype(FLOAT32, elidable=False)
 
 
 def _dot(words: Sequence[Scalar], planes: Sequence[Scalar], total: Scalar) -> Scalar:

@@ -11,7 +11,7 @@ from variform.runtime.driver import Array
 from variform.runtime.samples import UNNAMED, zipped
 from variform.runtime.signature import TensorSpec, check_names, convert
 from variform.transforms.graph.fixed_scales import entry_point
-from variform.transforms.hal.inputs import port_row
+from variform.transforms.ports import port_row
 
 Call = Mapping[str, Array]
 

@@ -14,7 +14,7 @@ _CHECKPOINT_FILES = ["*.safetensors", "*.json", "*.jinja", "*.txt", "*.model"]
 
 
 def local_model(model: Any) -> Any:
-    """The downloaded file or checkpoint if `model` is an address on the Hub, and otherwise `model` itself."""
+    """What is downloaded if `model` is an address on the Hub, and otherwise `model` itself."""
     text = model.as_posix() if isinstance(model, Path) else model
     scheme = _SCHEME.match(text) if isinstance(text, str) else None
     if scheme is None:

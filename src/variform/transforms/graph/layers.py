@@ -11,8 +11,9 @@ from variform.builder import Tensor, TensorBuilder, arrays
 from variform.builder.blockwise import RUN
 from variform.builder.generics import Access
 from variform.builder.views import is_known_at_load, unreshaped
-from variform.dialects import linalg, nn, tensor
+from variform.dialects import flow, linalg, nn, tensor
 from variform.dialects.arith import Array
+from variform.dialects.func import FuncOp
 from variform.dialects.interfaces import shaped_type
 from variform.ir.affine import dim
 from variform.ir.attributes import ElementsAttr
@@ -20,6 +21,7 @@ from variform.ir.builder import Builder
 from variform.ir.core import Operation, Value
 from variform.ir.traits import constant_of
 from variform.ir.types import F32
+from variform.transforms.graph import roles
 from variform.transforms.graph.constants import contents_of
 from variform.transforms.graph.integer_products import MOST_TERMS, multiplied, pads_with_zeros
 from variform.transforms.graph.nests import Nest, at_loops, renumbered
@@ -111,6 +113,11 @@ class Layer:
         return not (self.needs_fixed_scale or self.nest.has_window or self.matrix.shape[1] % RUN)
 
     @property
+    def takes_steps(self) -> bool:
+        """Whether it serves a stream. A step waits for memory, so finer scales cost little."""
+        return self.has_runs and not self.is_convolution and _is_in_stream(self.nest.op)
+
+    @property
     def padding(self) -> Nest | None:
         """The op that puts zeros around a convolution's input."""
         nest = Nest.of(unreshaped(self.other.tensor).producer)
@@ -146,6 +153,25 @@ class Layer:
 def layers_in(root: Operation) -> Iterator[Layer]:
     """Each is found when it is due, as rewriting one changes the operands of the next."""
     return filter(None, map(Layer.of, root.find_all(linalg.GenericOp)))
+
+
+def _is_in_stream(op: Operation) -> bool:
+    function = op.enclosing(FuncOp)
+    return function is not None and flow.FED_BACK in function.attributes
+
+
+def shared_heads(root: Operation) -> set[Operation]:
+    """A stream's products that are at most half as wide as another of the same rows.
+
+    They give the keys and values that several heads share: few weights, whose errors count often.
+    """
+    widths: dict[Value, dict[Operation, int]] = {}
+    for op in filter(_is_in_stream, root.find_all(linalg.GenericOp)):
+        nest = Nest.of(op) if op.reduction_loops else None
+        if nest and (factors := roles.weights_of(nest)):
+            weights, rows = (nest.reads[key].tensor for key in factors)
+            widths.setdefault(unreshaped(rows), {})[op] = shaped_type(weights).element_count
+    return {op for own in widths.values() for op in own if 2 * own[op] <= max(own.values())}
 
 
 def table_labels(root: Operation) -> set[str]:

@@ -8,9 +8,11 @@ from typing import Any
 import numpy as np
 
 from variform.builder import Scalar, Tensor, TensorBuilder, arrays, reducing
-from variform.builder.blockwise import LEAST_SCALE, Blocks, times_blocks
+from variform.builder.blockwise import LEAST_SCALE, Blocks, byte_at, times_blocks
 from variform.builder.codes import dequantized, quantized
-from variform.builder.dtypes import FLOAT32, UINT8
+from variform.builder.dtypes import FLOAT32, INT64, UINT8
+from variform.builder.generics import BodyBuilder
+from variform.builder.scalars import Body
 from variform.builder.views import replace_op
 from variform.dialects import flow, linalg, nn, tensor
 from variform.dialects.arith import Array
@@ -24,7 +26,7 @@ from variform.ir.types import F32
 from variform.transforms.dce import eliminate_dead_code
 from variform.transforms.graph.decisions import observed
 from variform.transforms.graph.fixed_scales import FixedScales
-from variform.transforms.graph.layers import Layer, layers_in, table_labels, tables_of
+from variform.transforms.graph.layers import Layer, layers_in, shared_heads, table_labels, tables_of
 from variform.transforms.graph.nests import Nest, at_loops, renumbered
 from variform.transforms.graph.precisions import (
     FIXED,
@@ -32,7 +34,13 @@ from variform.transforms.graph.precisions import (
     label_of,
     requested_precisions,
 )
-from variform.transforms.graph.weight_rounding import NIBBLE_ZERO, to_bytes, to_nibbles
+from variform.transforms.graph.weight_rounding import (
+    BYTE_ZERO,
+    NIBBLE_ZERO,
+    to_byte_runs,
+    to_bytes,
+    to_nibbles,
+)
 
 # A Hadamard matrix. Its rows have equal sums, so it leaves a row's mean spread out.
 _MIXING = np.kron(*[np.eye(4, dtype=np.float32) - 0.5] * 2)
@@ -54,14 +62,17 @@ class NarrowToIntegers(Pass):
         suggested = {8: FIXED, 4: "int4"}.get(self.bits, "f32")
         if suggested == "f32" and not requested_precisions(root):
             return
-        tables, tied = table_labels(root), set()
+        tables, sensitive = table_labels(root), shared_heads(root)
+        # For each table that a product shares, whether that takes it in runs.
+        tied: dict[str, bool] = {}
         scales, moments = FixedScales(root), observed(root, flow.MOMENTS)
         root.attributes.pop(flow.MOMENTS, None)
         for layer in layers_in(root):
             if is_tied := layer.label in tables:
-                tied.add(layer.label)
+                tied[layer.label] = layer.takes_steps
+            own = "int8" if suggested == "int4" and layer.nest.op in sensitive else suggested
             nearest = partial(_nearest, layer, scales.has(layer), is_tied)
-            precision = decide_precision(root, layer.label, suggested, nearest)
+            precision = decide_precision(root, layer.label, own, nearest)
             if precision == "int4" and layer.label in moments:
                 root.attributes[flow.STEERED] = UNIT
             if "int" in precision:
@@ -101,6 +112,9 @@ def narrowed(
     if precision == "int4":
         codes, steps = to_nibbles(matrix, moments)
         result = times_blocks(a, Blocks(codes, 4, builder.constant(steps), NIBBLE_ZERO))
+    elif layer.takes_steps:
+        a, matrix = (a, matrix) if is_tied else (_mixed_rows(a), _mixed(matrix))
+        result = times_blocks(a, _byte_runs(builder, matrix))
     else:
         if layer.is_convolution or is_tied or matrix.shape[1] % _MIXED:
             a = _in_bytes(a, by_rows=True)
@@ -112,7 +126,7 @@ def narrowed(
     return arrays.move_axis(result, a.rank - 1, layer.channels[0])
 
 
-def _narrow_tables(root: Operation, suggested: str, tied: set[str]) -> None:
+def _narrow_tables(root: Operation, suggested: str, tied: dict[str, bool]) -> None:
     """Has ops gather whole rows from bytes."""
     for op in root.find_all(linalg.GenericOp):
         for extract, table in tables_of(op):
@@ -120,12 +134,29 @@ def _narrow_tables(root: Operation, suggested: str, tied: set[str]) -> None:
             way = decide_precision(root, label, suggested, _nearest_for_table)
             if way != "int8":
                 continue
+            if tied.get(label):
+                _look_up_in_runs(op, extract, table)
+                continue
             rounded = to_bytes(table, in_pairs=label in tied)
             codes, scales = map(TensorBuilder(Builder.before(op)).constant, rounded)
             at, place = Builder.before(extract), extract.operands[1:]
             code = at.emit(tensor.ExtractOp(codes.value, place))
             scale = at.emit(tensor.ExtractOp(scales.value, place[:1]))
             extract.replace_with(at.emit(nn.DequantizeOp(code, scale, type=F32)))
+
+
+def _byte_runs(builder: TensorBuilder, matrix: Array) -> Blocks:
+    codes, scales = to_byte_runs(matrix)
+    return Blocks(codes, 8, builder.constant(scales), BYTE_ZERO)
+
+
+def _look_up_in_runs(op: Operation, extract: tensor.ExtractOp, table: Array) -> None:
+    builder = TensorBuilder(Builder.before(op))
+    writer = BodyBuilder(builder.host.emitter, ())
+    writer.block, writer.anchor = Builder.before(extract).block, extract
+    with builder.in_body(body := Body(writer, builder.host)):
+        row, column = (Scalar(body, index, INT64) for index in extract.indices)
+        extract.replace_with(byte_at(builder, _byte_runs(builder, table), row, column).value)
 
 
 def _over_windows(layer: Layer, image: Tensor, with_units: bool = False) -> Tensor:
@@ -164,15 +195,21 @@ def _mixed(matrix: Array) -> Array:
     return np.reshape(matrix.reshape(-1, _MIXED) @ (4 * _MIXING), matrix.shape)
 
 
-def _mixed_bytes(x: Tensor) -> Tensor:
-    """Rows that are rotated and rounded. They are then about symmetric, and need no zero point."""
+def _mixed_rows(x: Tensor) -> Tensor:
     if 0 in x.shape:
         return x
     # It reads through a window, since a reshape would split the loops of the ops before it.
     *row, run, place, term = dims(x.rank + 2)
     factors = x.at(*row, run * _MIXED + term), x.builder.constant(_MIXING / 4).at(term, place)
     runs = reducing.contract([*x.shape[:-1], x.shape[-1] // _MIXED, _MIXED], [_MIXED], *factors)
-    x = arrays.reshape(runs, x.shape)
+    return arrays.reshape(runs, x.shape)
+
+
+def _mixed_bytes(x: Tensor) -> Tensor:
+    """Rows that are rotated and rounded. They are then about symmetric, and need no zero point."""
+    if 0 in x.shape:
+        return x
+    x = _mixed_rows(x)
     largest = reducing.reduce(reducing.MAXIMUM, abs(x), [-1])
     scale = largest.map(lambda each: (each * (1 / 127)).maximum(LEAST_SCALE))
     return _round_trip(x, scale, x.builder.full([], 128, UINT8))

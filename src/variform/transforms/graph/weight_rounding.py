@@ -6,7 +6,7 @@ import numpy as np
 from variform.builder.blockwise import LEAST_SCALE, RUN
 from variform.dialects.arith import Array
 
-NIBBLE_ZERO = 8
+NIBBLE_ZERO, BYTE_ZERO = 8, 128
 # A block's weight of the greatest size is tried at each of these steps.
 _EXTREME_STEPS = (-8.0, -7.0, -7.5, -8.6)
 _ELEMENTS_AT_ONCE = 1 << 17
@@ -22,6 +22,15 @@ def to_bytes(matrix: Array, in_pairs: bool = True) -> tuple[Array, Array]:
     largest = np.maximum(np.abs(matrix).max(1), np.abs(pairs).max(1, initial=0) * in_pairs)
     scales = np.maximum(largest / 127, np.float32(LEAST_SCALE))
     return np.rint(matrix / scales[:, None]).astype(np.int8), scales
+
+
+def to_byte_runs(matrix: Array) -> tuple[Array, Array]:
+    """Codes from 1 to 255, and a bf16 scale for each run of a row."""
+    runs = matrix.reshape(len(matrix), -1, RUN)
+    # Rounding the scale mustn't push a code out of range.
+    scales = np.maximum(np.abs(runs).max(2) / 126.5, LEAST_SCALE).astype(ml_dtypes.bfloat16)
+    codes = np.rint(runs / scales.astype(np.float32)[..., None]) + BYTE_ZERO
+    return codes.astype(np.uint8).reshape(matrix.shape), scales
 
 
 def to_nibbles(matrix: Array, moments: Array | None = None) -> tuple[Array, Array]:

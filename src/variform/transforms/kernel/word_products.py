@@ -33,7 +33,7 @@ class _Words(NamedTuple):
 
 
 def has_byte_product(kernel: FuncOp) -> bool:
-    return any(map(_factors, kernel.find_all(GenericOp)))
+    return bool(kernel.find_all(nn.DotBytesOp)) or any(map(_factors, kernel.find_all(GenericOp)))
 
 
 def has_bf16_product(kernel: FuncOp) -> bool:
