@@ -19,7 +19,7 @@ FORMAT_VERSION = 2
 KERNEL_ABI_VERSION = 1
 MANIFEST = "manifest.json"
 WEIGHTS = "weights.bin"
-TEXT = "text.json"
+TEXT, TOKENIZER = "text.json", "tokenizer.json"
 
 _PAGE = 4096
 _LOCAL_HEADER = struct.Struct("<4s22xHH")

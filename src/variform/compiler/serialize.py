@@ -17,6 +17,7 @@ from variform.format import (
     KERNEL_ABI_VERSION,
     MANIFEST,
     TEXT,
+    TOKENIZER,
     WEIGHTS,
     Module,
     Piece,
@@ -67,7 +68,10 @@ def serialize(root: ModuleOp, precision: str = "f32") -> Module:
     if isinstance(metadata := root.attributes.get(flow.METADATA), StringAttr):
         manifest["metadata"] = json.loads(metadata.value)
     if isinstance(text := root.attributes.get(flow.TEXT), StringAttr):
-        entries[TEXT] = [text.value.encode()]
+        stated = json.loads(text.value)
+        if "tokenizer" in stated:
+            entries[TOKENIZER] = [stated.pop("tokenizer").encode()]
+        entries[TEXT] = [encode_json(stated)]
     return Module({MANIFEST: [encode_json(manifest)], **entries, WEIGHTS: weights.pieces})
 
 

@@ -130,7 +130,12 @@ def _as_state(port: Port, result: Port, others: Sequence[Port]) -> Port:
     dims, known = list(port.dims), {size for other in others for size in other.dims}
     batch = next((other.dims[0] for other in others if other.dims), None)
     growth = [b - a for a, b in zip(shape_of(port.value), shape_of(result.value), strict=True)]
-    append = appended_to(result.value)
+    if append := appended_to(result.value):
+        # What is appended may fix a size that the model leaves open, such as a head's depth.
+        sizes = enumerate(shape_of(append.new))
+        dims = [
+            n if isinstance(n, int) and axis != append.axis else dims[axis] for axis, n in sizes
+        ]
     open_axes = [axis for axis, size in enumerate(dims) if isinstance(size, str)]
     steady = [
         axis

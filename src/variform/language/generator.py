@@ -10,7 +10,7 @@ import numpy as np
 
 from variform.errors import InputError, LoadError, missing_package
 from variform.files import PathLike
-from variform.format import TEXT, Archive, Module
+from variform.format import TEXT, TOKENIZER, Archive, Module
 from variform.language.sampling import Sampler, check_count
 from variform.runtime.driver import Array
 from variform.runtime.model import load_archive
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from variform.language.text import Prompt, Text
 
 # A prompt goes through the model this many tokens at a time, so its length costs no memory.
-_CHUNK = 256
+_CHUNK = 128
 _NO_ROWS = np.empty(0, np.int64)
 
 
@@ -36,7 +36,7 @@ class Generator:
         variant: str | None = None,
     ) -> None:
         archive = Archive(module)
-        (first, *_), self._name = archive.manifest["entry_points"], archive.name
+        first, self._archive = archive.manifest["entry_points"][0], archive
         if not archive.has(TEXT) or [port["name"] for port in first["inputs"]] != ["ids", "rows"]:
             raise LoadError(
                 f"{archive.name} is no language model; compile one from its checkpoint, as in "
@@ -52,13 +52,13 @@ class Generator:
 
     @cached_property
     def _text(self) -> "Text":
-        if "tokenizer" not in self._stated:
-            raise InputError(f"{self._name} has no tokenizer, so it only takes token ids")
+        if not self._archive.has(TOKENIZER):
+            raise InputError(f"{self._archive.name} has no tokenizer, so it only takes token ids")
         try:
             from variform.language.text import Text
         except ModuleNotFoundError as error:
             raise missing_package("text", error) from None
-        return Text(self._stated)
+        return Text(bytes(self._archive.read(TOKENIZER)), self._stated)
 
     @property
     def can_chat(self) -> bool:

@@ -26,9 +26,9 @@ _GENERATION_TAG = re.compile(r"{%(-?)\s*(end)?generation\s*(-?)%}")
 class Text:
     """`stated` is the module's `text.json`."""
 
-    def __init__(self, stated: Mapping[str, Any]) -> None:
+    def __init__(self, tokenizer: bytes, stated: Mapping[str, Any]) -> None:
         self._stated = stated
-        self._tokenizer = Tokenizer.from_str(stated["tokenizer"])
+        self._tokenizer = Tokenizer.from_buffer(tokenizer)
         self._tokenizer.no_truncation()
         self._tokenizer.no_padding()
 

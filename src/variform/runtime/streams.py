@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from variform.errors import InputError
+from variform.runtime.cpu.systems import system
 from variform.runtime.driver import Array
 from variform.runtime.recording import Timing
 from variform.runtime.signature import TensorSpec
@@ -69,8 +70,14 @@ class Stream:
             others = ((len(old[at]) if old else 0, len(new[at])) for at in self._lengths[1:])
             if self._has_values or any(before != after for before, after in others):
                 earliest = self._length_of(new)
-            self._held = _Held(new, earliest)
+            self._hold(_Held(new, earliest))
             return outputs
+
+    def _hold(self, held: _Held) -> None:
+        old, self._held = self._held.arrays, held
+        for at, (kind, array) in enumerate(zip(self._kinds, old, strict=False)):
+            if kind == "storage" and not (held.arrays and held.arrays[at].size == array.size):
+                system.discard(array.ctypes.data, array.nbytes)
 
     def _length_of(self, arrays: Sequence[Array]) -> int:
         return len(arrays[self._lengths[0]]) if arrays and self._lengths else 0
@@ -83,7 +90,7 @@ class Stream:
     def reset(self) -> None:
         """Starts afresh, and frees the state."""
         with self._lock:
-            self._held = _Held()
+            self._hold(_Held())
 
     def truncate(self, length: int) -> None:
         """Forgets what was appended after the first `length` entries."""
@@ -101,7 +108,7 @@ class Stream:
             arrays = list(held.arrays) if length else []
             for at in self._lengths[:1] if length else ():
                 arrays[at] = np.empty((length, 0), arrays[at].dtype)
-            self._held = _Held(arrays, min(held.earliest, length))
+            self._hold(_Held(arrays, min(held.earliest, length)))
 
     def copy(self) -> "Stream":
         """A stream that goes on from the same state, and shares none of it."""

@@ -87,8 +87,8 @@ def test_a_mask_of_another_length_is_refused():
 
 
 GROUPED = """g (float[batch, n, 64] q, float[batch, n, 32] k, float[batch, n, 32] v,
-    int32[batch] last, int32 total, float[batch, 2, seen, 16] past_key,
-    float[batch, 2, seen, 16] past_value)
+    int32[batch] last, int32 total, float[batch, 2, seen, depth] past_key,
+    float[batch, 2, seen, depth] past_value)
     => (float[] y, float[] present_key, float[] present_value) {
     y, present_key, present_value = com.microsoft.GroupQueryAttention
         <num_heads = 4, kv_num_heads = 2, do_rotary = 1, local_window_size = %d>

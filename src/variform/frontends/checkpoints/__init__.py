@@ -12,7 +12,7 @@ from variform.ir.builtin import ModuleOp
 
 
 class Checkpoint(NamedTuple):
-    """Its entry points, and what the module's `text.json` holds."""
+    """Its entry points, its tokenizer, and what else it says of text."""
 
     models: dict[str, Exported]
     text: dict[str, Any]

@@ -56,6 +56,13 @@ static void os_unmap_pages(span pages) { munmap(POINTER(void *, pages.start), pa
 
 static void os_unmap_file(span file) { os_unmap_pages(file); }
 
+/* For memory that is about to be freed for good, whose pages `free` would keep. */
+static void os_discard(void *start, size_t size) {
+    size_t page = (size_t)sysconf(_SC_PAGESIZE), skipped = (page - (uintptr_t)start % page) % page;
+    if (size > skipped)
+        madvise((char *)start + skipped, (size - skipped) / page * page, MADV_DONTNEED);
+}
+
 static void *os_map_pages(size_t size) {
     void *start = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANON, -1, 0);
     return start == MAP_FAILED ? NULL : start;

@@ -77,8 +77,10 @@ static void advance(vf_stream *stream, vf_tensor *next) {
             continue;
         changes_others |= kinds[at] == 'v' ||
                           (kinds[at] == 'l' && at != length && held->shape[0] != next[at].shape[0]);
-        if (kinds[at] == 's')
-            (POINTER(result *, held->shape) - 1)->bytes = MOST_KEPT_BYTES + 1; /* Outgrown. */
+        if (kinds[at] == 's') { /* It is outgrown, so no call will want its block. */
+            os_discard(held->data, tensor_bytes(held->dtype, held->rank, held->shape));
+            (POINTER(result *, held->shape) - 1)->bytes = MOST_KEPT_BYTES + 1;
+        }
         vf_release(held);
         *held = next[at];
     }

@@ -67,6 +67,12 @@ static int os_map_file(const char *path, span *file) {
 
 static void os_unmap_file(span file) { UnmapViewOfFile(file.start); }
 
+/* The heap gives large blocks back by itself. */
+static void os_discard(void *start, size_t size) {
+    (void)start;
+    (void)size;
+}
+
 static void *os_map_pages(size_t size) {
     return VirtualAlloc(NULL, size, MEM_COMMIT | MEM_RESERVE, PAGE_READWRITE);
 }

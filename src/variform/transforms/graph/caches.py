@@ -11,6 +11,7 @@ from variform.builder.attention import BLOCK
 from variform.builder.dtypes import FLOAT16, FLOAT32, DType, ir_type
 from variform.builder.procedures import either_form, procedure
 from variform.builder.views import Append, appended_to, element_users, replace_op
+from variform.dialects import tensor
 from variform.dialects.func import FuncOp
 from variform.dialects.interfaces import shaped_type
 from variform.dialects.sizes import SizeEmitter, shape_of
@@ -118,7 +119,8 @@ def _add_arguments(function: FuncOp, caches: list[_Cache]) -> _Group:
     group = _Group(caches, Port(marker, name, "float32", (name, 0), "length"), [])
     for cache in caches:
         type, axis = shaped_type(cache.given.value), cache.append.axis
-        stored = TensorType(tuple(cache.stored(type.shape, DYNAMIC)), ir_type(cache.dtype))
+        static = [n if isinstance(n, int) else DYNAMIC for n in cache.given.dims]
+        stored = TensorType(tuple(cache.stored(static, DYNAMIC)), ir_type(cache.dtype))
         argument = entry.add_argument(stored)
         dims = cache.stored(cache.given.dims, f"{first.given.name} blocks")
         group.storage.append(
@@ -127,7 +129,10 @@ def _add_arguments(function: FuncOp, caches: list[_Cache]) -> _Group:
         own = list(shape_of(argument))
         del own[-1 if cache.keys else axis + 1]
         own[axis] = shape_of(marker)[0]
-        cache.given.value.replace_uses(sizes.empty(own, type.element))
+        open_sizes = [
+            sizes.value(n) for n, at in zip(own, type.shape, strict=True) if at == DYNAMIC
+        ]
+        cache.given.value.replace_uses(sizes.builder.emit(tensor.EmptyOp(open_sizes, type=type)))
     return group
 
 

@@ -25,6 +25,9 @@ class System(Protocol):
 
     def forbid_access(self, address: int, size: int) -> bool: ...
 
+    def discard(self, address: int, size: int) -> None:
+        """Says that memory is about to be freed for good, where `free` would keep its pages."""
+
     def prepare_lock(self, lock: int, condition: int) -> None:
         """Readies zeroed memory at these addresses for the services that take them."""
 

@@ -50,6 +50,11 @@ class Posix:
     def forbid_access(self, address: int, size: int) -> bool:
         return not self.libc.mprotect(c_void_p(address), c_size_t(size), 0)
 
+    def discard(self, address: int, size: int) -> None:
+        skipped = -address % mmap.PAGESIZE
+        if (whole := (size - skipped) // mmap.PAGESIZE * mmap.PAGESIZE) > 0:
+            self.libc.madvise(c_void_p(address + skipped), c_size_t(whole), mmap.MADV_DONTNEED)
+
     def prepare_lock(self, lock: int, condition: int) -> None:
         self.libc.pthread_mutex_init(c_void_p(lock), None)
         self.libc.pthread_cond_init(c_void_p(condition), None)

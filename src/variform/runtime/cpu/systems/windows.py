@@ -63,6 +63,9 @@ class Windows:
     def forbid_access(self, address: int, size: int) -> bool:
         return self._protect(address, size, _NO_ACCESS)
 
+    def discard(self, address: int, size: int) -> None:
+        """The heap gives large blocks back by itself."""
+
     def prepare_lock(self, lock: int, condition: int) -> None:
         """Zero is the first state of both."""
 
