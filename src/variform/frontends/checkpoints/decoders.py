@@ -67,6 +67,7 @@ def _load(folder: Path) -> Any:
         folder,
         dtype=torch.float32,
         attn_implementation="eager",
+        experts_implementation="batched_mm",
         trust_remote_code=False,
         output_loading_info=True,
     )
