@@ -11,6 +11,7 @@ import pytest
 import typer
 
 import variform
+from tests.support import checkpoints
 from tests.support.modules import sample_inputs, sample_module
 from variform import onnx_backend
 from variform.cli import opt
@@ -45,7 +46,7 @@ def test_the_page_has_every_exported_name():
     assert all(issubclass(error, variform.Error) for error in errors)
 
 
-@pytest.mark.parametrize("name", ["compile", "load", "tune", "Extension"])
+@pytest.mark.parametrize("name", ["compile", "load", "tune", "Extension", "Generator"])
 def test_functions(name):
     assert f"variform.{name}{signature(getattr(variform, name))}" in ROWS
 
@@ -57,16 +58,25 @@ def test_objects(tmp_path):
         "variform.Module": sample_module(),
         "variform.Model": model,
         "an entry point": model["main"],
+        "a stream": model.stream(),
         "an input or output": model.inputs[0],
         "an item of a profile": model.profile(sample_inputs())[0],
         "a session": variform.InferenceSession(tmp_path / "model.vfm"),
         "a session's options": variform.SessionOptions(),
     }
     for row, instance in objects.items():
-        for member in ROWS[row]:
-            name, is_method, _ = member.partition("(")
-            found = getattr(instance, name)
-            assert member == (name + signature(found) if is_method else name)
+        assert_has_members(instance, row)
+
+
+def test_generators():
+    assert_has_members(variform.Generator(checkpoints.module("llama")), "a generator")
+
+
+def assert_has_members(instance, row):
+    for member in ROWS[row]:
+        name, is_method, _ = member.partition("(")
+        found = getattr(instance, name)
+        assert member == (name + signature(found) if is_method else name)
 
 
 def test_tuning_reports():

@@ -16,7 +16,10 @@ import onnx
 import pytest
 
 import variform
+from benchmarks.language import speech
+from tests.support import checkpoints, decoders
 from tests.support.onnx_models import parse_model
+from tests.support.oracles import find_program
 from tests.support.pytorch import import_torch
 from tests.support.vulkan import device_name
 from tools import generate_reference
@@ -36,10 +39,15 @@ NOT_RUN = {
     "python -m pip wheel": "likewise",
     "python -m benchmarks": "it downloads real models, and takes minutes",
     "python -m tools.compare_kernels": "it needs the history, and takes a minute",
+    "CMAKE_ARGS=": "it builds a peer of the benchmarks",
+    "ct2-transformers-converter": "it is a peer's tool",
     "dask ": "it never ends; the tests of the fleet start a cluster",
     "variform tune model.onnx --scheduler": "it needs that cluster",
 }
 SHORTER = {"--budget 120s": "--budget 1s", "budget=120": "budget=1"}
+
+# Unless the test is slow, a tiny model stands in for this one.
+LANGUAGE_MODEL = "hf://HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
 def blocks(page):
@@ -59,6 +67,7 @@ def names(tmp_path, monkeypatch):
     Path("app.py").write_text("import onnxruntime; onnxruntime.InferenceSession('model.onnx')")
     np.save("cat.npy", x)
     onnx.save(model, "model.onnx")
+    onnx.save(decoders.history(), "decoder.onnx")
     for name in "in.mlir", "model.mlir":
         Path(name).write_text("func.func @f(%x: tensor<4xf32>) { return }")
     return {
@@ -71,17 +80,39 @@ def names(tmp_path, monkeypatch):
 
 
 def run_shell(script):
+    printed = ""
     if "--device vulkan" in script:
         script = script.replace("--device vulkan", f"--device {device_name('lavapipe')}")
     for line in script.replace("\\\n", "").splitlines():
         if not line.startswith(tuple(NOT_RUN)):
             done = subprocess.run(["bash", "-c", line], capture_output=True, text=True)
             assert done.returncode == 0, f"{line}\n{done.stderr}"
+            printed += done.stdout
+    return printed
 
 
-@pytest.mark.parametrize("page", list(filter(blocks, PAGES)), ids=lambda page: page.name)
+@pytest.mark.slow
+def test_the_real_language_model_answers(names):
+    (_, _, commands), *_ = blocks(DOCS / "guide/language-models.md")
+    assert "Paris" in run_shell(commands.replace("--max-tokens", "--seed 0 --max-tokens"))
+
+
+@pytest.mark.slow
+def test_whisper_transcribes_more_than_one_window(names, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(DOCS.parent), prepend=os.pathsep)
+    find_program("espeak-ng")
+    speech.speak(speech.SPOKEN, "speech.wav")
+    heard = "".join(run_shell(text) for _, _, text in blocks(DOCS / "guide/speech.md"))
+    assert speech.word_error_rate(heard, speech.SPOKEN) < 0.15
+
+
+@pytest.mark.parametrize(
+    "page", [n for n in PAGES if blocks(n) and n.name != "speech.md"], ids=lambda page: page.name
+)
 def test_what_a_page_shows_runs(page, names):
     for file, language, text in blocks(page):
+        if LANGUAGE_MODEL in text:
+            text = text.replace(LANGUAGE_MODEL, str(checkpoints.checkpoint("llama")[0]))
         for long, short in SHORTER.items():
             text = text.replace(long, short)
         if "import torch" in text:

@@ -9,7 +9,6 @@ from pathlib import Path
 
 import variform
 from benchmarks.timing import interleave, median_ratio, time_once
-from examples.transcribe import RATE, Transcriber, read_sound
 
 CHECKPOINT = "hf://openai/whisper-tiny"
 SPOKEN = """
@@ -45,6 +44,8 @@ def word_error_rate(heard, spoken):
 
 def main():
     from faster_whisper import WhisperModel
+
+    from examples.transcribe import RATE, Transcriber, read_sound
 
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("converted", help="what ct2-transformers-converter made of whisper-tiny")

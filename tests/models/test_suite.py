@@ -14,7 +14,7 @@ import variform
 from benchmarks.cases import CASES, TOLERANCE, relative_error
 from benchmarks.contenders import load_onnxruntime, load_variform
 from benchmarks.models import CACHE, model_path
-from examples.generate_text import generate
+from tests.support.decoders import fed_back
 from tests.support.onnx_models import run_compiled, run_onnxruntime, value_info
 
 pytestmark = pytest.mark.slow
@@ -63,10 +63,38 @@ def test_architecture(name, exporter):
         assert relative_error(ours(inputs), theirs(inputs)) < TOLERANCE
 
 
+def greedy_tokens(run, cache):
+    """`run` gives the logits, and then whatever of the cache it doesn't keep itself."""
+    tokens, seen = [464, 1266, 835, 284, 2193, 257, 649, 3303, 318], 0
+    for _ in range(32):
+        inputs = {
+            "input_ids": np.array([tokens[seen:]]),
+            "attention_mask": np.ones((1, len(tokens)), np.int64),
+            "position_ids": np.arange(seen, len(tokens))[None],
+        }
+        logits, *following = run(inputs | cache)
+        cache, seen = dict(zip(cache, following, strict=True)), len(tokens)
+        tokens.append(int(logits[0, -1].argmax()))
+    return tokens
+
+
 def test_gpt2_generates_the_same_tokens_from_an_empty_cache():
-    prompt = [464, 1266, 835, 284, 2193, 257, 649, 3303, 318]
-    ours, theirs = (list(generate(run, prompt, 32)) for run in runners(model_path("gpt2")))
-    assert ours == theirs
+    names = (f"past.{layer}.{part}" for layer in range(12) for part in ("key", "value"))
+    empty = dict.fromkeys(names, np.zeros((1, 12, 0, 64), np.float32))
+    ours, theirs = (greedy_tokens(run, empty) for run in runners(model_path("gpt2")))
+    module = variform.compile(model_path("gpt2"), targets="host", state="auto")
+    stream = variform.load(module).stream()
+    assert ours == theirs == greedy_tokens(lambda inputs: stream.run(inputs).values(), {})
+
+
+def test_silero_vad_keeps_its_memory_in_a_stream():
+    path, rng = model_path("silero-vad"), np.random.default_rng(0)
+    steps = [{"input": rng.random((2, 576), np.float32), "sr": np.array(16000)} for _ in range(5)]
+    module = variform.compile(path, targets="host", state="auto", shapes={"input": (2, 576)})
+    stream = variform.load(module).stream()
+    expected = fed_back(path, {"state": np.zeros((2, 2, 128), np.float32)}, steps)
+    for inputs, wanted in zip(steps, expected, strict=True):
+        np.testing.assert_allclose(stream.run(inputs)["output"], wanted, rtol=1e-3)
 
 
 def test_quantized_minilm_strays_no_further_than_in_onnx_runtime():
