@@ -83,7 +83,7 @@ class Transcriber:
         return tokens
 
     def _choose(self, logits, tokens):
-        """Timestamps never go back, and come in pairs: a segment's end, and the next one's start."""
+        """Timestamps never go back, and come in pairs: one segment's end, and the next's start."""
         words, times = logits[: self.end + 1], logits[self.first_time :]
         if not tokens:
             return self.first_time + int(times[: _LATEST_START + 1].argmax())

@@ -10,6 +10,7 @@ import pytest
 
 import variform
 from tests.support.onnx_models import parse_model
+from variform.frontends.hub import local_model
 
 SNAPSHOT = "cache/models--owner--name/snapshots/0a1b"
 
@@ -48,6 +49,7 @@ def requests(tmp_path, monkeypatch, shared):
         return str(tmp_path / SNAPSHOT / name)
 
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
+    monkeypatch.setattr(huggingface_hub, "snapshot_download", lambda *_, **__: tmp_path / "remote")
     return asked
 
 
@@ -95,6 +97,11 @@ def test_data_still_cannot_lie_elsewhere(requests, tmp_path):
     (folder / "model.onnx").write_bytes((tmp_path / "remote/onnx/model.onnx").read_bytes())
     with pytest.raises(variform.CompileError, match="outside the model's folder"):
         result_of(folder / "model.onnx")
+
+
+def test_a_repository_alone_is_a_checkpoint(requests, tmp_path):
+    (tmp_path / "remote/model.safetensors").touch()
+    assert local_model("hf://owner/name@v2") == tmp_path / "remote"
 
 
 def test_mistakes_get_a_message(requests, monkeypatch, tmp_path):

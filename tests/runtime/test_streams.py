@@ -56,6 +56,15 @@ def test_recurrent_state_starts_as_zeros_with_the_first_inputs_batch(device):
         np.testing.assert_allclose(stream.run(inputs)["y"], wanted, rtol=1e-5)
 
 
+def test_recurrent_state_takes_a_batch_that_is_fixed():
+    text = """g (float[3, 4] x, float[n, 4] h) => (float[3, 4] y, float[3, 4] hn) {
+        hn = Add(h, x)
+        y = Neg(hn)
+    }"""
+    stream = load_on_device("cpu", parse_model(text)).stream()
+    assert [stream.run({"x": np.ones((3, 4))})["y"].sum() for _ in range(2)] == [-12, -24]
+
+
 def test_state_is_no_part_of_the_signature_and_a_plain_call_keeps_none():
     model = history()
     assert [[spec.name for spec in side] for side in (model.inputs, model.outputs)] == [
