@@ -140,7 +140,11 @@ def _as_state(port: Port, result: Port, others: Sequence[Port]) -> Port:
     steady = [
         axis
         for axis in open_axes
-        if (append.axis != axis if append else growth[axis] == 0 or result.dims[axis] in ("?", batch))
+        if (
+            append.axis != axis
+            if append
+            else growth[axis] == 0 or result.dims[axis] in ("?", batch)
+        )
     ]
     if steady and batch is not None and not any(dims[axis] in known for axis in open_axes):
         dims[steady[0]] = batch

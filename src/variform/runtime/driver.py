@@ -27,6 +27,26 @@ class Buffer(Protocol):
         """Give a transient buffer back for a later call to reuse."""
 
 
+class RemoteBuffer(Buffer, Protocol):
+    """One in memory that the host may only reach by copying."""
+
+    def to_resident(self, dtype: np.dtype[Any], shape: tuple[int, ...]) -> "Resident":
+        """From now on its contents stay on the device."""
+
+    def copy(self) -> "RemoteBuffer": ...
+
+
+class Resident(NamedTuple):
+    """A tensor that stays on its device between calls, as a stream's storage does."""
+
+    buffer: RemoteBuffer
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+
+    def copy(self) -> "Resident":
+        return self._replace(buffer=self.buffer.copy())
+
+
 class Executable(Protocol):
     """One variant's code, loaded. Only the driver looks inside."""
 
@@ -48,6 +68,8 @@ class Dispatch(NamedTuple):
     scratch_bytes: Field
     constants: tuple[Field, ...]
     bindings: tuple[Binding, ...]
+    # The multiplications and additions of its contractions, for a device that has a watchdog.
+    operations: Field | None = None
 
 
 class Copy(NamedTuple):

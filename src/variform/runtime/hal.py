@@ -75,6 +75,23 @@ class HalTranslator(Translator):
         results: Results = self.computed[key]
         return results
 
+    def operations(self, export: str, cost: Block, sizes: Results) -> Register:
+        if (key := (export, "operations", *sizes)) not in self.computed:
+            self.computed[key] = self.inline_isolated(_for_first_result(cost), sizes)[0]
+        register: Register = self.computed[key]
+        return register
+
+
+def _for_first_result(block: Block) -> Block:
+    """A block of arithmetic, without the ops that only its other results need."""
+    arguments, ops, (result, *_) = block
+    needed, kept = {result}, []
+    for op in reversed(ops):
+        if needed.intersection(op[1]):
+            needed.update(op[2])
+            kept.append(op)
+    return arguments, kept[::-1], [result]
+
 
 def _global_load(at: HalTranslator, *, symbol: str) -> Results:
     return [at.constant(at.environment.globals[symbol])]
@@ -202,8 +219,10 @@ def _dispatch(
     scratch = recorder.field(*at.launch(export, "scratch", constants))
     bindings = tuple(map(recorder.binding, buffers, offsets, lengths))
     fields, ordinal = tuple(map(recorder.field, constants)), executable.ordinals[export]
-    command = Dispatch(executable.code, ordinal, (x, y, z), scratch, fields, bindings)
-    recorder.add(command, Note(export, origin, messages, at.environment.costs.get(export)))
+    cost = at.environment.costs.get(export)
+    work = recorder.field(at.operations(export, cost, constants)) if cost else None
+    command = Dispatch(executable.code, ordinal, (x, y, z), scratch, fields, bindings, work)
+    recorder.add(command, Note(export, origin, messages, cost))
 
 
 def _copy(

@@ -8,7 +8,7 @@ import numpy as np
 from variform.format import WEIGHTS, Archive, with_state
 from variform.runtime import upgrading
 from variform.runtime.devices import NamedDevice
-from variform.runtime.driver import Array, Buffer, Code
+from variform.runtime.driver import Array, Buffer, Code, Resident
 from variform.runtime.hal import HalTranslator, LoadedExecutable, StatusError
 from variform.runtime.interpreter import PROFILE, Block
 from variform.runtime.recording import Timing
@@ -73,15 +73,19 @@ class Session:
         # A function's parameters take the registers right after the profile's.
         start = slice(PROFILE, PROFILE + 1 + len(parameters))
         specs, imported = list(map(TensorSpec.from_json, outputs)), self.device.import_array
+        is_storage = [port.get("kind") == "storage" for port in outputs]
 
-        def call(arrays: Sequence[Array], profile: list[Timing] | None) -> dict[str, Array]:
+        def call(arrays: Sequence[Any], profile: list[Timing] | None) -> dict[str, Array]:
             registers = initial.copy()
-            registers[start] = profile, *[(imported(x), x.shape, x.dtype) for x in arrays]
+            views = [x if type(x) is Resident else (imported(x), x.shape, x.dtype) for x in arrays]
+            registers[start] = profile, *views
             for step in steps:
                 step(registers)
             return {
-                spec.name: view[0].to_array(spec.dtype, view[1])
-                for view, spec in zip(results(registers), specs, strict=True)
+                spec.name: view[0].to_resident(spec.dtype, view[1])
+                if stays and hasattr(view[0], "to_resident")
+                else view[0].to_array(spec.dtype, view[1])
+                for view, spec, stays in zip(results(registers), specs, is_storage, strict=True)
             }
 
         return call

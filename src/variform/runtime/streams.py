@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from variform.errors import InputError
-from variform.runtime.cpu.systems import system
 from variform.runtime.driver import Array
 from variform.runtime.recording import Timing
 from variform.runtime.signature import TensorSpec
@@ -76,7 +75,10 @@ class Stream:
     def _hold(self, held: _Held) -> None:
         old, self._held = self._held.arrays, held
         for at, (kind, array) in enumerate(zip(self._kinds, old, strict=False)):
-            if kind == "storage" and not (held.arrays and held.arrays[at].size == array.size):
+            is_kept = held.arrays and held.arrays[at].shape == array.shape
+            if not is_kept and kind == "storage" and isinstance(array, np.ndarray):
+                from variform.runtime.cpu.systems import system  # Only known systems have one.
+
                 system.discard(array.ctypes.data, array.nbytes)
 
     def _length_of(self, arrays: Sequence[Array]) -> int:

@@ -82,7 +82,7 @@ def test_a_repeated_call_records_nothing(monkeypatch):
     sizes = [(2, 37), (1, 3)]
     for size in sizes * 2:
         model.run(sample_inputs(*size))
-    monkeypatch.setattr(device, "Encoded", None)
+    monkeypatch.setattr(device.Encoder, "encode", None)
     for size in sizes * 2:
         model.run(sample_inputs(*size))
 

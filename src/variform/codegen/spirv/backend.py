@@ -108,6 +108,8 @@ def _generate(
         has_parameter_block=PARAMETER_BLOCK in interface.variables,
         needs_full_subgroups="CooperativeMatrixKHR" in needs.capabilities,
     )
+    if export.needs_full_subgroups and target.matrix_unit:
+        export = export._replace(subgroup_size=target.matrix_unit.subgroup_size)
     descriptors = len(bindings) + export.has_parameter_block
     addressed = None
     if descriptors > _USUAL_DESCRIPTORS or not all(map(_fits_any_descriptor, types)):

@@ -58,12 +58,17 @@ _NATIVE = VulkanTarget(
     ),
 )
 _WIDE = replace(_NATIVE, name="vulkan-wide", is_wide=True)
+# The first is NVIDIA's and AMD's, and the second Intel's. A pipeline asks for its subgroup size.
+_WIDE_UNITS = {
+    "vulkan-matrix16": MatrixUnit(16, 16, 16, 32),
+    "vulkan-matrix8x16": MatrixUnit(8, 16, 16, 16),
+}
 
 # Best first.
 VULKAN_TARGETS = {
     target.name: target
     for target in (
-        replace(_WIDE, name="vulkan-matrix16", matrix_unit=MatrixUnit(16, 16, 16, 32)),
+        *(replace(_WIDE, name=name, matrix_unit=unit) for name, unit in _WIDE_UNITS.items()),
         _WIDE,
         replace(_NATIVE, name="vulkan-matrix8", matrix_unit=MatrixUnit(8, 8, 8, 8)),
         _NATIVE,

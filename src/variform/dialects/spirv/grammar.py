@@ -202,6 +202,7 @@ ENUMS = {
     "MemoryAccess": {
         "None": E(0),
         "Aligned": E(2),
+        "NonPrivatePointer": E(32, (1, 5), ("VulkanMemoryModel",), ("SPV_KHR_vulkan_memory_model",)),  # noqa: E501
     },
     "MemoryModel": {
         "GLSL450": E(1, None, ("Shader",)),

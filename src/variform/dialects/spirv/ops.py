@@ -299,6 +299,7 @@ class MatrixLoadOp(SpirvOp):
     pointer = Operand(PointerType)
     matrix_layout = Attr(_MATRIX_LAYOUT)
     stride = Operand()
+    memory_operand = OptionalAttr(_MEMORY_ACCESS)
     result = Result()
 
 
@@ -308,6 +309,7 @@ class MatrixStoreOp(SpirvOp):
     value = Operand()
     matrix_layout = Attr(_MATRIX_LAYOUT)
     stride = Operand()
+    memory_operand = OptionalAttr(_MEMORY_ACCESS)
 
 
 class MatrixMulAddOp(SpirvOp):

@@ -36,6 +36,8 @@ class Export(NamedTuple):
     capacities: list[int]
     has_parameter_block: bool
     needs_full_subgroups: bool
+    # The size of those, or 0 for the device's usual one.
+    subgroup_size: int = 0
 
 
 def first_address(size_count: int) -> int:

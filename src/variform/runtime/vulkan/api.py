@@ -46,9 +46,13 @@ QUERY_RESULT_WAIT_BIT = 2
 QUERY_TYPE_TIMESTAMP = 2
 QUEUE_COMPUTE_BIT = 2
 SCOPE_SUBGROUP_KHR = 3
+SHADER_FLOAT_CONTROLS_INDEPENDENCE_32_BIT_ONLY = 0
+SHADER_FLOAT_CONTROLS_INDEPENDENCE_ALL = 1
+SHADER_FLOAT_CONTROLS_INDEPENDENCE_NONE = 2
 SHADER_STAGE_COMPUTE_BIT = 32
 SUBGROUP_FEATURE_ARITHMETIC_BIT = 4
 SUBGROUP_FEATURE_BASIC_BIT = 1
+WHOLE_SIZE = 18446744073709551615
 
 
 class ApplicationInfo(Struct):
@@ -217,6 +221,14 @@ class InstanceCreateInfo(Struct):
     )
 
 
+class MappedMemoryRange(Struct):
+    structure_type = 6
+    _fields_ = (
+        ("sType", c_int32), ("pNext", c_void_p), ("memory", c_uint64), ("offset", c_uint64),
+        ("size", c_uint64),
+    )
+
+
 class MemoryAllocateFlagsInfo(Struct):
     structure_type = 1000060000
     _fields_ = (
@@ -342,6 +354,13 @@ class PhysicalDeviceMaintenance3Properties(Struct):
     _fields_ = (
         ("sType", c_int32), ("pNext", c_void_p), ("maxPerSetDescriptors", c_uint32),
         ("maxMemoryAllocationSize", c_uint64),
+    )
+
+
+class PhysicalDeviceMaintenance4Properties(Struct):
+    structure_type = 1000413001
+    _fields_ = (
+        ("sType", c_int32), ("pNext", c_void_p), ("maxBufferSize", c_uint64),
     )
 
 
@@ -480,6 +499,15 @@ class PhysicalDeviceSubgroupSizeControlFeatures(Struct):
     )
 
 
+class PhysicalDeviceSubgroupSizeControlProperties(Struct):
+    structure_type = 1000225000
+    _fields_ = (
+        ("sType", c_int32), ("pNext", c_void_p), ("minSubgroupSize", c_uint32),
+        ("maxSubgroupSize", c_uint32), ("maxComputeWorkgroupSubgroups", c_uint32),
+        ("requiredSubgroupSizeStages", c_uint32),
+    )
+
+
 class PhysicalDeviceVulkanMemoryModelFeatures(Struct):
     structure_type = 1000211000
     _fields_ = (
@@ -495,6 +523,13 @@ class PipelineLayoutCreateInfo(Struct):
         ("sType", c_int32), ("pNext", c_void_p), ("flags", c_uint32), ("setLayoutCount", c_uint32),
         ("pSetLayouts", c_void_p), ("pushConstantRangeCount", c_uint32),
         ("pPushConstantRanges", c_void_p),
+    )
+
+
+class PipelineShaderStageRequiredSubgroupSizeCreateInfo(Struct):
+    structure_type = 1000225001
+    _fields_ = (
+        ("sType", c_int32), ("pNext", c_void_p), ("requiredSubgroupSize", c_uint32),
     )
 
 
@@ -711,6 +746,9 @@ COMMANDS: dict[str, tuple[Any, ...]] = {
     "vkGetQueryPoolResults": (
         RESULTS, c_void_p, c_uint64, c_uint32, c_uint32, c_size_t, c_void_p, c_uint64, c_uint32,
     ),
+    "vkInvalidateMappedMemoryRanges": (
+        RESULTS, c_void_p, c_uint32, c_void_p,
+    ),
     "vkMapMemory": (
         RESULTS, c_void_p, c_uint64, c_uint64, c_uint64, c_uint32, c_void_p,
     ),
@@ -719,6 +757,9 @@ COMMANDS: dict[str, tuple[Any, ...]] = {
     ),
     "vkQueueWaitIdle": (
         RESULTS, c_void_p,
+    ),
+    "vkResetCommandPool": (
+        RESULTS, c_void_p, c_uint64, c_uint32,
     ),
     "vkResetFences": (
         RESULTS, c_void_p, c_uint32, c_void_p,

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from variform.runtime.driver import Array
+from variform.runtime.driver import Array, Resident
 from variform.runtime.vulkan.connection import CommandBuffer
 from variform.runtime.vulkan.memory import Allocation, Loan, Memory, Placement
 
@@ -27,21 +27,38 @@ class CallBuffer:
         is_shared = is_mappable and memory.is_unified
         self.device = self._take(size, Placement.UNIFIED if is_shared else Placement.DEVICE)
         self.is_staged = is_mappable and not is_shared
-        self.host = self._take(size, Placement.HOST) if self.is_staged else self.device
+        staging = Placement.HOST if is_input else Placement.READ_BACK
+        self.host = self._take(size, staging) if self.is_staged else self.device
         self.key = (self.device.serial, self.host.serial, is_input)
 
     def _take(self, size: int, placement: Placement) -> Allocation:
         self._loans.append(self._memory.lend(self, size, placement))
         return self._loans[-1].allocation
 
-    def locate(self, offset: int, length: int) -> tuple[Allocation, int]:
-        return self.device, offset
+    def locate(self, offset: int, length: int) -> tuple[Allocation, int, int]:
+        return self.device, offset, length
 
     def read(self, offset: int, length: int) -> bytes:
-        return self.host.bytes[offset : offset + length].tobytes()
+        return self.host.written_bytes()[offset : offset + length].tobytes()
 
     def to_array(self, dtype: np.dtype[Any], shape: tuple[int, ...]) -> Array:
-        return np.ndarray(shape, dtype, self.host.bytes).copy()
+        return np.ndarray(shape, dtype, self.host.written_bytes()).copy()
+
+    def to_resident(self, dtype: np.dtype[Any], shape: tuple[int, ...]) -> Resident:
+        if self.is_staged:
+            self._memory.give_back(self._loans.pop())
+            self.is_staged, self.host = False, self.device
+            self.key = (self.device.serial, self.device.serial, False)
+        return Resident(self, shape, dtype)
+
+    def copy(self) -> "CallBuffer":
+        twin = CallBuffer(self._memory, self.device.size, is_mappable=False, is_input=False)
+        commands = CommandBuffer(self._memory.connection)
+        commands.begin()
+        commands.copy(self.device.handle, 0, twin.device.handle, 0, self.device.size)
+        commands.finish()
+        commands.run()
+        return twin
 
     def release(self) -> None:
         while self._loans:
@@ -56,21 +73,21 @@ class ConstantBuffer:
     def __init__(self, memory: Memory, data: NDArray[np.uint8]) -> None:
         self._memory = memory
         self._data = data
+        self._alignment = memory.connection.hardware.limits.buffer_alignment
         fits = data.size <= memory.connection.hardware.limits.allocation_size
         self._whole = self._upload(data) if fits else None
         self._parts: dict[tuple[int, int], Allocation] = {}
         self._lock = threading.Lock()
         self.key = object()
 
-    def locate(self, offset: int, length: int) -> tuple[Allocation, int]:
-        """The allocation that holds a range, and where in it the range starts."""
-        alignment = self._memory.connection.hardware.limits.buffer_alignment
-        if self._whole is not None and offset % alignment == 0:
-            return self._whole, offset
+    def locate(self, offset: int, length: int) -> tuple[Allocation, int, int]:
+        """The allocation that holds a range, and the range in that."""
+        if self._whole is not None and offset % self._alignment == 0:
+            return self._whole, offset, length
         with self._lock:
             if (offset, length) not in self._parts:
                 self._parts[offset, length] = self._upload(self._data[offset : offset + length])
-            return self._parts[offset, length], 0
+            return self._parts[offset, length], 0, length
 
     def _upload(self, data: NDArray[np.uint8]) -> Allocation:
         memory = self._memory
@@ -84,6 +101,7 @@ class ConstantBuffer:
             part = data[start : start + _STAGING_BYTES]
             staging.bytes[: part.size] = part
             commands = CommandBuffer(memory.connection)
+            commands.begin()
             commands.copy(staging.handle, 0, target.handle, start, part.size)
             commands.finish()
             commands.run()

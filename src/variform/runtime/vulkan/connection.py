@@ -3,26 +3,35 @@
 import ctypes
 import os
 import threading
+import time
 import weakref
 from collections.abc import Callable
 from typing import Any
 
+from variform.errors import DeviceError
 from variform.runtime.vulkan import api as vk
 from variform.runtime.vulkan.hardware import Hardware
+from variform.runtime.vulkan.pacing import Pace
 from variform.runtime.vulkan.structures import Struct, handles, strings
 
-_FOREVER = 2**64 - 1
+# A wait comes back this often, so that Ctrl-C is heard.
+_WAIT_NANOSECONDS = 100_000_000
+# A GPU's watchdog has long since spoken by then. A device in software may just be slow.
+_PATIENCE_SECONDS = {True: 60, False: 3600}
 
-# A stage, and an access at that stage.
-DEVICE_WRITES = (
-    vk.PIPELINE_STAGE_COMPUTE_SHADER_BIT | vk.PIPELINE_STAGE_TRANSFER_BIT,
-    vk.ACCESS_SHADER_WRITE_BIT | vk.ACCESS_TRANSFER_WRITE_BIT,
+_STAGES = vk.PIPELINE_STAGE_COMPUTE_SHADER_BIT | vk.PIPELINE_STAGE_TRANSFER_BIT
+_WRITES = vk.ACCESS_SHADER_WRITE_BIT | vk.ACCESS_TRANSFER_WRITE_BIT
+_BEGIN = vk.CommandBufferBeginInfo()
+
+
+def _after_writes(stages: int, accesses: int) -> tuple[int, bytes]:
+    return stages, bytes(vk.MemoryBarrier(srcAccessMask=_WRITES, dstAccessMask=accesses))
+
+
+_DEVICE_ACCESSES = _after_writes(
+    _STAGES, _WRITES | vk.ACCESS_SHADER_READ_BIT | vk.ACCESS_TRANSFER_READ_BIT
 )
-DEVICE_ACCESSES = (
-    DEVICE_WRITES[0],
-    DEVICE_WRITES[1] | vk.ACCESS_SHADER_READ_BIT | vk.ACCESS_TRANSFER_READ_BIT,
-)
-HOST_READS = (vk.PIPELINE_STAGE_HOST_BIT, vk.ACCESS_HOST_READ_BIT)
+_HOST_READS = _after_writes(vk.PIPELINE_STAGE_HOST_BIT, vk.ACCESS_HOST_READ_BIT)
 
 
 class Connection:
@@ -47,6 +56,8 @@ class Connection:
         self.api.vkCreateDevice(hardware.handle, info, None, ctypes.byref(self.handle))
         self.api.vkGetDeviceQueue(self.handle, hardware.queue_family, 0, ctypes.byref(self._queue))
         self._queue_lock = threading.Lock()
+        self.pace = Pace()
+        self._is_hung = False
 
     def create(
         self, owner: object, make: Callable[..., Any], destroy: Callable[..., Any], info: Struct
@@ -62,49 +73,67 @@ class Connection:
     def submit(self, info: Struct, fence: int) -> None:
         """Runs commands, and waits until they are done."""
         self.api.check_process()
+        self._check_answers()
         fences = handles(fence)
         self.api.vkResetFences(self.handle, 1, fences)
         try:
             with self._queue_lock:
                 self.api.vkQueueSubmit(self._queue, 1, info, fence)
-            self.api.vkWaitForFences(self.handle, 1, fences, True, _FOREVER)
+            self._wait(fences)
         except KeyboardInterrupt:
             # The commands may be under way, and their buffers are about to be reused.
             with self._queue_lock:
                 self.api.vkQueueWaitIdle(self._queue)
             raise
 
+    def _wait(self, fences: object) -> None:
+        deadline = time.monotonic() + _PATIENCE_SECONDS[self.hardware.is_gpu]
+        while self.api.vkWaitForFences(self.handle, 1, fences, True, _WAIT_NANOSECONDS):
+            self._is_hung |= time.monotonic() > deadline
+            self._check_answers()
+
+    def _check_answers(self) -> None:
+        if self._is_hung:
+            raise DeviceError(
+                f"{self.hardware.name} has stopped answering; restart the program to use it again"
+            )
+
     def _destroy(self, destroy: Callable[..., Any], handle: int) -> None:
-        if os.getpid() == self.api.process:
+        # A device that hangs may still be using the object.
+        if os.getpid() == self.api.process and not self._is_hung:
             destroy(self.handle, handle, None)
 
 
 class CommandBuffer:
-    """Record into `handle`, call `finish`, then `run` any number of times, one at a time."""
+    """`begin`, record into `handle`, `finish`, then `run` any number of times, one at a time."""
 
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
         self._api = api = connection.api
         # A pool of its own lets each thread record without a lock.
         pool_info = vk.CommandPoolCreateInfo(queueFamilyIndex=connection.hardware.queue_family)
-        pool = connection.create(self, api.vkCreateCommandPool, api.vkDestroyCommandPool, pool_info)
+        self._pool = connection.create(
+            self, api.vkCreateCommandPool, api.vkDestroyCommandPool, pool_info
+        )
         self._fence = connection.create(
             self, api.vkCreateFence, api.vkDestroyFence, vk.FenceCreateInfo()
         )
         buffers = (ctypes.c_void_p * 1)()
-        info = vk.CommandBufferAllocateInfo(commandPool=pool, commandBufferCount=1)
+        info = vk.CommandBufferAllocateInfo(commandPool=self._pool, commandBufferCount=1)
         api.vkAllocateCommandBuffers(connection.handle, info, buffers)
         self.handle = buffers[0]
         self._submission = vk.SubmitInfo(commandBufferCount=1, pCommandBuffers=buffers)
-        api.vkBeginCommandBuffer(self.handle, vk.CommandBufferBeginInfo())
+
+    def begin(self) -> None:
+        self._api.vkResetCommandPool(self._connection.handle, self._pool, 0)
+        self._api.vkBeginCommandBuffer(self.handle, _BEGIN)
         # Earlier submissions may have written what this one reads.
         self.barrier()
 
-    def barrier(self, before: tuple[int, int] = DEVICE_ACCESSES) -> None:
+    def barrier(self, before: tuple[int, bytes] = _DEVICE_ACCESSES) -> None:
         """Orders what the device has written so far before later accesses."""
-        memory = vk.MemoryBarrier(srcAccessMask=DEVICE_WRITES[1], dstAccessMask=before[1])
         self._api.vkCmdPipelineBarrier(
-            self.handle, DEVICE_WRITES[0], before[0], 0, 1, memory, 0, None, 0, None
+            self.handle, _STAGES, before[0], 0, 1, before[1], 0, None, 0, None
         )
 
     def copy(self, source: int, source_offset: int, target: int, offset: int, length: int) -> None:
@@ -113,7 +142,7 @@ class CommandBuffer:
             self._api.vkCmdCopyBuffer(self.handle, source, target, 1, region)
 
     def finish(self) -> None:
-        self.barrier(HOST_READS)
+        self.barrier(_HOST_READS)
         self._api.vkEndCommandBuffer(self.handle)
 
     def run(self) -> None:

@@ -3,7 +3,7 @@
 import functools
 import threading
 from collections.abc import Mapping, Sequence
-from typing import cast
+from typing import NamedTuple, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,47 +12,52 @@ from variform.errors import DeviceError
 from variform.runtime.driver import Array, Buffer, Code, Command, Device, Fault, Span
 from variform.runtime.vulkan.buffers import CallBuffer, ConstantBuffer, VulkanBuffer
 from variform.runtime.vulkan.connection import Connection
-from variform.runtime.vulkan.encoder import Encoded
+from variform.runtime.vulkan.encoder import Encoder
 from variform.runtime.vulkan.hardware import Hardware
 from variform.runtime.vulkan.loader import Instance
 from variform.runtime.vulkan.memory import Memory
 from variform.runtime.vulkan.pipelines import PipelineCache, VulkanExecutable
 
-_KEPT_COMMAND_BUFFERS = 4
+_KEPT_ENCODERS = 4
 
 
-class VulkanRecording:
-    """A Vulkan command buffer names its buffers, so one is kept for each table that recurs."""
+class VulkanTemplate:
+    """A Vulkan command buffer names its sizes and buffers, so the last few are kept by those."""
 
-    def __init__(self, memory: Memory, commands: Sequence[Command], values: Sequence[int]) -> None:
-        self._memory, self._commands, self._values = memory, commands, values
-        self._idle: dict[tuple[object, ...], Encoded] = {}
+    def __init__(self, memory: Memory, commands: Sequence[Command]) -> None:
+        self._memory, self._commands = memory, tuple(commands)
+        self._idle: dict[tuple[object, ...], Encoder] = {}
         self._lock = threading.Lock()
+
+    def record(self, values: Sequence[int]) -> "VulkanRecording":
+        return VulkanRecording(self, tuple(map(int, values)))
+
+    def execute(
+        self, values: tuple[int, ...], table: Sequence[VulkanBuffer], seconds: list[float] | None
+    ) -> Fault | None:
+        timed, budget = seconds is not None, self._memory.connection.pace.budget
+        key = (values, timed, budget, *[buffer.key for buffer in table])
+        with self._lock:
+            encoder = ready = self._idle.pop(key, None)
+            if encoder is None and len(self._idle) >= _KEPT_ENCODERS:
+                encoder = self._idle.pop(next(iter(self._idle)))
+        encoder = encoder or Encoder(self._memory, self._commands)
+        if ready is None:
+            encoder.encode(values, table, timed, budget)
+        fault = encoder.run(seconds)
+        with self._lock:
+            self._idle[key] = encoder
+        return fault
+
+
+class VulkanRecording(NamedTuple):
+    template: VulkanTemplate
+    values: tuple[int, ...]
 
     def execute(
         self, table: Sequence[Buffer], seconds: list[float] | None, spans: list[Span] | None = None
     ) -> Fault | None:
-        buffers = cast(Sequence[VulkanBuffer], table)
-        timed = seconds is not None
-        key = (timed, *(buffer.key for buffer in buffers))
-        with self._lock:
-            encoded = self._idle.pop(key, None)
-        if encoded is None:
-            encoded = Encoded(self._memory, self._commands, self._values, buffers, timed)
-        fault = encoded.run(seconds)
-        with self._lock:
-            self._idle[key] = encoded
-            if len(self._idle) > _KEPT_COMMAND_BUFFERS:
-                del self._idle[next(iter(self._idle))]
-        return fault
-
-
-class VulkanTemplate:
-    def __init__(self, memory: Memory, commands: Sequence[Command]) -> None:
-        self._memory, self._commands = memory, tuple(commands)
-
-    def record(self, values: Sequence[int]) -> VulkanRecording:
-        return VulkanRecording(self._memory, self._commands, tuple(map(int, values)))
+        return self.template.execute(self.values, cast(Sequence[VulkanBuffer], table), seconds)
 
 
 class VulkanDevice:

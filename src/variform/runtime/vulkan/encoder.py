@@ -1,7 +1,9 @@
-"""Writing commands into a Vulkan command buffer, for one set of sizes and buffers."""
+"""Writing commands into Vulkan command buffers, for one set of sizes and buffers at a time."""
 
 import ctypes
 import itertools
+import struct
+import time
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -9,60 +11,84 @@ import numpy as np
 
 from variform.errors import DeviceError
 from variform.runtime.driver import Barrier, Binding, Command, Copy, Dispatch, Fault, Fill
+from variform.runtime.stopping import stop_check
 from variform.runtime.vulkan import abi
 from variform.runtime.vulkan import api as vk
-from variform.runtime.vulkan.buffers import CallBuffer, ConstantBuffer, VulkanBuffer
+from variform.runtime.vulkan.buffers import CallBuffer, VulkanBuffer
 from variform.runtime.vulkan.connection import CommandBuffer
+from variform.runtime.vulkan.descriptors import Descriptors
 from variform.runtime.vulkan.memory import WORD, Allocation, Memory, Placement, round_up
+from variform.runtime.vulkan.pacing import OPERATIONS_PER_BYTE
 from variform.runtime.vulkan.pipelines import Pipeline, VulkanExecutable
-from variform.runtime.vulkan.structures import array_of, handles
+
+# An allocation, and an offset and a length in it.
+Range = tuple[Allocation, int, int]
+
+_PUSHED = [
+    struct.Struct(f"{count}i{WORD * (abi.PUSH_CONSTANT_WORDS - count)}x").pack
+    for count in range(abi.PUSH_CONSTANT_WORDS + 1)
+]
 
 
-class Range(NamedTuple):
-    allocation: Allocation
-    offset: int
-    length: int
+class _Launch(NamedTuple):
+    pipeline: Pipeline
+    sets: object
+    sizes: Sequence[int]
+    workgroups: int
+    work: int
 
 
-class Encoded:
-    """A command buffer and all that it refers to, but for the buffers of its table."""
+class Encoder:
+    """Command buffers and all that they refer to, but for the buffers of the table.
 
-    def __init__(
-        self,
-        memory: Memory,
-        commands: Sequence[Command],
-        values: Sequence[int],
-        table: Sequence[VulkanBuffer],
-        timed: bool,
-    ) -> None:
+    All of it serves again for the next sizes, which then cost a few calls for each dispatch.
+    """
+
+    def __init__(self, memory: Memory, commands: Sequence[Command]) -> None:
         self._connection = connection = memory.connection
-        self._api = connection.api
-        self._hardware = connection.hardware
-        self._values = values
-        self._command_count = len(commands)
-        self._buffer = CommandBuffer(connection)
-        self._descriptor_pool = self._create_descriptor_pool(commands)
-        self._timestamps = self._create_timestamps() if timed else None
+        self._api, self._hardware, self._commands = connection.api, connection.hardware, commands
+        self._descriptors = Descriptors(connection, commands)
+        self._accesses = list(map(_accesses, commands))
+        self._has_staging = not memory.is_unified
+        self._buffers: list[CommandBuffer] = []
+        # The work in each of the command buffers that are in use.
+        self._work: list[float] = []
+        self._timestamps: int | None = None
         # Each command has a parameter block, of which few are used.
-        sizes = [
-            round_up(_block_bytes(c), self._hardware.limits.buffer_alignment) for c in commands
-        ]
+        alignment = self._hardware.limits.buffer_alignment
+        sizes = [round_up(_block_bytes(command), alignment) for command in commands]
         self._block_starts = [0, *itertools.accumulate(sizes)]
         self._blocks = memory.allocate(self._block_starts[-1], Placement.HOST)
         self._words = self._blocks.bytes.view(np.uint32)
-        self._words[:] = 0
+
+    def encode(
+        self, values: Sequence[int], table: Sequence[VulkanBuffer], timed: bool, budget: int
+    ) -> None:
+        """Starts another submission wherever one has `budget` operations."""
+        self._values, self._is_timed, self._budget = values, timed, budget
         self._reporting: list[int] = []
-        self._encode(commands, table)
+        launches = [self._prepare(at, command, table) for at, command in enumerate(self._commands)]
+        self._descriptors.update()
         self._statuses = np.array([self._block_starts[i] // WORD for i in self._reporting], np.intp)
+        self._work.clear()
+        self._start_submission()
+        self._record(launches, table)
+        self._buffer.finish()
 
     def run(self, seconds: list[float] | None) -> Fault | None:
-        self._buffer.run()
+        check = stop_check.get()
+        self._words[self._statuses] = 0
+        for buffer, work in zip(self._buffers, self._work, strict=False):
+            if check:
+                check()
+            start = time.perf_counter()
+            buffer.run()
+            self._connection.pace.observe(work, time.perf_counter() - start)
         if seconds is not None:
             seconds += self._read_times()
         statuses = self._words[self._statuses]
         if not statuses.any():
             return None
-        self._words[self._statuses] = 0
         first = int(statuses.nonzero()[0][0])
         if statuses[first] == abi.LOOP_CUT_SHORT:
             raise DeviceError(
@@ -71,39 +97,47 @@ class Encoded:
             )
         return Fault(self._reporting[first], int(statuses[first]))
 
-    def _encode(self, commands: Sequence[Command], table: Sequence[VulkanBuffer]) -> None:
-        staged = self._staged_extents(commands, table)
+    def _start_submission(self) -> None:
+        if self._work:
+            self._buffer.finish()
+        if len(self._work) == len(self._buffers):
+            self._buffers.append(CommandBuffer(self._connection))
+        self._buffer: CommandBuffer = self._buffers[len(self._work)]
+        self._work.append(0)
+        self._buffer.begin()
+
+    def _record(self, launches: Sequence[_Launch | None], table: Sequence[VulkanBuffer]) -> None:
+        staged = self._staged_extents(table) if self._has_staging else {}
         uploads = {buffer: extent for buffer, extent in staged.items() if buffer.is_input}
         for buffer, extent in uploads.items():
             self._buffer.copy(buffer.host.handle, 0, buffer.device.handle, 0, extent)
         if uploads:
             self._buffer.barrier()
-        self._write_timestamp(0)
-        for position, command in enumerate(commands):
-            ranges = [self._locate(binding, table) for binding, _ in _accesses(command)]
-            if isinstance(command, Dispatch):
-                self._dispatch(command, position, ranges)
+        if timed := self._is_timed:
+            self._reset_timestamps()
+        for position, (command, launch) in enumerate(zip(self._commands, launches, strict=True)):
+            if launch:
+                self._dispatch(launch)
             elif isinstance(command, Copy):
-                self._copy(*ranges)
+                (source, start, _), (target, offset, length) = self._locate(command, table)
+                self._buffer.copy(source.handle, start, target.handle, offset, length)
             elif isinstance(command, Fill):
-                self._fill(command.pattern, position, ranges[0])
+                self._fill(command.pattern, position, *self._locate([command.target], table)[0])
             # Timed commands run one by one, so that no time is counted twice.
-            if isinstance(command, Barrier) == (self._timestamps is None):
+            if isinstance(command, Barrier) != timed:
                 self._buffer.barrier()
-            self._write_timestamp(position + 1)
+            if timed:
+                self._write_timestamp(position + 1)
         if len(staged) > len(uploads):
             self._buffer.barrier()
         for buffer, extent in staged.items():
             if not buffer.is_input:
                 self._buffer.copy(buffer.device.handle, 0, buffer.host.handle, 0, extent)
-        self._buffer.finish()
 
-    def _staged_extents(
-        self, commands: Sequence[Command], table: Sequence[VulkanBuffer]
-    ) -> dict[CallBuffer, int]:
+    def _staged_extents(self, table: Sequence[VulkanBuffer]) -> dict[CallBuffer, int]:
         """How much of each staged input is read, and of each staged result written."""
         extents: dict[CallBuffer, int] = {}
-        for binding, is_written in itertools.chain.from_iterable(map(_accesses, commands)):
+        for binding, is_written in itertools.chain.from_iterable(self._accesses):
             buffer = table[binding.buffer] if isinstance(binding.buffer, int) else None
             if (
                 isinstance(buffer, CallBuffer)
@@ -114,77 +148,93 @@ class Encoded:
                 extents[buffer] = max(end, extents.get(buffer, 0))
         return extents
 
-    def _locate(self, binding: Binding, table: Sequence[VulkanBuffer]) -> Range:
-        buffer = table[binding.buffer] if isinstance(binding.buffer, int) else binding.buffer
-        assert isinstance(buffer, CallBuffer | ConstantBuffer)
-        length = self._values[binding.length]
-        # An empty range may lie at the very end of its buffer, where no descriptor can start.
-        return Range(*buffer.locate(self._values[binding.offset] if length else 0, length), length)
+    def _locate(self, bindings: Sequence[Binding], table: Sequence[VulkanBuffer]) -> list[Range]:
+        values, ranges = self._values, []
+        for given, offset, field in bindings:
+            buffer: VulkanBuffer = table[given] if type(given) is int else given  # type: ignore[assignment]
+            length = values[field]
+            # An empty range may lie at the very end of its buffer, where no descriptor can start.
+            ranges.append(buffer.locate(values[offset] if length else 0, length))
+        return ranges
 
-    def _copy(self, source: Range, target: Range) -> None:
-        self._buffer.copy(
-            source.allocation.handle,
-            source.offset,
-            target.allocation.handle,
-            target.offset,
-            target.length,
-        )
-
-    def _fill(self, pattern: int, position: int, target: Range) -> None:
+    def _fill(
+        self, pattern: int, position: int, target: Allocation, offset: int, length: int
+    ) -> None:
         """Vulkan fills whole words; the bytes at either end are copied from the block."""
         block = self._block_starts[position]
         self._words[block // WORD : block // WORD + 2] = pattern & 0xFFFF_FFFF
-        head = min(-target.offset % WORD, target.length)
-        middle = (target.length - head) // WORD * WORD
-        tail = target.length - head - middle
-        buffer, start = target.allocation.handle, target.offset + head
-        self._buffer.copy(self._blocks.handle, block, buffer, target.offset, head)
+        head = min(-offset % WORD, length)
+        middle = (length - head) // WORD * WORD
+        tail = length - head - middle
+        buffer, start = target.handle, offset + head
+        self._buffer.copy(self._blocks.handle, block, buffer, offset, head)
         if middle:
             rotated = int(self._blocks.bytes[block + head :][:WORD].view(np.uint32)[0])
             self._api.vkCmdFillBuffer(self._buffer.handle, buffer, start, middle, rotated)
         self._buffer.copy(self._blocks.handle, block + head, buffer, start + middle, tail)
 
-    def _dispatch(self, command: Dispatch, position: int, ranges: list[Range]) -> None:
-        count, *other_axes = (self._values[axis] for axis in command.workgroups)
-        if not count or not all(other_axes):
-            return
-        assert other_axes == [1, 1], "kernels number their workgroups along one axis"
+    def _prepare(
+        self, position: int, command: Command, table: Sequence[VulkanBuffer]
+    ) -> _Launch | None:
+        """For a dispatch that has work: writes its parameter block and its descriptors."""
+        if type(command) is not Dispatch:
+            return None
+        values, (x, y, z) = self._values, command.workgroups
+        if not (values[x] and values[y] and values[z]):
+            return None
+        assert values[y] == values[z] == 1, "kernels number their workgroups along one axis"
         assert isinstance(command.executable, VulkanExecutable)
         export = command.executable.exports[command.ordinal]
-        sizes = [self._values[constant] for constant in command.constants]
-        block = [0, *sizes[abi.PUSHED_SIZES :]]
-        addressed = self._needs_addresses(export, ranges)
-        if addressed:
-            block += [0] * (2 * abi.first_address(len(sizes)) - len(block))
-            for allocation, offset, _ in ranges:
-                block += reversed(divmod(allocation.address + offset, 2**32))
-            ranges = []
+        sizes = [values[constant] for constant in command.constants]
+        ranges = self._locate(command.bindings, table)
+        lengths = [length for _, _, length in ranges]
+        addressed = self._needs_addresses(export, lengths)
         if addressed or export.has_parameter_block:
+            block = [0, *sizes[abi.PUSHED_SIZES :]]
+            if addressed:
+                block += [0] * (2 * abi.first_address(len(sizes)) - len(block))
+                for allocation, offset, _ in ranges:
+                    block += reversed(divmod(allocation.address + offset, 2**32))
+                ranges = []
             start = self._block_starts[position]
             self._words[start // WORD :][: len(block)] = block
-            ranges = [*ranges, Range(self._blocks, start, WORD * len(block))]
+            ranges.append((self._blocks, start, WORD * len(block)))
             self._reporting.append(position)
+        words: list[int] = []
+        for allocation, offset, length in ranges:
+            words += allocation.handle, offset, -(-length // WORD) * WORD or WORD
         pipeline = command.executable.pipeline(command.ordinal, addressed)
-        self._bind(pipeline, ranges)
-        step = self._hardware.limits.workgroup_count
-        for first in range(0, count, step):
-            words = (ctypes.c_uint32 * abi.PUSH_CONSTANT_WORDS)(first, *sizes[: abi.PUSHED_SIZES])
-            stage, size = vk.SHADER_STAGE_COMPUTE_BIT, ctypes.sizeof(words)
-            self._api.vkCmdPushConstants(
-                self._buffer.handle, pipeline.layout, stage, 0, size, words
-            )
-            self._api.vkCmdDispatch(self._buffer.handle, min(step, count - first), 1, 1)
+        operations = 0 if command.operations is None else values[command.operations]
+        work = 1 + operations + OPERATIONS_PER_BYTE * sum(lengths)
+        sets = self._descriptors.point(position, pipeline, words)
+        return _Launch(pipeline, sets, sizes[: abi.PUSHED_SIZES], values[x], work)
 
-    def _needs_addresses(self, export: abi.Export, ranges: Sequence[Range]) -> bool:
+    def _dispatch(self, launch: _Launch) -> None:
+        """One that exceeds the device's count of workgroups, or the budget, goes in parts."""
+        (pipeline, sets, sizes, count, work), api = launch, self._api
+        step = min(self._hardware.limits.workgroup_count, count * self._budget // work or 1)
+        compute, stage = vk.PIPELINE_BIND_POINT_COMPUTE, vk.SHADER_STAGE_COMPUTE_BIT
+        for first in range(0, count, step):
+            part = min(step, count - first)
+            if self._work[-1] and self._work[-1] + work * part / count > self._budget:
+                self._start_submission()
+            self._work[-1] += work * part / count
+            handle, pushed = self._buffer.handle, _PUSHED[1 + len(sizes)](first, *sizes)
+            api.vkCmdBindPipeline(handle, compute, pipeline.handle)
+            api.vkCmdBindDescriptorSets(handle, compute, pipeline.layout, 0, 1, sets, 0, None)
+            api.vkCmdPushConstants(handle, pipeline.layout, stage, 0, len(pushed), pushed)
+            api.vkCmdDispatch(handle, part, 1, 1)
+
+    def _needs_addresses(self, export: abi.Export, lengths: Sequence[int]) -> bool:
         """Whether descriptors can't reach a dispatch's buffers."""
         limits, name = self._hardware.limits, self._hardware.name
-        for (_, _, length), capacity in zip(ranges, export.capacities, strict=True):
+        for length, capacity in zip(lengths, export.capacities, strict=True):
             if length > capacity:
                 raise DeviceError(
                     f"a tensor of {length:,} bytes has more elements than a Vulkan kernel can index"
                 )
-        longest = max((round_up(length, WORD) for _, _, length in ranges), default=0)
-        descriptors = len(ranges) + export.has_parameter_block
+        longest = round_up(max(lengths, default=0), WORD)
+        descriptors = len(lengths) + export.has_parameter_block
         if longest > limits.buffer_range:
             obstacle = f"binds at most {limits.buffer_range:,} bytes, and a tensor has {longest:,}"
         elif descriptors > limits.buffers_per_kernel:
@@ -195,62 +245,23 @@ class Encoded:
             return True
         raise DeviceError(f"{name} {obstacle}; it has no buffer device addresses to use instead")
 
-    def _bind(self, pipeline: Pipeline, ranges: Sequence[Range]) -> None:
-        device, sets = self._connection.handle, handles(0)
-        info = vk.DescriptorSetAllocateInfo(
-            descriptorPool=self._descriptor_pool,
-            descriptorSetCount=1,
-            pSetLayouts=handles(pipeline.set_layout),
-        )
-        self._api.vkAllocateDescriptorSets(device, info, sets)
-        buffers = [
-            vk.DescriptorBufferInfo(
-                buffer=allocation.handle, offset=offset, range=round_up(max(length, 1), WORD)
-            )
-            for allocation, offset, length in ranges
-        ]
-        writes = [
-            vk.WriteDescriptorSet(
-                dstSet=sets[0],
-                dstBinding=binding,
-                descriptorCount=1,
-                descriptorType=vk.DESCRIPTOR_TYPE_STORAGE_BUFFER,
-                pBufferInfo=buffer,
-            )
-            for binding, buffer in enumerate(buffers)
-        ]
-        self._api.vkUpdateDescriptorSets(device, len(writes), array_of(writes), 0, None)
-        handle, compute = self._buffer.handle, vk.PIPELINE_BIND_POINT_COMPUTE
-        self._api.vkCmdBindPipeline(handle, compute, pipeline.handle)
-        self._api.vkCmdBindDescriptorSets(handle, compute, pipeline.layout, 0, 1, sets, 0, None)
-
-    def _create_descriptor_pool(self, commands: Sequence[Command]) -> int:
-        counts = [len(c.bindings) + 1 for c in commands if isinstance(c, Dispatch)] or [1]
-        size = vk.DescriptorPoolSize(
-            type=vk.DESCRIPTOR_TYPE_STORAGE_BUFFER, descriptorCount=sum(counts)
-        )
-        info = vk.DescriptorPoolCreateInfo(maxSets=len(counts), poolSizeCount=1, pPoolSizes=size)
-        api = self._api
-        return self._connection.create(
-            self, api.vkCreateDescriptorPool, api.vkDestroyDescriptorPool, info
-        )
-
-    def _create_timestamps(self) -> int:
+    def _reset_timestamps(self) -> None:
         if not self._hardware.timestamp_bits:
             raise DeviceError(f"{self._hardware.name} has no timestamps to time kernels with")
-        api, count = self._api, self._command_count + 1
-        info = vk.QueryPoolCreateInfo(queryType=vk.QUERY_TYPE_TIMESTAMP, queryCount=count)
-        pool = self._connection.create(self, api.vkCreateQueryPool, api.vkDestroyQueryPool, info)
-        api.vkCmdResetQueryPool(self._buffer.handle, pool, 0, count)
-        return pool
+        api, count = self._api, len(self._commands) + 1
+        if self._timestamps is None:
+            info = vk.QueryPoolCreateInfo(queryType=vk.QUERY_TYPE_TIMESTAMP, queryCount=count)
+            create = self._connection.create
+            self._timestamps = create(self, api.vkCreateQueryPool, api.vkDestroyQueryPool, info)
+        api.vkCmdResetQueryPool(self._buffer.handle, self._timestamps, 0, count)
+        self._write_timestamp(0)
 
     def _write_timestamp(self, index: int) -> None:
-        if self._timestamps is not None:
-            stage = vk.PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT
-            self._api.vkCmdWriteTimestamp(self._buffer.handle, stage, self._timestamps, index)
+        stage = vk.PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT
+        self._api.vkCmdWriteTimestamp(self._buffer.handle, stage, self._timestamps, index)
 
     def _read_times(self) -> list[float]:
-        ticks = (ctypes.c_uint64 * (self._command_count + 1))()
+        ticks = (ctypes.c_uint64 * (len(self._commands) + 1))()
         flags = vk.QUERY_RESULT_64_BIT | vk.QUERY_RESULT_WAIT_BIT
         device, size = self._connection.handle, ctypes.sizeof(ticks)
         self._api.vkGetQueryPoolResults(

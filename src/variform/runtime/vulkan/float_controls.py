@@ -1,7 +1,8 @@
-"""Asking a driver to respect NaN, infinity and the sign of zero.
+"""Asking a driver to respect NaN, infinity, the sign of zero, and the subnormals of f16.
 
-Otherwise it may take `x - x` and `x * 0` to be 0. Only some devices can be asked, so the request
-is added to a kernel when it is loaded, and no variant depends on it.
+Otherwise it may take `x - x` and `x * 0` to be 0, and so any f16 below 0.00006.
+Only some devices can be asked, so the request is added to a kernel when it is loaded, and no
+variant depends on it.
 """
 
 import struct
@@ -9,25 +10,32 @@ from collections.abc import Sequence
 
 _HEADER_BYTES = 20
 _EXTENSION, _IMPORT, _EXECUTION_MODE, _CAPABILITY = 10, 11, 16, 17
-# The numbers of SignedZeroInfNanPreserve, as a capability and as an execution mode.
-_CAN_PRESERVE, _PRESERVE = 4466, 4461
+# The numbers of SignedZeroInfNanPreserve and DenormPreserve, as capabilities and execution modes.
+_SPECIAL_VALUES, _SUBNORMALS = (4466, 4461), (4464, 4459)
 _EXTENSION_NAME = struct.unpack("<6I", b"SPV_KHR_float_controls\0\0")
 
 
-def preserving_special_values(spirv: bytes, widths: Sequence[int]) -> bytes:
-    """A kernel that asks for them in the float types of these widths."""
-    if not widths:
+def with_float_controls(spirv: bytes, special: Sequence[int], subnormal: Sequence[int]) -> bytes:
+    """A kernel that asks for each in the float types of these widths."""
+    wanted = {
+        n: widths for n, widths in ((_SPECIAL_VALUES, special), (_SUBNORMALS, subnormal)) if widths
+    }
+    if not wanted:
         return spirv
     extensions_end, modes = _find(spirv, _IMPORT), _find(spirv, _EXECUTION_MODE)
     (entry_point,) = struct.unpack_from("<I", spirv, modes + 4)
     return b"".join(
         [
             spirv[:_HEADER_BYTES],
-            _instruction(_CAPABILITY, _CAN_PRESERVE),
+            *(_instruction(_CAPABILITY, capability) for capability, _ in wanted),
             spirv[_HEADER_BYTES:extensions_end],
             _instruction(_EXTENSION, *_EXTENSION_NAME),
             spirv[extensions_end:modes],
-            *(_instruction(_EXECUTION_MODE, entry_point, _PRESERVE, width) for width in widths),
+            *(
+                _instruction(_EXECUTION_MODE, entry_point, mode, width)
+                for (_, mode), widths in wanted.items()
+                for width in widths
+            ),
             spirv[modes:],
         ]
     )

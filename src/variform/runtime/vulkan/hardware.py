@@ -67,7 +67,7 @@ _FEATURE_GROUPS = (
         (1, 3),
         "VK_EXT_subgroup_size_control",
         None,
-        {"computeFullSubgroups": None},
+        {"computeFullSubgroups": None, "subgroupSizeControl": None},
     ),
     _FeatureGroup(
         vk.PhysicalDeviceCooperativeMatrixFeaturesKHR,
@@ -89,6 +89,11 @@ _GPU_TYPES = (
 # Drivers that don't wholly conform must be told that their user knows it.
 _PORTABILITY = "VK_KHR_portability_subset"
 _FLOAT_CONTROLS = "VK_KHR_shader_float_controls"
+_SUBNORMAL_GROUPS: Mapping[int, tuple[int, ...]] = {
+    vk.SHADER_FLOAT_CONTROLS_INDEPENDENCE_ALL: (16,),
+    vk.SHADER_FLOAT_CONTROLS_INDEPENDENCE_32_BIT_ONLY: (16, 64),
+    vk.SHADER_FLOAT_CONTROLS_INDEPENDENCE_NONE: (16, 32, 64),
+}
 
 
 class Limits(NamedTuple):
@@ -115,6 +120,8 @@ class Hardware:
         self.version = min(version, NEWEST_VERSION)
         self.features = vk.PhysicalDeviceFeatures2()
         self.extensions: list[str] = []
+        # The sizes of subgroup that a pipeline may ask for.
+        self.requirable_subgroups: list[int] = []
         self.answers: dict[tuple[str, str], int] = {}
         self._find_queue_family(properties.limits.timestampPeriod)
         self.is_usable = self.version >= (1, 1) and self.queue_family is not None
@@ -171,6 +178,11 @@ class Hardware:
         offered = {extension.extensionName.decode() for extension in extensions}
         self.extensions += offered & {_PORTABILITY}
         self._read_float_controls(offered)
+        if self.version >= (1, 3) or "VK_KHR_maintenance4" in offered:
+            most = self._properties(vk.PhysicalDeviceMaintenance4Properties()).maxBufferSize
+            self.limits = self.limits._replace(
+                allocation_size=min(most, self.limits.allocation_size)
+            )
         supported = vk.PhysicalDeviceFeatures2()
         self.instance.vkGetPhysicalDeviceFeatures2(self.handle, supported)
         self._enable(_CORE_FEATURES, supported.features, self.features.features)
@@ -185,27 +197,45 @@ class Hardware:
                 enabled.append(wanted)
                 if group.extension and not is_core:
                     self.extensions.append(group.extension)
-            self._enable(group.features, found, wanted)
+            # With the model but not that scope, no other kernel could use the device's scope.
+            if getattr(found, "vulkanMemoryModelDeviceScope", True):
+                self._enable(group.features, found, wanted)
             if group.spirv_extension:
                 self.answers[abi.EXTENSION, group.spirv_extension] = is_present
         self.features.set("pNext", chain(enabled))
+        if any(getattr(group, "subgroupSizeControl", 0) for group in enabled):
+            self._read_subgroup_sizes()
         has_full_subgroups = any(getattr(group, "computeFullSubgroups", 0) for group in enabled)
         if self.has("CooperativeMatrixKHR") and has_full_subgroups:
             self._read_matrix_shapes()
+
+    def _properties(self, structure: Struct) -> Struct:
+        properties = vk.PhysicalDeviceProperties2(pNext=structure)
+        self.instance.vkGetPhysicalDeviceProperties2(self.handle, properties)
+        return structure
+
+    def _read_subgroup_sizes(self) -> None:
+        control = self._properties(vk.PhysicalDeviceSubgroupSizeControlProperties())
+        if control.requiredSubgroupSizeStages & vk.SHADER_STAGE_COMPUTE_BIT:
+            sizes = range(control.minSubgroupSize, control.maxSubgroupSize + 1)
+            self.requirable_subgroups = [size for size in sizes if size.bit_count() == 1]
 
     def _read_float_controls(self, offered: set[str]) -> None:
         controls = vk.PhysicalDeviceFloatControlsProperties()
         if self.version < (1, 2):
             self.extensions += offered & {_FLOAT_CONTROLS}
         if self.version >= (1, 2) or _FLOAT_CONTROLS in offered:
-            properties = vk.PhysicalDeviceProperties2(pNext=controls)
-            self.instance.vkGetPhysicalDeviceProperties2(self.handle, properties)
+            self._properties(controls)
         # The widths of the floats whose NaN, infinity and signed zero a kernel can ask to keep.
         self.preserving_widths = [
             width
             for width in (32, 64)
             if getattr(controls, f"shaderSignedZeroInfNanPreserveFloat{width}")
         ]
+        # Keeping the subnormals of f16 may take keeping those of other widths too.
+        together = _SUBNORMAL_GROUPS[controls.denormBehaviorIndependence]
+        can_keep = all(getattr(controls, f"shaderDenormPreserveFloat{n}") for n in together)
+        self.subnormal_widths = together if can_keep else ()
 
     def _enable(self, features: Mapping[str, str | None], found: Struct, wanted: Struct) -> None:
         for feature, capability in features.items():
@@ -219,5 +249,6 @@ class Hardware:
         for shape in listed(vk.CooperativeMatrixPropertiesKHR, command, self.handle):
             types = shape.AType, shape.BType, shape.CType, shape.ResultType
             if types == (half, half, single, single) and shape.scope == vk.SCOPE_SUBGROUP_KHR:
-                key = abi.matrix_key(shape.MSize, shape.NSize, shape.KSize, self.subgroup_size)
-                self.answers[abi.PROPERTY, key] = True
+                for size in self.requirable_subgroups or [self.subgroup_size]:
+                    key = abi.matrix_key(shape.MSize, shape.NSize, shape.KSize, size)
+                    self.answers[abi.PROPERTY, key] = True

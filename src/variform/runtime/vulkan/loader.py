@@ -97,9 +97,10 @@ class Instance:
         can_fail = result is vk.RESULTS
         command = ctypes.CFUNCTYPE(ctypes.c_int32 if can_fail else result, *parameters)(address)
 
-        def checked(*arguments: Any) -> None:
-            if (status := command(*arguments)) < 0:
+        def checked(*arguments: Any) -> int:
+            if (status := int(command(*arguments))) < 0:
                 raise error_of(status, name)
+            return status
 
         setattr(self, name, checked if can_fail else command)
         return checked if can_fail else command

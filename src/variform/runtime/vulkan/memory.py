@@ -36,6 +36,8 @@ class Placement(Enum):
 
     DEVICE = (_LOCAL, 0)
     HOST = (_MAPPABLE | _CACHED, _MAPPABLE)
+    # For results. Some phones have cached memory only without coherence.
+    READ_BACK = (_MAPPABLE | _CACHED, vk.MEMORY_PROPERTY_HOST_VISIBLE_BIT | _CACHED, _MAPPABLE)
     # What an integrated GPU has. The host is too slow at reading memory that isn't cached.
     UNIFIED = (_LOCAL | _MAPPABLE | _CACHED,)
 
@@ -59,18 +61,30 @@ class Allocation:
         needs = vk.MemoryRequirements()
         api.vkGetBufferMemoryRequirements(connection.handle, self.handle, needs)
         flags = vk.MemoryAllocateFlagsInfo(flags=vk.MEMORY_ALLOCATE_DEVICE_ADDRESS_BIT)
+        kind = memory.find_type(placement, needs.memoryTypeBits)
         request = vk.MemoryAllocateInfo(
             pNext=flags if has_addresses else None,
             allocationSize=needs.size,
-            memoryTypeIndex=memory.find_type(placement, needs.memoryTypeBits),
+            memoryTypeIndex=kind,
         )
         backing = connection.create(self, api.vkAllocateMemory, api.vkFreeMemory, request)
         api.vkBindBufferMemory(connection.handle, self.handle, backing, 0)
+        is_coherent = memory.types[kind] & vk.MEMORY_PROPERTY_HOST_COHERENT_BIT
+        self._stale = (
+            None if is_coherent else vk.MappedMemoryRange(memory=backing, size=vk.WHOLE_SIZE)
+        )
         if placement is not Placement.DEVICE:
             pointer = ctypes.c_size_t()
-            api.vkMapMemory(connection.handle, backing, 0, size, 0, ctypes.byref(pointer))
+            api.vkMapMemory(connection.handle, backing, 0, vk.WHOLE_SIZE, 0, ctypes.byref(pointer))
             mapped = (ctypes.c_uint8 * size).from_address(pointer.value)
             self.bytes: NDArray[np.uint8] = np.ctypeslib.as_array(mapped)
+
+    def written_bytes(self) -> NDArray[np.uint8]:
+        """The contents as the device has left them."""
+        if self._stale is not None:
+            connection = self._connection
+            connection.api.vkInvalidateMappedMemoryRanges(connection.handle, 1, self._stale)
+        return self.bytes
 
     @cached_property
     def address(self) -> int:
@@ -95,9 +109,9 @@ class Memory:
         properties = vk.PhysicalDeviceMemoryProperties()
         connection.api.vkGetPhysicalDeviceMemoryProperties(connection.hardware.handle, properties)
         types = properties.memoryTypes[: properties.memoryTypeCount]
-        self._types: list[int] = [type.propertyFlags for type in types]
+        self.types: list[int] = [type.propertyFlags for type in types]
         (unified,) = Placement.UNIFIED.value
-        self.is_unified = not always_stage and any(t & unified == unified for t in self._types)
+        self.is_unified = not always_stage and any(t & unified == unified for t in self.types)
         self._free: list[Allocation] = []
         # Held here, or the collector could destroy one whose borrower is about to return it.
         self._lent: dict[Allocation, Loan] = {}
@@ -110,7 +124,7 @@ class Memory:
     def find_type(self, placement: Placement, allowed: int) -> int:
         """Drivers list a plain memory type before those that have more properties."""
         for wanted in placement.value:
-            for index, flags in enumerate(self._types):
+            for index, flags in enumerate(self.types):
                 if allowed >> index & 1 and flags & wanted == wanted:
                     return index
         raise DeviceError(f"{self.connection.hardware.name} has no memory that suits a buffer")

@@ -9,15 +9,16 @@ from variform.runtime.driver import Code
 from variform.runtime.vulkan import abi
 from variform.runtime.vulkan import api as vk
 from variform.runtime.vulkan.connection import Connection
-from variform.runtime.vulkan.float_controls import preserving_special_values
+from variform.runtime.vulkan.float_controls import with_float_controls
 from variform.runtime.vulkan.structures import Struct, handles
 
 
 class Pipeline:
     def __init__(
-        self, connection: Connection, spirv: bytes, descriptors: int, full_subgroups: bool
+        self, connection: Connection, spirv: bytes, descriptors: int, subgroup_size: int
     ) -> None:
-        api = connection.api
+        """A `subgroup_size` other than 0 asks for full subgroups of that size."""
+        api, hardware = connection.api, connection.hardware
         bindings = [
             vk.DescriptorSetLayoutBinding(
                 binding=binding,
@@ -44,11 +45,15 @@ class Pipeline:
         self.layout = connection.create(
             self, api.vkCreatePipelineLayout, api.vkDestroyPipelineLayout, layout
         )
-        spirv = preserving_special_values(spirv, connection.hardware.preserving_widths)
+        spirv = with_float_controls(spirv, hardware.preserving_widths, hardware.subnormal_widths)
         words = (ctypes.c_uint32 * (len(spirv) // 4)).from_buffer_copy(spirv)
         module = vk.ShaderModuleCreateInfo(codeSize=len(spirv), pCode=words)
+        required = vk.PipelineShaderStageRequiredSubgroupSizeCreateInfo(
+            requiredSubgroupSize=subgroup_size
+        )
         stage = vk.PipelineShaderStageCreateInfo(
-            flags=vk.PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT * full_subgroups,
+            pNext=required if subgroup_size in hardware.requirable_subgroups else None,
+            flags=vk.PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT * bool(subgroup_size),
             stage=vk.SHADER_STAGE_COMPUTE_BIT,
             module=connection.create(
                 self, api.vkCreateShaderModule, api.vkDestroyShaderModule, module
@@ -67,17 +72,17 @@ class PipelineCache:
     """Shares a device's pipelines among the modules that have the same kernel."""
 
     def __init__(self, connection: Connection) -> None:
-        self._connection = connection
-        self._pipelines: WeakValueDictionary[tuple[bytes, int, bool], Pipeline]
+        self.connection = connection
+        self._pipelines: WeakValueDictionary[tuple[bytes, int, int], Pipeline]
         self._pipelines = WeakValueDictionary()
         self._lock = threading.Lock()
 
-    def get(self, spirv: bytes, descriptors: int, full_subgroups: bool) -> Pipeline:
-        key = (spirv, descriptors, full_subgroups)
+    def get(self, spirv: bytes, descriptors: int, subgroup_size: int) -> Pipeline:
+        key = (spirv, descriptors, subgroup_size)
         with self._lock:
             found = self._pipelines.get(key)
         # Drivers compile here, which other threads needn't wait for.
-        pipeline = found or Pipeline(self._connection, *key)
+        pipeline = found or Pipeline(self.connection, *key)
         with self._lock:
             return self._pipelines.setdefault(key, pipeline)
 
@@ -87,6 +92,7 @@ class VulkanExecutable:
         self.exports = [abi.Export(**export) for export in code.exports]
         self._data = code.data
         self._cache = cache
+        self._usual_subgroup = cache.connection.hardware.subgroup_size
         self._pipelines: dict[tuple[int, bool], Pipeline] = {}
 
     def pipeline(self, ordinal: int, addressed: bool) -> Pipeline:
@@ -96,6 +102,8 @@ class VulkanExecutable:
             assert code is not None
             descriptors = 1 if addressed else len(export.writes) + export.has_parameter_block
             self._pipelines[ordinal, addressed] = self._cache.get(
-                bytes(self._data[slice(*code)]), descriptors, export.needs_full_subgroups
+                bytes(self._data[slice(*code)]),
+                descriptors,
+                export.subgroup_size or self._usual_subgroup * export.needs_full_subgroups,
             )
         return self._pipelines[ordinal, addressed]

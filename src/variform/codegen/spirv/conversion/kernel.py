@@ -21,6 +21,7 @@ from variform.dialects.sizes import size_of
 from variform.dialects.spirv import arithmetic as alu
 from variform.dialects.spirv import ops
 from variform.dialects.spirv.attributes import TARGET_ENV, StorageClassAttr
+from variform.dialects.spirv.types import PointerType
 from variform.ir.builder import Builder
 from variform.ir.conversion import (
     ConversionPattern,
@@ -79,12 +80,30 @@ def convert_kernel(function: FuncOp, converter: SpirvTypeConverter) -> Interface
     module.body.extend([function])
     apply_conversion(module, ConversionTarget(legal=["spirv"]), patterns, converter)
 
+    if uses_matrices:
+        _order_shared_memory(module)
     end = Builder(module.body, module.location)
     built_ins = [name for name, variable in kernel.interface.variables.items() if variable.built_in]
     end.insert(ops.EntryPointOp("GLCompute", abi.ENTRY_POINT, built_ins))
     threads = [math.prod(kernel.block_size), 1, 1]
     end.insert(ops.ExecutionModeOp(abi.ENTRY_POINT, "LocalSize", threads))
     return kernel.interface
+
+
+def _order_shared_memory(module: ops.ModuleOp) -> None:
+    """In Vulkan's memory model, a barrier orders only the accesses that say they aren't private."""
+    for op in module.walk():
+        if not isinstance(op, ops.LoadOp | ops.StoreOp | ops.MatrixLoadOp | ops.MatrixStoreOp):
+            continue
+        if (
+            not isinstance(type := op.pointer.type, PointerType)
+            or type.storage_class != "Workgroup"
+        ):
+            continue
+        if isinstance(op, ops.LoadOp | ops.StoreOp):
+            op.memory_access = "NonPrivatePointer"
+        else:
+            op.memory_operand = "NonPrivatePointer"
 
 
 def _assign_storage_classes(function: FuncOp) -> None:
