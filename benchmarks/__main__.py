@@ -71,6 +71,7 @@ def race_command(
     threads: Annotated[list[int] | None, typer.Option(min=1, help="Repeats; 2 by default.")] = None,
     against: Annotated[str, typer.Option(help="Further peers: openvino,iree.")] = "",
     target: Annotated[str, typer.Option(help="Variform's; the peers keep their best.")] = "host",
+    variant: Annotated[str | None, typer.Option(help="Force this variant of Variform's.")] = None,
     rounds: Rounds = 7,
     json_path: Json = None,
 ):
@@ -81,7 +82,7 @@ def race_command(
     rows = []
     for module, group in compiled_models(select(cases) if cases else DEFAULT_CASES, target):
         for count in threads:
-            rows += [race.race(case, module, count, rounds, peers) for case in group]
+            rows += [race.race(case, module, count, rounds, peers, variant) for case in group]
         print(f"Finished {module.stem}", file=sys.stderr)
     report(rows + [_geometric_mean(rows, count) for count in threads], json_path)
 
@@ -97,6 +98,24 @@ def precision_command(
     """A narrowed build against our f32 one and a peer's narrow form, each with its error."""
     chosen = select(cases or ["resnet50", "vit", "minilm-1x128"])
     rows = [race.in_fresh_process(precision.race, each, name, threads, rounds) for each in chosen]
+    report(rows, json_path)
+
+
+@app.command("max-error")
+def max_error_command(
+    bound: float,
+    cases: CaseNames = None,
+    budget: Annotated[float, typer.Option(min=1, help="Seconds for each tuning run.")] = 120,
+    threads: Threads = 2,
+    rounds: Rounds = 7,
+    json_path: Json = None,
+):
+    """Tune precisions within an error, and race the result against f32, bf16 and int8."""
+    rows = []
+    for case in select(cases or ["minilm-1x128"]):
+        with tempfile.TemporaryDirectory() as folder:
+            precision.tune_within(case, bound, budget, threads, db := Path(folder, "tuned.db"))
+            rows += race.in_fresh_process(precision.race_tuned, case, db, threads, rounds)
     report(rows, json_path)
 
 

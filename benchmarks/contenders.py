@@ -23,10 +23,10 @@ IREE_FLAGS = {
 }
 
 
-def load_variform(path, threads, device="cpu"):
+def load_variform(path, threads, device="cpu", variant=None):
     import variform
 
-    model = variform.load(path, device=device, threads=threads)
+    model = variform.load(path, device=device, threads=threads, variant=variant)
     return lambda inputs: list(model.run(inputs).values())
 
 

@@ -16,10 +16,13 @@ MODELS = {
 }
 
 
+def pictures():
+    return np.random.default_rng(1).standard_normal((2, 1, 3, 224, 224), np.float32)
+
+
 class _Samples:
     def __init__(self):
-        pictures = np.random.default_rng(1).standard_normal((2, 1, 3, 224, 224), np.float32)
-        self._pictures = iter(pictures)
+        self._pictures = iter(pictures())
 
     def get_next(self):
         picture = next(self._pictures, None)

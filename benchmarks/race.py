@@ -6,7 +6,7 @@ from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from multiprocessing import get_context
 
-from benchmarks import contenders
+from benchmarks import contenders, optimizing
 from benchmarks.cases import TOLERANCE, relative_error
 from benchmarks.models import model_path
 from benchmarks.timing import interleave, median_ratio, time_once
@@ -25,10 +25,12 @@ def in_fresh_process(function, *arguments):
         return process.submit(function, *arguments).result()
 
 
-def race(case, module, threads, rounds, peers):
+def race(case, module, threads, rounds, peers, variant=None):
     """A row of times and ratios, measured in a process of its own."""
     flags = _best_iree_flags(case, threads) if "iree" in peers else None
-    row = in_fresh_process(_race, case, module, threads, rounds, "openvino" in peers, flags)
+    row = in_fresh_process(
+        _race, case, module, variant, threads, rounds, "openvino" in peers, flags
+    )
     return row | ({"iree flags": flags} if flags else {})
 
 
@@ -68,14 +70,21 @@ def checker(case, onnxruntime):
     return check
 
 
-def _race(case, module, threads, rounds, with_openvino, iree_flags):
+def _race(case, module, variant, threads, rounds, with_openvino, iree_flags):
     path, inputs = model_path(case.model), case.inputs()
     runners = {
-        "variform": contenders.load_variform(module, threads),
+        "variform": contenders.load_variform(module, threads, variant=variant),
         "onnxruntime": contenders.load_onnxruntime(path, threads),
     }
     check = checker(case, runners["onnxruntime"])
     row = {"case": case.name, "threads": threads, "error": check(runners["variform"](inputs))}
+    if case.model in optimizing.TRANSFORMERS:
+        try:
+            optimized = contenders.load_onnxruntime(optimizing.optimized_path(case.model), threads)
+            check(optimized(inputs))
+            runners["optimized"] = optimized
+        except Exception as failure:
+            _leave_out("the transformer optimizer", case, failure)
     if with_openvino:
         try:
             openvino = contenders.load_openvino(path, threads)
@@ -87,6 +96,9 @@ def _race(case, module, threads, rounds, with_openvino, iree_flags):
         runners["iree"] = contenders.load_iree(path, threads, iree_flags)
 
     times = interleave({name: partial(run, inputs) for name, run in runners.items()}, rounds)
+    if (fused := times.pop("optimized", None)) is not None:
+        row["optimized / plain"] = median_ratio(fused, times["onnxruntime"])
+        times["onnxruntime"] = min(fused, times["onnxruntime"], key=statistics.median)
     row |= {f"{name} ms": 1e3 * statistics.median(series) for name, series in times.items()}
     ours = times.pop("variform")
     return row | {f"/ {name}": median_ratio(ours, series) for name, series in times.items()}

@@ -20,7 +20,7 @@ from variform.cli.passes import PassTable
 from variform.compiler import PHASES
 from variform.compiler.targets import default_targets
 from variform.runtime.devices import DRIVERS
-from variform.tuning import tuner
+from variform.tuning import precision, tuner
 
 ROOT = Path(__file__).parents[1]
 PAGE = (ROOT / "docs/guide/api.md").read_text()
@@ -83,6 +83,9 @@ def test_tuning_reports():
     assert ROWS["a tuning report"] == [field.name for field in fields(tuner.Report)]
     assert ROWS["a variant of a report"] == [field.name for field in fields(tuner.VariantReport)]
     assert ROWS["a decision of a report"] == [field.name for field in fields(tuner.Decision)]
+    assert ROWS["a report's precision"] == [f.name for f in fields(precision.PrecisionReport)]
+    assert ROWS["a build of a report"] == [field.name for field in fields(precision.Build)]
+    assert ROWS["a layer of a report"] == [field.name for field in fields(precision.LayerReport)]
     assert ROWS["a kernel of a report"] == [field.name for field in fields(tuner.KernelReport)]
 
 

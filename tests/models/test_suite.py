@@ -118,11 +118,18 @@ SENTENCES = [
     "She kneaded the dough, let it rest overnight, and baked it before anyone woke.",
     "def parse(text): return [int(part) for part in text.split(',')]",
     "The treaty of 1648 ended thirty years of war in central Europe.",
+    "A cat sits on the mat.",
+    "Hello!",
+    "Where is the nearest pharmacy?",
+    "Stocks fell sharply on Monday after the central bank raised rates.",
 ]
 
 
-@pytest.mark.parametrize(("precision", "mean"), [("bf16", 0.9999), ("int8", 0.995), ("int4", 0.95)])
-def test_narrow_minilm_keeps_the_meaning_of_sentences(precision, mean):
+@pytest.mark.parametrize(
+    ("precision", "mean", "least"),
+    [("bf16", 0.9999, 0.9999), ("int8", 0.998, 0.995), ("int4", 0.95, 0.9)],
+)
+def test_narrow_minilm_keeps_the_meaning_of_sentences(precision, mean, least):
     from tokenizers import Tokenizer
 
     tokenizer = Tokenizer.from_file(hf_hub_download("Xenova/all-MiniLM-L6-v2", "tokenizer.json"))
@@ -137,7 +144,7 @@ def test_narrow_minilm_keeps_the_meaning_of_sentences(precision, mean):
         embeddings.append(pooled / np.linalg.norm(pooled, axis=1, keepdims=True))
     cosines = np.prod(embeddings, 0).sum(1)
     print(f"mean cosine {cosines.mean():.5f}, least {cosines.min():.5f}")
-    assert cosines.mean() >= mean
+    assert cosines.mean() >= mean and cosines.min() >= least
 
 
 def test_piper_speech_without_noise():

@@ -103,3 +103,17 @@ def test_arm(cpu, variant, tmp_path):
     result = run_on(cpu, variform.compile(model, targets="aarch64"), inputs, tmp_path)
     assert result.stdout.strip() == variant, result.stderr
     np.testing.assert_array_equal(outputs_in(tmp_path)[0], expected)
+
+
+@pytest.mark.parametrize("stride", [1, 2])
+def test_a_window_over_bytes_that_a_workgroup_widens(stride):
+    rng = np.random.default_rng(0)
+    x, w = (
+        rng.integers(0, 256, (2, 20, 7, 9), np.uint8),
+        rng.integers(-128, 128, (21, 20, 3, 3), np.int8),
+    )
+    model, inputs = single_node("ConvInteger", x, Constant(w), strides=[stride] * 2)
+    windows = np.lib.stride_tricks.sliding_window_view(x, (3, 3), (2, 3))[:, :, ::stride, ::stride]
+    assert_exact_on_every_variant(
+        model, inputs, np.einsum("nchwij,fcij->nfhw", windows, w, dtype="i4")
+    )

@@ -140,8 +140,36 @@ def test_a_residual_block_has_only_bytes_between_its_kernels(dtype, batch):
         f = QuantizeLinear(e, t, u) g = DequantizeLinear(f, t, u) """ + POOL.replace("(a)", "(g)")
     model = between_codes(steps, x, (0.25, 0.5), (131, 77), batch, **weights)
     checked(model, x)
+    assert kernels_write_only_bytes(model)
+
+
+def kernels_write_only_bytes(model):
     module = compile_to(model, "dispatch", None, Options(targets=("x86-64-v3",)))
-    elements = {
-        result.type.element for op in module.find_all(flow.DispatchOp) for result in op.results
-    }
-    assert elements == {I8}
+    dispatches = [
+        op for op in module.find_all(flow.DispatchOp) if not is_known_at_load(op.results[0])
+    ]
+    return {result.type.element for op in dispatches for result in op.results} == {I8}
+
+
+@pytest.mark.parametrize(("dtype", "batch"), [("uint8", 1), ("int8", "n")])
+@pytest.mark.parametrize(
+    "attributes",
+    ["strides = [2, 2]", "pads = [1, 0, 0, 1], count_include_pad = 1", "pads = [0, 1, 1, 0]"],
+)
+def test_an_average_pool_sums_codes(attributes, dtype, batch):
+    x, steps = (
+        codes((1, 16, 6, 7), dtype),
+        f"b = AveragePool<kernel_shape = [2, 2], {attributes}>(a)",
+    )
+    # A sum of codes is then a whole number of steps, so no result lies at a tie.
+    model = between_codes(steps, x, (0.25, 0.0625), (131, 120), batch)
+    assert checked(model, x).find_all(arith.AddIOp) and kernels_write_only_bytes(model)
+
+
+@pytest.mark.parametrize(("dtype", "batch"), [("uint8", 1), ("int8", "n")])
+def test_a_concatenation_joins_codes(dtype, batch):
+    x, (steps, weights) = codes((1, 16, 6, 6), dtype), layer((16, 32), 1)
+    steps += " r = Relu(c) b = Concat<axis = 1>(r, a)"
+    model = between_codes(steps, x, (0.25, 0.5), (131, 77), batch, **weights)
+    checked(model, x)
+    assert kernels_write_only_bytes(model)

@@ -102,6 +102,14 @@ def test_rows_do_not_disturb_each_other(precision):
     assert run({"x": x[:, :0]})["y"].shape == (1, 0, 50)
 
 
+def test_an_outlier_costs_its_row_little():
+    """Without the rotation, the other terms would be rounded in steps of a quarter."""
+    weights, x = normal(384, 64), normal(9, 384, seed=1)
+    weights[99], x[:, 99] = 0, 60
+    model = parse_model("g (float[n, 384] x) => (y) { y = MatMul(x, w) }", w=weights)
+    assert error(loaded(model, "int8").run({"x": x})["y"], x @ weights) < 0.055
+
+
 @pytest.mark.parametrize(
     ("body", "shape", "weights"),
     [

@@ -1,5 +1,7 @@
 """Rounding the inputs of convolutions to bytes, with scales that samples have fixed."""
 
+from functools import partial
+
 import numpy as np
 
 from variform.builder import TensorBuilder
@@ -78,7 +80,7 @@ def _round(image: Value, grid: Grid, reader: Operation) -> Value:
     at.location = reader.location
     builder = TensorBuilder(at)
     operands = builder.full([], grid.scale, FLOAT32), builder.full([], grid.zero, UINT8)
-    codes = builder.adopt(image).map(lambda *each: quantized(UINT8, *each), *operands)
+    codes = builder.adopt(image).map(partial(quantized, UINT8), *operands)
     return codes.map(dequantized, *operands).value
 
 

@@ -101,6 +101,36 @@ def multiply_in_integers(nest: Nest) -> None:
     replace_op(nest.op, [result.tensor.value])
 
 
+def pool_in_integers(nest: Nest) -> None:
+    """Rewrites a sum over windows of dequantized bytes, as an average pool has."""
+    body, terms = list(nest.op.body), product(nest.sizes[nest.rank :])
+    if len(body) != 2 or len(nest.reads) != 1 or not nest.has_window or not _is_zero(nest.fills[0]):
+        return
+    (key,) = nest.reads
+    is_sum = isinstance(body[0], arith.AddFOp) and set(body[0].operands) == {
+        key,
+        nest.op.body.arguments[-1],
+    }
+    builder = TensorBuilder(Builder.before(nest.op))
+    if not is_sum or not isinstance(terms, int) or terms > MOST_TERMS:
+        return
+    if (factor := _factor(builder, nest, key)) is None or not nest.reads[key].loops >= set(
+        range(nest.rank)
+    ):
+        return
+    for value in nest.op.operands:
+        builder.adopt(value)
+    codes, zero = _recoded(factor, UINT8)
+    fill = _step(nest, lambda x: x.astype(UINT8), zero).tensor
+    sums = _step(nest, _product, factor.as_read(codes, fill), summed=nest.sizes[nest.rank :])
+
+    def scaled(total: Scalar, zero: Scalar, scale: Scalar) -> Scalar:
+        return (total - zero * terms).astype(scale.dtype) * scale
+
+    result = _step(nest, scaled, sums, zero, factor.in_product(factor.scale))
+    replace_op(nest.op, [result.tensor.value])
+
+
 def multiplied(nest: Nest) -> Sequence[Value]:
     """The two inputs of an op that does nothing but sum their products, from zero."""
     if nest.contraction is None or len(list(nest.op.body)) != 3 or not _is_zero(nest.fills[0]):

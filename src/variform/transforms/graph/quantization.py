@@ -10,13 +10,14 @@ from variform.ir.passes import Pass
 from variform.ir.traits import constant_of
 from variform.ir.types import F32, I32
 from variform.transforms.dce import eliminate_dead_code
-from variform.transforms.graph.integer_products import multiply_in_integers
+from variform.transforms.graph.integer_products import multiply_in_integers, pool_in_integers
 from variform.transforms.graph.nests import Nest
 from variform.transforms.graph.requantization import (
     Grid,
     fold_scale,
     pick_among_codes,
     private_producer,
+    quantize_pieces,
     retype,
     source_of,
 )
@@ -36,7 +37,10 @@ class LowerQuantization(Pass):
             return
         for op in root.find_all(linalg.GenericOp):
             if op.reduction_loops and (nest := Nest.of(op)):
-                multiply_in_integers(nest)
+                (multiply_in_integers if nest.contraction else pool_in_integers)(nest)
+        eliminate_dead_code(root)
+        for quantize in root.find_all(nn.QuantizeOp):
+            quantize_pieces(quantize)
         eliminate_dead_code(root)
         for quantize in root.find_all(nn.QuantizeOp):
             fold_scale(quantize)

@@ -1,11 +1,14 @@
 """Shortening the way from one tensor of codes to the next."""
 
 import math
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from variform.builder import TensorBuilder
+from variform.builder.codes import quantized
+from variform.builder.dtypes import FLOAT32, INT8, UINT8
 from variform.builder.views import is_known_at_load, replace_op, reshape, unreshaped
 from variform.dialects import arith, flow, linalg, nn, tensor
 from variform.dialects.sizes import shape_of
@@ -58,9 +61,13 @@ def _yielded(nest: Nest) -> Operation | None:
     return nest.op.body.terminator.operands[0].producer
 
 
+def _is_private(value: Value) -> bool:
+    return sum(value.users.values()) == 1
+
+
 def private_producer(value: Value) -> Nest | None:
     """The generic behind a tensor, if that has one reader, which may therefore change it."""
-    while len(value.users) == 1 and sum(value.users.values()) == 1:
+    while _is_private(value):
         if not isinstance(value.producer, flow.ReshapeOp):
             nest = Nest.of(value.producer)
             return nest if nest and len(nest.op.results) == 1 else None
@@ -81,6 +88,29 @@ def retype(value: Value, element: Type) -> None:
     shape = builder.adopt(op.outputs[0]).shape
     op.outputs = [builder.empty(shape, dtype_of(element)).value]
     op.outputs[0].type, op.body.arguments[-1].type = value.type, element
+
+
+def quantize_pieces(op: nn.QuantizeOp) -> None:
+    """Has a concatenation that is only quantized join codes, which its pieces then write."""
+    grid, whole, generic = Grid.of(op), source_of(op), op.parent
+    insertions: list[tensor.InsertSliceOp] = []
+    while whole and isinstance(whole.producer, tensor.InsertSliceOp) and _is_private(whole):
+        insertions.append(whole.producer)
+        whole = whole.producer.destination
+    if grid is None or generic is None or whole is None or not insertions:
+        return
+    if not isinstance(whole.producer, tensor.EmptyOp):
+        return
+    builder, byte = TensorBuilder(Builder.before(generic)), UINT8 if grid.unsigned else INT8
+    operands = builder.full([], grid.scale, FLOAT32), builder.full([], grid.zero, byte)
+    codes = builder.empty(builder.adopt(whole).shape, byte)
+    for insertion in reversed(insertions):
+        piece = builder.adopt(insertion.source).map(partial(quantized, byte), *operands)
+        box = insertion.offsets, insertion.sizes, insertion.strides
+        codes = builder.emit(
+            tensor.InsertSliceOp.build(piece.value, codes.value, *box), byte, codes.shape
+        )
+    replace_op(generic, [codes.value])
 
 
 def pick_among_codes(op: nn.QuantizeOp) -> None:
