@@ -10,7 +10,7 @@ import numpy as np
 from variform.builder.blockwise import RUN
 from variform.builder.views import consumers
 from variform.compiler.samples import Call, calls_in, input_specs
-from variform.dialects import flow
+from variform.dialects import flow, linalg
 from variform.dialects.func import FuncOp
 from variform.dialects.interfaces import shaped_type
 from variform.errors import InputError
@@ -51,7 +51,7 @@ class ObserveSamples(Pass):
     def run(self, root: Operation) -> None:
         assert isinstance(root, ModuleOp)
         calls = calls_in(self.samples, input_specs(root))
-        ranges, moments = defaultdict[str, _Range](_Range), defaultdict[str, _Moments](_Moments)
+        ranges, moments = defaultdict[str, list[_Range]](list), defaultdict[str, _Moments](_Moments)
         probed = root.clone()
         probed.attributes.pop(flow.REQUESTED, None)
         function, requests = entry_point(probed), requested_precisions(root)
@@ -65,7 +65,8 @@ class ObserveSamples(Pass):
             if is_open and self.precision == "int4" and layer.has_runs:
                 watchers[layer.rows(layer.builder()).value].append(moments[layer.label])
             elif (is_open or requests.get(layer.label) == FIXED) and _suits_fixed_scale(layer):
-                watchers[layer.image].append(ranges[layer.label])
+                ranges[layer.label].append(own := _Range())
+                watchers[layer.image].append(own)
         if function is None or not watchers:
             return
         _add_outputs(function, list(watchers))
@@ -73,13 +74,16 @@ class ObserveSamples(Pass):
             for array, interested in zip(arrays, watchers.values(), strict=True):
                 for watcher in interested if array.size else ():
                     watcher.add(array)
-        observe(root, flow.RANGES, _results(ranges))
-        observe(root, flow.MOMENTS, _results(moments))
+        observe(root, flow.RANGES, _found({label: _joined(uses) for label, uses in ranges.items()}))
+        observe(root, flow.MOMENTS, _found({label: m.result() for label, m in moments.items()}))
 
 
 def _suits_fixed_scale(layer: Layer) -> bool:
-    """Groups gain only where they spare a tensor of floats, so nothing else may read that."""
-    return layer.is_convolution and (len(layer.channels) == 1 or len(consumers(layer.image)) == 1)
+    """Of grouped convolutions, depthwise ones gain, and only by sparing a tensor of floats."""
+    if not layer.is_convolution or len(layer.channels) == 1:
+        return layer.is_convolution
+    readers = [op for op in consumers(layer.image) if isinstance(op, linalg.GenericOp)]
+    return layer.nest.sizes[layer.nest.rank] == 1 and len(readers) == 1
 
 
 def port(name: str, dtype: str, rank: int) -> DictionaryAttr:
@@ -110,24 +114,29 @@ def _outputs(module: Module, calls: Sequence[Call], count: int) -> Iterator[list
             yield list(outputs.values())[-count:]
 
 
-def _results(watchers: Mapping[str, "_Range | _Moments"]) -> dict[str, Array]:
-    return {label: x for label, each in watchers.items() if (x := each.result()) is not None}
+def _found(results: Mapping[str, Array | None]) -> dict[str, Array]:
+    return {label: each for label, each in results.items() if each is not None}
 
 
 class _Range:
     def __init__(self) -> None:
-        self._ends, self._squares, self._count = np.zeros(2, np.float32), 0.0, 0
+        self.ends, self._squares, self._count = np.zeros(2, np.float32), 0.0, 0
 
     def add(self, array: Array) -> None:
-        low, high = self._ends
-        self._ends = np.array([array.min(initial=low), array.max(initial=high)])
+        low, high = self.ends
+        self.ends = np.array([array.min(initial=low), array.max(initial=high)])
         self._squares += float(np.square(array, dtype=np.float64).sum())
         self._count += int(np.count_nonzero(array))
 
-    def result(self) -> Array | None:
-        grid = grid_for(self._ends)
-        is_fine = grid and self._count * grid.scale**2 / 12 <= _MOST_NOISE**2 * self._squares
-        return self._ends if is_fine else None
+    def bears(self, step: float) -> bool:
+        return self._count * step**2 / 12 <= _MOST_NOISE**2 * self._squares
+
+
+def _joined(uses: Sequence[_Range]) -> Array | None:
+    """Convolutions that share their weights share a scale, if it suits each of them."""
+    every = np.array([use.ends for use in uses])
+    grid = grid_for(ends := np.array([every.min(), every.max()]))
+    return ends if grid and all(use.bears(grid.scale) for use in uses) else None
 
 
 class _Moments:

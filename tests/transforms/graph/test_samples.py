@@ -67,7 +67,7 @@ def test_a_listed_script_holds_the_precisions_and_the_ranges(tmp_path):
         compiled(model, "int8", samples),
         variform.compile(model, targets="host", schedule=script),
     )
-    np.testing.assert_array_equal(*(variform.load(each)(samples)[0] for each in modules))
+    np.testing.assert_array_equal(*(variform.load(each)(samples) for each in modules))
     assert json.loads(modules[1].entries[MANIFEST][0])["precision"] == "mixed"
 
 
@@ -79,6 +79,12 @@ def test_samples_that_give_no_useful_range_leave_the_scale_open(odd):
     else:
         x[:] = odd
     assert precisions(model, precision="int8", samples=x) == ["int8"]
+
+
+def test_shared_weights_share_no_scale_that_is_too_coarse_for_one_use():
+    text = "g (float[n, 64, 4, 4] x) => (y) { a = Conv(x, w)  y = Conv(a, w) }"
+    model = parse_model(text, w=4 * normal(64, 64, 1, 1))
+    assert precisions(model, precision="int8", samples=normal(2, 64, 4, 4)) == ["int8"]
 
 
 def test_a_convolution_in_a_branch_keeps_its_scale_open():
