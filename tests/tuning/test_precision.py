@@ -66,8 +66,9 @@ def test_the_layer_that_errs_most_stays_wide(tmp_path):
     assert error(run({"x": held_out})["y"], held_out @ product) == pytest.approx(chosen.error, 0.01)
 
     other, x, exact = chain(seed=3)
-    with pytest.warns(UserWarning, match="precisions only for other weights"):
+    with pytest.warns(UserWarning) as warned:
         run = variform.load(variform.compile(other, targets="host", tuning=db)).run
+    assert "precisions only for other weights" in str(warned[0].message)
     assert error(run({"x": x})["y"], x @ exact) < 1e-5
 
 

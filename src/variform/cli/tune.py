@@ -13,7 +13,6 @@ import typer
 
 from variform.cli import options
 from variform.errors import Error
-from variform.report import precision as precision_report
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
@@ -66,6 +65,7 @@ def tune(
     """Find the fastest choices in a model's schedules, by measurement."""
     start, seconds, shapes = time.monotonic(), _parse_budget(budget), _shape_sets(shape or ())
     from variform.cli.inputs import read_samples
+    from variform.report.precision import render_precision_page
     from variform.tuning import tuner
 
     db = db or Path(f"{model.stem}.db")
@@ -96,9 +96,7 @@ def tune(
         )
         raise typer.Exit(130) from None
     if page is not None and report.precision:
-        text = precision_report.render_precision_page(
-            model.name, report.variants[0].device, report.precision
-        )
+        text = render_precision_page(model.name, report.variants[0].device, report.precision)
         options.write_text(page, text)
     if as_json:
         options.print_json(asdict(report))
@@ -162,6 +160,8 @@ def _speed(ratio: float) -> str:
 
 
 def _print_precision(report: "PrecisionReport") -> None:
+    from variform.report import precision as precision_report
+
     rows = precision_report.build_rows(report)
     options.print_table(precision_report.BUILD_COLUMNS, rows, right=range(1, 4))
     wide = list(filter(precision_report.is_wide, report.layers))
