@@ -76,6 +76,10 @@ class Variant(VariantDescription, Protocol):
     def may_round(self) -> bool:
         """Whether its code may round the operands of a product to f16."""
 
+    @property
+    def beyond_kernels(self) -> tuple[str, ...]:
+        """The optional features that change its linked code, whatever the kernels are."""
+
     def narrowed_to(self, kernel: FuncOp) -> "Variant":
         """This variant without what the kernel has no use for. Equal results share a build."""
 
@@ -107,6 +111,8 @@ class DeviceFamily:
     local_target: str
     # Whether a build for all targets goes on if the model can't be compiled for these.
     is_optional: bool = False
+    # The targets that are built only when they are named.
+    on_request: tuple[str, ...] = ()
 
 
 def follow_plan(

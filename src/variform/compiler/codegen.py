@@ -75,9 +75,10 @@ def _install_target(
     """Gives each variant its code, or erases it."""
     errors: list[CompileError] = []
     builds = [[outcomes[job] for job in jobs[v.name].values()] for v in target.variants]
+    codes = [(build, v.beyond_kernels) for build, v in zip(builds, target.variants, strict=True)]
     is_served = False
     for position, variant in enumerate(target.variants):
-        if builds[position] in builds[position + 1 :] and _all_built(builds[position]):
+        if codes[position] in codes[position + 1 :] and _all_built(builds[position]):
             # A later variant has the same code, and needs fewer features.
             ops[variant.name].erase()
             continue

@@ -39,6 +39,7 @@ def serialize(root: ModuleOp, precision: str = "f32") -> Module:
     weights = Weights()
     entries: dict[str, Sequence[Piece]] = {}
     programs, variants, hosts = {}, [], {}
+    tables: dict[bytes, str] = {}  # Equal ones share an entry.
     families = family_modules(root)
     entry_points = list(map(_entry_point, _functions(next(iter(families.values())))))
     for family, module in families.items():
@@ -48,7 +49,9 @@ def serialize(root: ModuleOp, precision: str = "f32") -> Module:
         for variant in module.find_all(executables.VariantOp):
             row = _variant_row(variant, family, weights)
             variants.append(row)
-            entries[row["exports"]] = [encode_json(table := _exports(variant, weights))]
+            table = _exports(variant, weights)
+            row["exports"] = tables.setdefault(text := encode_json(table), row["exports"])
+            entries[row["exports"]] = [text]
             entries[row["code"]] = [variant.code.data.array.tobytes()]
             by_format.setdefault(row["format"], []).append(VariantData(row, table))
         for format, (code, host) in _compile_hosts(program, entry_points, by_format).items():

@@ -26,6 +26,11 @@ class Target(NamedTuple):
 
 
 def default_targets(precision: str = "f32") -> list[Target]:
+    on_request = {name for family in FAMILIES.values() for name in family.on_request}
+    return [target for target in all_targets(precision) if target.name not in on_request]
+
+
+def all_targets(precision: str = "f32") -> list[Target]:
     """Best first within each family."""
     if precision not in PRECISIONS:
         raise CompileError(f"unknown precision {precision!r}; choose from {', '.join(PRECISIONS)}")
@@ -60,7 +65,7 @@ def resolve_targets(choice: TargetChoice, precision: str = "f32") -> list[Target
     names = {name.strip() for item in items if isinstance(item, str) for name in item.split(",")}
     if "host" in names:
         names = names - {"host"} | {host_target().name}
-    known = {target.name: target._replace(optional=False) for target in default_targets(precision)}
+    known = {target.name: target._replace(optional=False) for target in all_targets(precision)}
     if not items or names - set(known):
         problem = f"unknown target {min(names - set(known))!r}" if items else "no target is given"
         raise CompileError(f"{problem}; choose from host, {', '.join(known)}")

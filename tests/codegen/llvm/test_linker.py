@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from variform.codegen.llvm.executor import link_for
+from variform.codegen.llvm.host.floats import FLOAT_BUILTINS
 from variform.codegen.llvm.machine import compile_assembly, compile_object
 from variform.codegen.llvm.targets import CPU_TARGETS
 from variform.errors import CompileError
@@ -15,7 +16,7 @@ from variform.runtime.devices import architecture
 PLAINEST = [t for t in CPU_TARGETS.values() if t.architecture == architecture()][-1]
 TYPES = {
     np.float16: "half",
-    ml_dtypes.bfloat16: "bfloat",
+    ml_dtypes.bfloat16: "i16",
     np.float32: "float",
     np.float64: "double",
 }
@@ -42,7 +43,7 @@ exit:
 
 def apply(expression, values, dtype):
     types = {"source": TYPES[values.dtype.type], "target": TYPES[dtype]}
-    text = ELEMENTWISE.format(expression=expression.format(**types), **types)
+    text = FLOAT_BUILTINS + ELEMENTWISE.format(expression=expression.format(**types), **types)
     image = link_for(PLAINEST, [compile_object(text, PLAINEST)])
     mapped, result = MappedImage(image.data), np.empty(len(values), dtype)
     function = ctypes.CFUNCTYPE(None, *[ctypes.c_size_t] * 3)(mapped.address + image.symbols["f"])
@@ -68,10 +69,16 @@ def test_every_half_widens_exactly(wide):
     assert_same_bits(widened, every(np.float16).astype(wide))
 
 
-@pytest.mark.parametrize("narrow", [np.float16, ml_dtypes.bfloat16])
-@pytest.mark.parametrize("wide", [np.float32, np.float64])
+@pytest.mark.parametrize(
+    ("wide", "narrow", "expression"),
+    [
+        (np.float32, np.float16, "fptrunc float %x to half"),
+        (np.float64, np.float16, "fptrunc double %x to half"),
+        (np.float64, ml_dtypes.bfloat16, "call i16 @nearest_bf16(double %x)"),
+    ],
+)
 @np.errstate(all="ignore")
-def test_narrowing_rounds_to_nearest_even_around_every_tie(wide, narrow):
+def test_narrowing_rounds_to_nearest_even_around_every_tie(wide, narrow, expression):
     count = int(np.array(np.inf, narrow).view(np.uint16))
     bits = np.arange(count, dtype=np.uint16)
     exact = bits.view(narrow).astype(np.float64)
@@ -81,7 +88,7 @@ def test_narrowing_rounds_to_nearest_even_around_every_tie(wide, narrow):
     values = np.concatenate([exact.astype(wide), below, ties, above, special])
     expected = np.concatenate([bits, bits, bits + bits % 2, bits + 1, [count, count, count + 1]])
     for sign, sign_bit in (1, 0), (-1, 0x8000):
-        actual = apply("fptrunc {source} %x to {target}", values * wide(sign), narrow)
+        actual = apply(expression, values * wide(sign), narrow)
         assert_same_bits(actual, (expected | sign_bit).astype(np.uint16).view(narrow))
 
 

@@ -73,26 +73,21 @@ define half @__truncsfhf2(float %x) nounwind {
   ret half %result
 }
 
-define bfloat @__truncsfbf2(float %x) nounwind {
+; Generated code calls this one itself, since not every target has LLVM's type for bf16.
+define i16 @nearest_bf16(double %wide) nounwind {
+  %x = call float @narrow_to_odd(double %wide)
   %bits = bitcast float %x to i32
   %rounded = call i32 @shift_to_nearest_even(i32 %bits, i32 16)
   %is.nan = fcmp uno float %x, 0.0
   %chosen = select i1 %is.nan, i32 u0x7FC0, i32 %rounded
   %narrow = trunc i32 %chosen to i16
-  %result = bitcast i16 %narrow to bfloat
-  ret bfloat %result
+  ret i16 %narrow
 }
 
 define half @__truncdfhf2(double %x) nounwind {
   %single = call float @narrow_to_odd(double %x)
   %result = call half @__truncsfhf2(float %single)
   ret half %result
-}
-
-define bfloat @__truncdfbf2(double %x) nounwind {
-  %single = call float @narrow_to_odd(double %x)
-  %result = call bfloat @__truncsfbf2(float %single)
-  ret bfloat %result
 }
 
 define internal i32 @shift_to_nearest_even(i32 %value, i32 %amount) nounwind {

@@ -232,13 +232,26 @@ class Arithmetic:
         if element not in (F16, BF16):
             return writer.cast("fptrunc" if element is F32 else "fpext", value, element)
         narrow = with_element(value.type, element)
+        if element is BF16 and element_type(value.type) is F64:
+            return Operand(narrow, self._call_for_lanes("nearest_bf16", value, I16).name)
         has_instruction = "avx512bf16" in self.features and narrow is VectorType((16,), BF16)
-        if element is BF16 and element_type(value.type) is F32 and not has_instruction:
+        if element is BF16 and not has_instruction:
             return Operand(narrow, self._round_to_bf16(value).name)
         rounded = writer.define(f"fptrunc {value} to {_native_text(narrow)}")
         return writer.compute(
             narrow, f"bitcast {_native_text(narrow)} {rounded} to {type_text(narrow)}"
         )
+
+    def _call_for_lanes(self, name: str, value: Operand, element: Type) -> Operand:
+        writer, type = self.writer, with_element(value.type, element)
+        if not isinstance(type, VectorType):
+            return Operand(type, writer.call(name, type, [value]))
+        result = Operand(type, "poison")
+        for lane in range(type.shape[0]):
+            given = writer.compute(element_type(value.type), f"extractelement {value}, i32 {lane}")
+            found = self._call_for_lanes(name, given, element)
+            result = writer.compute(type, f"insertelement {result}, {found}, i32 {lane}")
+        return result
 
     def _round_to_bf16(self, value: Operand) -> Operand:
         """To nearest even, in vectors; LLVM would call a function for each lane."""

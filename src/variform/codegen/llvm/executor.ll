@@ -4,23 +4,25 @@
 ; A barrier waits for work, not for threads: the workgroups of a job are numbered through all its
 ; commands, and a command may start once `done` has reached its first number. So a worker that
 ; wakes late, or never, holds nobody up.
+;
+; In a record, an address takes a whole word, even where it has only 32 bits.
 
 ; One submission. `slots` is the binding table; slot 0 is null.
 ;             table, pool, scratch, scratch bytes per thread, times, slots
-%Call = type {ptr,   ptr,  ptr,     i64,                      ptr,   [0 x ptr]}
+%Call = type {i64,   i64,  i64,     i64,                      i64,   [0 x i64]}
 
 ; The table starts with the largest argument count and then has commands, up to one of size 0.
 ; A command covers `count` items in units of 2^`shift`. After it come a (slot, offset) pair per
 ; binding and a word per constant.
 ;                words, barrier, kernel, count, shift, bindings, constants, id,  arguments
-%Command = type {i64,   i64,     ptr,    i64,   i64,   i64,      i64,       i64, [0 x i64]}
+%Command = type {i64,   i64,     i64,    i64,   i64,   i64,      i64,       i64, [0 x i64]}
 
 ; A number that only grows during a job, and that threads can sleep on.
 ;                value, sleepers
 %Counter = type {i64,   i64,      [112 x i8]}
 %Line = type {i64, [120 x i8]}
 ;            call, first command, fault, threads, stopping, workers so far, lock, condition
-%Job = type {ptr,  ptr,           i64,   i64,     i64,      i64,            i64,  i64, [64 x i8]}
+%Job = type {i64,  i64,           i64,   i64,     i64,      i64,            i64,  i64, [64 x i8]}
 
 ; Bit 0 of `gate` says that workers may join, and the other bits count those that did.
 ; A thread's cursor is the first unclaimed number of its share.
@@ -334,7 +336,8 @@ binding:
   %base = load i64, ptr %base.at
   %address = add i64 %base, %offset
   %binding.at = getelementptr ptr, ptr %bindings, i64 %i
-  store i64 %address, ptr %binding.at
+  %pointer = inttoptr i64 %address to ptr
+  store ptr %pointer, ptr %binding.at
   %i.next = add i64 %i, 1
   br label %next.binding
 next.constant:

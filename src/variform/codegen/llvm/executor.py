@@ -1,14 +1,16 @@
 """The native code that every CPU variant carries besides its kernels."""
 
+import re
 from collections.abc import Iterable, Sequence
-from functools import cache
+from functools import cache, partial
 from importlib.resources import files
 from string import Template
 
 from variform.codegen.backend import LinkedCode
 from variform.codegen.llvm.linker import Image, link
 from variform.codegen.llvm.machine import compile_object
-from variform.codegen.llvm.targets import CpuTarget
+from variform.codegen.llvm.targets import EXECUTOR_FEATURES, CpuTarget
+from variform.codegen.llvm.wasm_linker import link_wasm
 from variform.runtime.cpu import abi
 
 # A block of memory starts with these words. Its address is that of its count of uses.
@@ -30,8 +32,10 @@ _NUMBERS = {
     "field_bits": abi.FIELD_BITS,
     "field_mask": (1 << abi.FIELD_BITS) - 1,
 }
+_NATIVE = {"declarations": "", "loader_call": "%function(i64 %a, i64 %b, i64 %c, i64 %d)"}
 _SPELLINGS = {
     "x86_64": {
+        **_NATIVE,
         "windows_convention": "win64cc",
         "pause": "@llvm.x86.sse2.pause()",
         "default_float_mode": str(0x1F80),
@@ -44,12 +48,22 @@ _SPELLINGS = {
             call void @llvm.x86.sse.ldmxcsr(ptr %word)""",
     },
     "aarch64": {
+        **_NATIVE,
         "windows_convention": "ccc",
         "pause": "@llvm.aarch64.isb(i32 15)",
         "default_float_mode": "0",
         "swap_float_mode": """
             %old = call i64 @llvm.aarch64.get.fpcr()
             call void @llvm.aarch64.set.fpcr(i64 %new)""",
+    },
+    "wasm32": {
+        # JavaScript's functions have no addresses, so one import stands for them all.
+        "declarations": "declare i64 @loader(i64, i64, i64, i64, i64)",
+        "loader_call": "@loader(i64 %a, i64 %b, i64 %c, i64 %d, i64 %address)",
+        "windows_convention": "ccc",
+        "pause": "@llvm.donothing()",
+        "default_float_mode": "0",
+        "swap_float_mode": "%old = add i64 0, 0",
     },
 }
 # How Windows calls a function of five words or fewer.
@@ -63,16 +77,21 @@ define ${windows_convention} i64 @enter(ptr %f, i64 %a, i64 %b, i64 %c, i64 %d, 
 
 def link_for(target: CpuTarget, objects: Sequence[bytes]) -> Image:
     """Links objects, with the functions of `builtins.ll` if they call any."""
-    return link(objects, target.architecture, lambda: _builtins(target.triple))
+    library = partial(_builtins, target.triple)
+    if target.is_wasm:
+        return link_wasm(objects, library, is_shared="atomics" in target.features)
+    return link(objects, target.architecture, library)
 
 
 def link_variant(target: CpuTarget, objects: Sequence[bytes], exports: Iterable[str]) -> LinkedCode:
     """The kernels' image, and then the executor's.
 
     The executor is the same for every target of an architecture, so their models share threads.
+    Only `EXECUTOR_FEATURES` change it.
     """
-    image = link_for(target, objects)
-    executor = executor_image(target.triple)
+    image = link_for(baseline(target.triple), objects)
+    features = tuple(name for name in target.features if name in EXECUTOR_FEATURES)
+    executor = executor_image(target.triple, features)
     symbols = {name: executor.symbols[name] for name in _EXPORTS}
     return LinkedCode(
         image.data + executor.data,
@@ -92,13 +111,21 @@ def spell(text: str, target: CpuTarget) -> str:
 
 
 @cache
-def executor_image(triple: str) -> Image:
-    return link_for(baseline(triple), [_compile(ENTER + _text(*_EXECUTOR_FILES), triple)])
+def executor_image(triple: str, features: tuple[str, ...] = ()) -> Image:
+    target = baseline(triple).with_features(features)
+    return link_for(target, [_compile(ENTER + _text(*_EXECUTOR_FILES), target)])
+
+
+@cache
+def result_type(function: str) -> str:
+    """Of a function of the executor. WebAssembly checks the type of every call."""
+    return str(re.findall(rf"define (\w+) @{function}\(", _text(*_EXECUTOR_FILES))[0])
 
 
 @cache
 def _builtins(triple: str) -> bytes:
-    return _compile(_text("builtins.ll"), triple)
+    target = baseline(triple)
+    return _compile(_text("builtins.ll", *["wide.ll"] * target.is_wasm), target)
 
 
 def _text(*names: str) -> str:
@@ -106,5 +133,5 @@ def _text(*names: str) -> str:
     return "".join(folder.joinpath(name).read_text("utf-8") for name in ("services.ll", *names))
 
 
-def _compile(text: str, triple: str) -> bytes:
-    return compile_object(spell(text, baseline(triple)), baseline(triple))
+def _compile(text: str, target: CpuTarget) -> bytes:
+    return compile_object(spell(text, target), target)

@@ -7,24 +7,32 @@ import llvmlite.binding as llvm
 from llvmlite.binding.newpassmanagers import NewPassManager
 
 from variform.codegen.llvm.targets import CpuTarget
+from variform.codegen.llvm.wasm_objects import without_notes
 from variform.errors import CompileError
 
 # Each architecture's baseline, so that a target's features are all that its code can rely on.
-_BASE_CPU = {"x86_64": "x86-64", "aarch64": "generic"}
-# Apple's systems, Windows and Android keep x18 for themselves.
-_RESERVED = {"x86_64": (), "aarch64": ("reserve-x18",)}
+_BASE_CPU = {"x86_64": "x86-64", "aarch64": "generic", "wasm32": "mvp"}
+_BASE_FEATURES = {
+    "x86_64": (),
+    # Apple's systems, Windows and Android keep x18 for themselves.
+    "aarch64": ("reserve-x18",),
+    # Every engine had these before it had SIMD.
+    "wasm32": ("sign-ext", "nontrapping-fptoint", "bulk-memory", "mutable-globals"),
+}
 # Windows has no red zone, and grows a stack only when its pages are touched in order.
 _PORTABLE_FUNCTION = ' nounwind noredzone "probe-stack"="inline-asm" {'
 
 
 def compile_object(llvm_ir: str, target: CpuTarget) -> bytes:
-    """A position-independent ELF object."""
-    return bytes(_machine(target).emit_object(_optimized(llvm_ir, target)))
+    """A position-independent object: ELF, or WebAssembly."""
+    content = bytes(_machine(target).emit_object(_optimized(llvm_ir, target)))
+    return without_notes(content) if target.is_wasm else content
 
 
 def compile_quickly(llvm_ir: str, target: CpuTarget) -> bytes:
     """Like `compile_object`, for long code that needs no optimizing."""
-    return bytes(_machine(target, 0).emit_object(_parsed(llvm_ir, target)))
+    # At level 0 each value is a local of its own, and engines allow only 50,000 of those.
+    return bytes(_machine(target, int(target.is_wasm)).emit_object(_parsed(llvm_ir, target)))
 
 
 def compile_assembly(llvm_ir: str, target: CpuTarget) -> str:
@@ -35,7 +43,7 @@ def compile_assembly(llvm_ir: str, target: CpuTarget) -> str:
 def _machine(target: CpuTarget, level: int = 2) -> Any:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
-    features = *target.features, *_RESERVED[target.architecture]
+    features = *target.features, *_BASE_FEATURES[target.architecture]
     return llvm.Target.from_triple(target.triple).create_target_machine(
         cpu=_BASE_CPU[target.architecture],
         features=",".join(f"+{feature}" for feature in features),

@@ -2,6 +2,7 @@
 ; that of each other file.
 
 @services = external hidden constant ptr
+${declarations}
 
 define internal i64 @service_word(i64 %row) nounwind {
   %table = load ptr, ptr @services
@@ -23,7 +24,7 @@ entry:
   %is.ours = icmp eq i64 %kind, 0
   br i1 %is.ours, label %ours, label %other
 ours:
-  %result = call i64 %function(i64 %a, i64 %b, i64 %c, i64 %d)
+  %result = call i64 ${loader_call}
   ret i64 %result
 other:
   %other.result = call ${windows_convention} i64 %function(i64 %a, i64 %b, i64 %c, i64 %d)
@@ -49,7 +50,7 @@ define internal void @set(ptr %record, i64 %position, i64 %word) alwaysinline no
 }
 
 define internal void @point(ptr %record, i64 %position, ptr %pointer) alwaysinline nounwind {
-  %at = getelementptr i64, ptr %record, i64 %position
-  store ptr %pointer, ptr %at
+  %word = ptrtoint ptr %pointer to i64
+  call void @set(ptr %record, i64 %position, i64 %word)
   ret void
 }

@@ -5,7 +5,9 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from variform.codegen.llvm.dot_instructions import dot_instructions
+from variform.dialects.arith import Elementwise
 from variform.dialects.func import FuncOp
+from variform.ir.types import FloatType
 from variform.transforms.kernel.word_products import has_bf16_product, has_byte_product
 
 
@@ -25,6 +27,10 @@ class CpuTarget:
         return self.triple.partition("-")[0]
 
     @property
+    def is_wasm(self) -> bool:
+        return self.architecture == "wasm32"
+
+    @property
     def multiplies_bytes(self) -> bool:
         return any(each.factors != "s16*s16" for each in dot_instructions(self.features))
 
@@ -38,7 +44,8 @@ class CpuTarget:
 
     def with_features(self, features: tuple[str, ...]) -> "CpuTarget":
         name = "+".join((self.name, *features))
-        return replace(self, name=name, features=(*self.features, *features))
+        has_fma = self.has_fma or "relaxed-simd" in features
+        return replace(self, name=name, features=(*self.features, *features), has_fma=has_fma)
 
     def with_instructions_of(self, other: "CpuTarget") -> "CpuTarget":
         """This target's schedules in another's instructions, to test them without the hardware."""
@@ -72,6 +79,22 @@ CPU_TARGETS = {
         CpuTarget("aarch64", _ARM, ("neon",), 16, 32, has_fma=True),
     )
 }
+# Built only when it is named. Engines on x86 keep one of its 16 registers for themselves.
+WEB = CpuTarget("web", "wasm32-unknown-unknown", ("simd128",), 16, 15, has_fma=False)
+ALL_TARGETS = {**CPU_TARGETS, WEB.name: WEB}
+
+
+def plainest_target(architecture: str) -> CpuTarget:
+    return [each for each in ALL_TARGETS.values() if each.architecture == architecture][-1]
+
+
+def _computes_floats(kernel: FuncOp) -> bool:
+    operands = (value for op in kernel.find_all(Elementwise) for value in op.operands)
+    return any(isinstance(value.type, FloatType) for value in operands)
+
+
+# These change the executor, and no kernel. With `atomics`, threads share its memory.
+EXECUTOR_FEATURES = ("atomics",)
 
 # Best first. A module gets a variant for each combination that its kernels have a use for.
 OPTIONAL_FEATURES = (
@@ -81,4 +104,6 @@ OPTIONAL_FEATURES = (
     OptionalFeature("i8mm", "aarch64", has_byte_product, needs="dotprod"),
     OptionalFeature("dotprod", "aarch64", has_byte_product),
     OptionalFeature("bf16", "aarch64", has_bf16_product),
+    OptionalFeature("relaxed-simd", "web", _computes_floats),
+    OptionalFeature("atomics", "web", lambda kernel: False),
 )

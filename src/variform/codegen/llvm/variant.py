@@ -8,7 +8,13 @@ from variform.codegen.backend import CompiledKernel, DeviceFamily, LinkedCode, P
 from variform.codegen.llvm.backend import generate_kernel, plan_kernel
 from variform.codegen.llvm.executor import link_variant
 from variform.codegen.llvm.machine import compile_assembly, compile_object
-from variform.codegen.llvm.targets import CPU_TARGETS, OPTIONAL_FEATURES, CpuTarget
+from variform.codegen.llvm.targets import (
+    ALL_TARGETS,
+    EXECUTOR_FEATURES,
+    OPTIONAL_FEATURES,
+    WEB,
+    CpuTarget,
+)
 from variform.dialects.func import FuncOp
 from variform.ir.builtin import ModuleOp
 from variform.runtime.cpu.device import FEATURE_CATEGORY, executable_format
@@ -45,6 +51,10 @@ class CpuVariant:
     def requirements(self) -> tuple[Requirement, ...]:
         return tuple(Requirement(FEATURE_CATEGORY, feature) for feature in self.target.features)
 
+    @property
+    def beyond_kernels(self) -> tuple[str, ...]:
+        return tuple(name for name in self.optional_features if name in EXECUTOR_FEATURES)
+
     def narrowed_to(self, kernel: FuncOp) -> "CpuVariant":
         rows = (row for row in OPTIONAL_FEATURES if row.target == self.base.name)
         kept = (r.name for r in rows if r.name in self.optional_features and r.helps(kernel))
@@ -79,7 +89,7 @@ def _variants(target: CpuTarget) -> list[CpuVariant]:
 
 
 def _targets(precision: str) -> dict[str, list[CpuVariant]]:
-    return {name: _variants(row) for name, row in CPU_TARGETS.items()}
+    return {name: _variants(row) for name, row in ALL_TARGETS.items()}
 
 
 _PASSES = FamilyPasses(
@@ -94,4 +104,6 @@ _PASSES = FamilyPasses(
     outlining=(OutlineKernels(),),
     runs_procedures=True,
 )
-CPU = DeviceFamily(CpuVariant.family, _PASSES, _targets, local_target="host")
+CPU = DeviceFamily(
+    CpuVariant.family, _PASSES, _targets, local_target="host", on_request=(WEB.name,)
+)

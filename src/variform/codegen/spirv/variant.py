@@ -37,6 +37,10 @@ class VulkanVariant:
     def may_round(self) -> bool:
         return self.target.precision == "f16"
 
+    @property
+    def beyond_kernels(self) -> tuple[str, ...]:
+        return ()
+
     def narrowed_to(self, kernel: FuncOp) -> "VulkanVariant":
         return VulkanVariant(narrowed(self.target, kernel))
 

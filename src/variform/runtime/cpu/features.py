@@ -45,6 +45,7 @@ OSXSAVE = 1 << 27
 FEATURE_BITS = {
     "x86_64": tuple(X86_FEATURES),
     "aarch64": ("neon", "fullfp16", "dotprod", "i8mm", "bf16"),
+    "wasm32": ("simd128", "relaxed-simd", "atomics"),
 }
 
 # The features must be known before any module's code is mapped, so these are assembled here.

@@ -5,7 +5,7 @@ from variform.codegen.llvm.host.values import Scalar
 from variform.codegen.llvm.host.writer import HostWriter
 from variform.host_ops import OVERFLOW, not_finite
 
-_TYPES = {"f16": "half", "bf16": "bfloat", "f32": "float", "f64": "double"}
+_TYPES = {"f16": "half", "f32": "float", "f64": "double"}
 _INSTRUCTIONS = {
     "arith.addf": "fadd",
     "arith.subf": "fsub",
@@ -20,6 +20,7 @@ _INTRINSICS = {
     "math.absf": "fabs",
     **{f"math.{name}": name for name in ("ceil", "floor", "roundeven", "sqrt")},
 }
+FLOAT_BUILTINS = "declare i16 @nearest_bf16(double)\n"
 _INFINITY = "0x7FF0000000000000"
 
 
@@ -31,6 +32,8 @@ def _converted(w: HostWriter, name: str, source: str, target: str) -> str:
 
 
 def _unpacked(w: HostWriter, value: Scalar, type: str, wanted: str) -> str:
+    if type == "bf16":
+        return _unpacked(w, Scalar(w.pure(f"shl i64 {value.text}, 16")), "f32", wanted)
     bits, width = value.text, width_of(type)
     if width < 64:
         bits = w.pure(f"trunc i64 {bits} to i{width}")
@@ -39,7 +42,10 @@ def _unpacked(w: HostWriter, value: Scalar, type: str, wanted: str) -> str:
 
 def _packed(w: HostWriter, name: str, computed: str, type: str) -> Scalar:
     width = width_of(type)
-    bits = w.pure(f"bitcast {_TYPES[type]} {_converted(w, name, computed, type)} to i{width}")
+    if type == "bf16":
+        bits = w.pure(f"call i16 @nearest_bf16(double {_converted(w, name, computed, 'f64')})")
+    else:
+        bits = w.pure(f"bitcast {_TYPES[type]} {_converted(w, name, computed, type)} to i{width}")
     return Scalar(bits if width == 64 else w.pure(f"sext i{width} {bits} to i64"))
 
 

@@ -10,11 +10,12 @@ from variform.codegen.llvm.host.buffers import BUFFER_RULES
 from variform.codegen.llvm.host.commands import COMMAND_RULES
 from variform.codegen.llvm.host.control import CONTROL_RULES
 from variform.codegen.llvm.host.device import DEVICE_RULES, X86_PROBES, write_x86_features
+from variform.codegen.llvm.host.floats import FLOAT_BUILTINS
 from variform.codegen.llvm.host.lowering import Environment, Lowering
 from variform.codegen.llvm.host.values import Buffer, Scalar, UnsupportedError, Value, View
 from variform.codegen.llvm.host.writer import Data, HostWriter, verbatim
 from variform.codegen.llvm.machine import compile_quickly
-from variform.codegen.llvm.targets import CPU_TARGETS, CpuTarget
+from variform.codegen.llvm.targets import CpuTarget, plainest_target
 from variform.host_ops import nested_ops
 from variform.runtime.cpu import abi
 from variform.runtime.interpreter import Block
@@ -36,11 +37,14 @@ def compile_host(
     program: Json, entry_points: Sequence[Json], variants: Sequence[VariantData], architecture: str
 ) -> tuple[bytes, Json]:
     """The image, and its row in the manifest."""
-    target = [each for each in CPU_TARGETS.values() if each.architecture == architecture][-1]
+    target = plainest_target(architecture)
     choosing, others = _split(program["initializers"])
     chosen = Environment(architecture, [variant.row["name"] for variant in variants])
     objects, environments = [_selection(choosing, variants, chosen, target)], [chosen]
-    for number, variant in enumerate(variants):
+    # Variants with equal exports share their functions.
+    tables = [variant.table["exports"] for variant in variants]
+    numbers = list(map(tables.index, tables))
+    for number, variant in {number: variants[number] for number in numbers}.items():
         exports = {export["name"]: export for export in variant.table["exports"]}
         environments.append(replace(chosen, exports=exports, globals=dict(chosen.globals)))
         unit = _Unit(environments[-1], executor_image(target.triple).symbols)
@@ -49,7 +53,8 @@ def compile_host(
             unit.add_entry_point(
                 f"entry.{number}.{position}", program["functions"][row["name"]], row
             )
-        objects.append(unit.compile(target))
+        # An engine takes a module whole or not at all, so there the choice needs plain company.
+        objects.append(unit.compile(baseline(target.triple) if target.is_wasm else target))
     image = link_for(target, objects)
     rows = [
         {
@@ -59,7 +64,7 @@ def compile_host(
             "initialize": image.symbols[f"initialize.{number}"],
             "functions": [image.symbols[f"entry.{number}.{at}"] for at in range(len(entry_points))],
         }
-        for number, variant in enumerate(variants)
+        for number, variant in zip(numbers, variants, strict=True)
     ]
     return image.data, {
         "services_version": abi.SERVICES_VERSION,
@@ -129,7 +134,8 @@ class _Unit:
         self.texts.append(at.writer.finish(name))
 
     def compile(self, target: CpuTarget) -> bytes:
-        return compile_quickly("".join([self._data.definition(), *self.texts]), target)
+        texts = self._data.definition(), FLOAT_BUILTINS, *self.texts
+        return compile_quickly("".join(texts), target)
 
 
 def _read_input(w: HostWriter, position: int, port: Json) -> View:

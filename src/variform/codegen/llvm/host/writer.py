@@ -4,6 +4,7 @@ from collections import ChainMap
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
+from variform.codegen.llvm.executor import result_type
 from variform.codegen.llvm.host.values import (
     Buffer,
     Commands,
@@ -182,7 +183,9 @@ class HostWriter(FunctionWriter):
             raise UnsupportedError("it uses the device before it chooses a variant")
         address = self.define(f"add i64 {self.bases['executor'].text}, {self.executor[name]}")
         function = self.define(f"inttoptr i64 {address} to ptr")
-        return Scalar(self.define(f"call i64 {function}({', '.join(arguments)})"))
+        type = result_type(name)
+        result = self.define(f"call {type} {function}({', '.join(arguments)})")
+        return Scalar(self.define(f"ptrtoint ptr {result} to i64") if type == "ptr" else result)
 
     def pass_on(self, status: Scalar) -> None:
         """Ends the call unless the executor's `status` is 0."""

@@ -1,0 +1,100 @@
+// ONNX Runtime Web's interface to a model.
+
+/** @import { Env, Feeds, Options, Source, TensorLike } from "./interface.d.mts" */
+/** @import { Port } from "./manifest.d.mts" */
+/** @import { Model } from "./model.mjs" */
+import { isBuffer } from "./download.mjs";
+import { InputError, quoted, shapeText } from "./errors.mjs";
+import { loadModel } from "./model.mjs";
+import { loadRemoteModel } from "./remote.mjs";
+import { Tensor } from "./tensor.mjs";
+
+/** @type {Env} */
+export const env = { wasm: {}, webgl: {}, webgpu: {}, versions: {} };
+
+// Workers would keep the memory of a session that is dropped without `release`.
+const forgotten = new FinalizationRegistry((/** @type {Model} */ model) => model.release());
+
+/** @param {Port} port */
+function metadataOf({ name, dtype, shape }) {
+  return { name, isTensor: /** @type {const} */ (true), type: dtype, shape };
+}
+
+/**
+ * The outputs that a call asks for, each with the tensor to fill, if any.
+ * @param {string[]} names @param {object | undefined} fetches It may be the call's options instead.
+ * @returns {[string, Tensor | null][]}
+ */
+function fetched(names, fetches) {
+  if (Array.isArray(fetches)) {
+    for (const name of fetches.filter((each) => !names.includes(each))) {
+      throw new InputError(`there is no output ${quoted(String(name))}; there are ${names.join(", ")}`);
+    }
+    return fetches.map((name) => [name, null]);
+  }
+  const rows = Object.entries(fetches ?? {}).filter(
+    ([name, value]) => names.includes(name) && (value === null || value instanceof Tensor),
+  );
+  return rows.length ? rows : names.map((name) => [name, null]);
+}
+
+/** @param {string} name @param {TensorLike} result @param {Tensor | null} given */
+function delivered(name, { type, data, dims }, given) {
+  if (!given) return new Tensor(type, data, dims);
+  if (given.type !== type || shapeText(given.dims) !== shapeText(dims)) {
+    throw new InputError(`output ${quoted(name)} needs a tensor that is ${type}${shapeText(dims)}`);
+  }
+  const { buffer, byteOffset } = given.data;
+  new Uint8Array(buffer, byteOffset).set(new Uint8Array(data.buffer));
+  return given;
+}
+
+export class InferenceSession {
+  /** @type {Model | null} */
+  #model;
+
+  /** @param {Model} model */
+  constructor(model) {
+    const { variant, threads, entry } = model.facts;
+    this.#model = model;
+    this.variant = variant;
+    this.threads = threads;
+    this.inputMetadata = entry.inputs.map(metadataOf);
+    this.outputMetadata = entry.outputs.map(metadataOf);
+    this.inputNames = entry.inputs.map(({ name }) => name);
+    this.outputNames = entry.outputs.map(({ name }) => name);
+    forgotten.register(this, model, this);
+  }
+
+  /**
+   * @param {Source} source
+   * @param {[Options?] | [number, (number | Options)?, Options?]} rest
+   */
+  static async create(source, ...rest) {
+    const [offset, length] = rest.filter((each) => typeof each === "number");
+    const options = rest.find((each) => typeof each === "object") ?? {};
+    const module = isBuffer(source) ? new Uint8Array(source, offset, length) : source;
+    const { numThreads, proxy } = env.wasm;
+    const remote =
+      proxy && "document" in globalThis && (await loadRemoteModel(module, options, numThreads));
+    return new InferenceSession(remote || (await loadModel(module, options, numThreads)));
+  }
+
+  /** @param {Feeds} feeds @param {object} [fetches] */
+  async run(feeds, fetches) {
+    if (!this.#model) throw new InputError("the session has been released");
+    const rows = fetched(this.outputNames, fetches);
+    const wanted = rows.map(([name]) => this.outputNames.indexOf(name));
+    const results = await this.#model.run(feeds, wanted);
+    return Object.fromEntries(
+      rows.map(([name, given], at) => [name, delivered(name, results[at], given)]),
+    );
+  }
+
+  async release() {
+    const model = this.#model;
+    this.#model = null;
+    forgotten.unregister(this);
+    await model?.release();
+  }
+}
