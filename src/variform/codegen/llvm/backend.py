@@ -6,6 +6,7 @@ from functools import partial
 from variform.codegen.backend import Plan, follow_plan
 from variform.codegen.llvm import cost_model
 from variform.codegen.llvm.emit import emit_llvm
+from variform.codegen.llvm.emit_wasm import emit_wasm
 from variform.codegen.llvm.targets import CpuTarget
 from variform.codegen.llvm.workgroups import assign_workgroups
 from variform.dialects.func import FuncOp
@@ -65,6 +66,7 @@ def generate_kernel(
         lowered = lower_kernel(plan.kernel, width)
         sum_in_blocks(lowered)
         launch = assign_workgroups(lowered)
-        return GeneratedKernel(emit_llvm(lowered, target.features), launch, plan.family)
+        emit = emit_wasm if target.is_wasm else emit_llvm
+        return GeneratedKernel(emit(lowered, target.features), launch, plan.family)
 
     return follow_plan(partial(plan_kernel, kernel, target), generate, script, choices)

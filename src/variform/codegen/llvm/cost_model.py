@@ -234,6 +234,11 @@ def _last_rows(shape: _RegisterProduct, columns: int, target: CpuTarget) -> int:
     return 2 if 2 * vectors >= _CHAINS else 4
 
 
+def _unrolls(target: CpuTarget) -> bool:
+    """Small tiles repay it. Engines unroll by themselves, and some put a trip's loads first."""
+    return target.vector_registers <= 16 and not target.is_wasm
+
+
 def _product_choices(shape: _RegisterProduct, target: CpuTarget) -> dict[str, int]:
     """A workgroup is one strip of weights by a block of rows. Threads take neighbouring
     workgroups, so each stays on the rows that it wrote in the kernel before."""
@@ -260,7 +265,7 @@ def _product_choices(shape: _RegisterProduct, target: CpuTarget) -> dict[str, in
         "row_step": int(has_any_remainder and not last_rows),
         "last_rows": last_rows,
         "column_step": 0 if static_columns else max(native_width(target), 8),
-        "unroll": shape.codes or (4 if target.vector_registers <= 16 and not is_in_words else 1),
+        "unroll": shape.codes or (4 if _unrolls(target) and not is_in_words else 1),
         "prefetch": 4,
     }
 
@@ -388,7 +393,7 @@ def _attention(shape: _RegisterProduct, target: CpuTarget) -> dict[str, int]:
         "row_tiles": 4,
         "row_step": 0,
         "column_step": columns // 2,
-        "unroll": 1 if target.vector_registers > 16 else 2,
+        "unroll": 2 if _unrolls(target) else 1,
         "lanes": native_width(target) * 2,
     }
 

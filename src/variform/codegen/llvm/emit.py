@@ -38,6 +38,7 @@ from variform.ir.types import (
     with_element,
 )
 
+PARAMETERS = "ptr %bindings, ptr %sizes, i64 %begin, i64 %end, ptr noalias %scratch"
 _REDUCTIONS = {"maxsi": "smax", "minsi": "smin", "maxui": "umax", "minui": "umin"}
 _FLOAT_REDUCTIONS = {"add": "fadd", "mul": "fmul", "maximumf": "fmaximum", "minimumf": "fminimum"}
 _REDUCTION_STARTS = {"fadd": -0.0, "fmul": 1.0}
@@ -45,14 +46,21 @@ _REDUCTION_STARTS = {"fadd": -0.0, "fmul": 1.0}
 
 def emit_llvm(function: FuncOp, features: Collection[str]) -> str:
     """`function` takes sizes and buffers in any order, then `begin` and `end`."""
-    return _Emitter(features).run(function)
+    header = f'define i32 @"{function_name(function)}"({PARAMETERS}) nounwind {{'
+    return Emitter(features).run(function, header)
 
 
-def _stored(type: Type) -> Type:
+def function_name(function: FuncOp) -> str:
+    if function.sym_name.isascii() and function.sym_name.isidentifier():
+        return function.sym_name
+    return "".join(f"\\{byte:02x}" for byte in function.sym_name.encode())
+
+
+def stored_type(type: Type) -> Type:
     return with_element(type, I8) if element_type(type) is I1 else type
 
 
-class _Emitter:
+class Emitter:
     def __init__(self, features: Collection[str]) -> None:
         self.writer = FunctionWriter()
         self.arithmetic = Arithmetic(self.writer, features)
@@ -61,7 +69,7 @@ class _Emitter:
         self.scratch = "%scratch"
         self.narrows_in_stores = "avx512f" in features
 
-    def run(self, function: FuncOp) -> str:
+    def run(self, function: FuncOp, header: str) -> str:
         writer = self.writer
         writer.start_block("entry")
         writer.statement("%status = alloca i32")
@@ -78,11 +86,6 @@ class _Emitter:
             self.buffers[buffer] = writer.define(f"load ptr, ptr {address}")
         self._emit_block(function.entry)
         writer.statement(f"ret i32 {writer.define('load i32, ptr %status')}")
-        name = "".join(f"\\{byte:02x}" for byte in function.sym_name.encode())
-        if function.sym_name.isascii() and function.sym_name.isidentifier():
-            name = function.sym_name
-        parameters = "ptr %bindings, ptr %sizes, i64 %begin, i64 %end, ptr noalias %scratch"
-        header = f'define i32 @"{name}"({parameters}) nounwind {{'
         return "\n".join([header, *writer.lines, "}", *writer.declarations, ""])
 
     def _emit_block(self, block: Block) -> list[Operand]:
@@ -161,7 +164,7 @@ class _Emitter:
                 hints = [literal(hint, I32) for hint in (int(op.is_write), op.locality, 1)]
                 writer.call("llvm.prefetch.p0", None, [at, *hints])
             case memref.LoadOp() | vector.LoadOp():
-                at, type = self._address(op.buffer, op.indices), _stored(op.result.type)
+                at, type = self._address(op.buffer, op.indices), stored_type(op.result.type)
                 loaded = writer.compute(
                     type, f"load {type_text(type)}, ptr {at.name}, align {at.alignment}"
                 )
@@ -215,23 +218,25 @@ class _Emitter:
         self.scratch = writer.define(f"getelementptr i8, ptr {self.scratch}, {aligned}")
 
     def _address(self, buffer: Value, indices: Sequence[Value]) -> Pointer:
-        element = _stored(shaped_type(buffer).element)
+        element = stored_type(shaped_type(buffer).element)
         base, index = self.buffers[buffer], self.values[indices[0]]
         name = self.writer.define(f"getelementptr {type_text(element)}, ptr {base}, {index}")
         return Pointer("ptr", name, byte_width(element))
 
     def _masked_address(self, op: vector.MaskedOp) -> Pointer:
-        first = self._address(op.buffer, op.indices)
+        return self._lane_addresses(op, self._address(op.buffer, op.indices))
+
+    def _lane_addresses(self, op: vector.MaskedOp, first: Pointer) -> Pointer:
         if not isinstance(op, vector.ScatterOp):
             return first
-        element = type_text(_stored(shaped_type(op.buffer).element))
+        element = type_text(stored_type(shaped_type(op.buffer).element))
         name = self.writer.define(
             f"getelementptr {element}, ptr {first.name}, {self.values[op.offsets]}"
         )
         return Pointer(f"<{shaped_type(op.offsets).shape[0]} x ptr>", name, first.alignment)
 
     def _to_memory(self, value: Value) -> Operand:
-        return self.writer.cast("zext", self.values[value], element_type(_stored(value.type)))
+        return self.writer.cast("zext", self.values[value], element_type(stored_type(value.type)))
 
     def _from_memory(self, loaded: Operand, type: Type) -> Operand:
         return self.writer.compare("icmp ne", loaded, 0) if element_type(type) is I1 else loaded

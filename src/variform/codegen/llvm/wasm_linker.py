@@ -26,6 +26,7 @@ _RELOCATED_BYTES = 5
 _LOADER, _LOADER_TYPE = "loader", b"\x60\x05" + b"\x7e" * 5 + b"\x01\x7e"
 _GLOBALS = "__stack_pointer", "__memory_base"
 _MOST_PAGES = 1 << 16
+_FUNCTION_NAMES = 1
 
 
 def link_wasm(objects: Sequence[bytes], library: Callable[[], bytes], is_shared: bool) -> Image:
@@ -41,6 +42,7 @@ def link_wasm(objects: Sequence[bytes], library: Callable[[], bytes], is_shared:
     bodies = [sized(body) for placed in layout.placed for body in placed.relocated(layout)]
     signatures = [unsigned(layout.type_number(each)) for each in layout.signatures[1:]]
     rows = [sized(name.encode()) + b"\0" + unsigned(layout.functions[name]) for name in exports]
+    names = [unsigned(at) + sized(name.encode()) for at, name in sorted(layout.names.items())]
     sections = (
         _section(Section.TYPE, list(layout.types)),
         _section(Section.IMPORT, _imports(is_shared)),
@@ -48,11 +50,13 @@ def link_wasm(objects: Sequence[bytes], library: Callable[[], bytes], is_shared:
         _section(Section.EXPORT, rows),
         _section(Section.CODE, bodies),
         bytes([Section.CUSTOM]) + sized(sized(b"constants") + layout.constants),
+        # For the engines' profilers.
+        bytes([Section.CUSTOM]) + sized(sized(b"name") + _section(_FUNCTION_NAMES, names)),
     )
     return Image(HEADER + b"".join(sections), {name: at for at, name in enumerate(exports)})
 
 
-def _section(kind: Section, rows: Sequence[bytes]) -> bytes:
+def _section(kind: int, rows: Sequence[bytes]) -> bytes:
     return bytes([kind]) + sized(unsigned(len(rows)) + b"".join(rows))
 
 
@@ -75,6 +79,7 @@ class _Layout:
         self.types = {_LOADER_TYPE: 0}
         self.signatures = [_LOADER_TYPE]
         self.functions = {_LOADER: 0}
+        self.names: dict[int, str] = {}
         self.constants = bytearray(8)
         self.addresses = {"services": 0}
 
@@ -90,8 +95,10 @@ class _Layout:
         self.placed.append(placed)
         self.signatures += item.signatures[item.imported_count :]
         for symbol in item.symbols:
-            if symbol.kind == SymbolKind.FUNCTION and symbol.is_defined and not symbol.is_local:
-                self.functions[symbol.name] = placed.first_function + symbol.position
+            if symbol.kind == SymbolKind.FUNCTION and symbol.is_defined:
+                self.names[number := placed.first_function + symbol.position] = symbol.name
+                if not symbol.is_local:
+                    self.functions[symbol.name] = number
 
     def undefined(self) -> set[str]:
         symbols = (symbol for placed in self.placed for symbol in placed.item.symbols)

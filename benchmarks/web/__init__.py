@@ -1,0 +1,1 @@
+"""The target `web` against ONNX Runtime Web, in Node and in Chromium."""
