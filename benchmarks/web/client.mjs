@@ -34,7 +34,7 @@ function mapped(object, change) {
   return Object.fromEntries(Object.entries(object).map(([name, each]) => [name, change(each)]));
 }
 
-export async function open({ library, model, threads, options }) {
+async function open({ library, model, threads, options }) {
   const start = performance.now();
   const { env, InferenceSession, Tensor } = await import(library);
   env.wasm.numThreads = threads;
@@ -43,7 +43,7 @@ export async function open({ library, model, threads, options }) {
   return [opened.length - 1, session.variant ?? null, session.threads ?? env.wasm.numThreads];
 }
 
-export async function run(id, inputs) {
+async function run(id, inputs) {
   const own = opened[id];
   own.feeds = mapped(inputs, (each) => decoded(own.Tensor, each));
   const start = performance.now();
@@ -52,11 +52,11 @@ export async function run(id, inputs) {
   return mapped(outputs, encoded);
 }
 
-export function firstResult(id) {
+function firstResult(id) {
   return opened[id].loading + opened[id].firstCall;
 }
 
-export async function turn(id, milliseconds) {
+async function turn(id, milliseconds) {
   const [{ session, feeds }, times] = [opened[id], []];
   await session.run(feeds);
   for (const end = performance.now() + milliseconds; times.length < FEWEST_CALLS || performance.now() < end; ) {
@@ -68,7 +68,15 @@ export async function turn(id, milliseconds) {
   return (times[(times.length - 1) >> 1] + times[times.length >> 1]) / 2;
 }
 
-export async function release(id) {
+async function release(id) {
   await opened[id].session.release();
   opened[id] = null;
+}
+
+export async function answer(name, ...values) {
+  try {
+    return { value: await { open, run, firstResult, turn, release }[name](...values) };
+  } catch (error) {
+    return { error: [error.name, error.message] };
+  }
 }

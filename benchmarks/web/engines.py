@@ -13,6 +13,7 @@ from pathlib import Path
 
 import numpy as np
 
+from variform.errors import DeviceError, InputError, LoadError
 from variform.loaders import write_js_loader
 from variform.runtime.scalars import dtype_named
 
@@ -20,6 +21,7 @@ ISOLATION = {
     "Cross-Origin-Opener-Policy": "same-origin",
     "Cross-Origin-Embedder-Policy": "require-corp",
 }
+_ERRORS = {each.__name__: each for each in (DeviceError, InputError, LoadError)}
 LIBRARY = "./variform/variform.mjs"
 # Each line in is a function and its argument, and each line out its result or its error.
 _NODE_LOOP = """
@@ -151,11 +153,15 @@ class Session:
 
     def __init__(self, engine, model, library=LIBRARY, threads=1, **options):
         self._engine = engine
-        settings = {"library": library, "model": model, "threads": threads, "options": options}
+        settings = {"library": library, "model": str(model), "threads": threads, "options": options}
         self._id, self.variant, self.threads = self._ask("open", settings)
 
     def _ask(self, name, *arguments):
-        return self._engine.evaluate(f"(given) => client.{name}(...given)", list(arguments))
+        answer = self._engine.evaluate("(given) => client.answer(...given)", [name, *arguments])
+        if "error" in answer:
+            kind, message = answer["error"]
+            raise _ERRORS.get(kind, ScriptError)(message)
+        return answer.get("value")
 
     def run(self, inputs):
         return decoded(self._ask("run", self._id, encoded(inputs)))

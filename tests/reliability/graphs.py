@@ -9,6 +9,7 @@ import numpy as np
 
 import variform
 from tests.reliability.campaign import FAULT, run_campaign
+from tests.support import web
 from tests.support.emulators import EmulatedArm
 from tests.support.onnx_models import run_module, run_onnxruntime
 from tests.support.random_graphs import ORT_ERRORS, is_float, random_graph
@@ -32,7 +33,9 @@ def _cpu_runners(module):
     device = find_device("cpu", 1).device
     for variant in variants_of(Archive(module), "cpu"):
         name = variant.name
-        if not variant.lacks(device):
+        if name.startswith("web"):
+            yield name, web.load(module, variant=name, threads=2).run
+        elif not variant.lacks(device):
             yield name, variform.load(module, variant=name, threads=3).run
             with mock.patch.dict(os.environ, VARIFORM_CHECK_MEMORY="1"):
                 checked = variform.load(module, variant=name)

@@ -6,6 +6,8 @@ from collections.abc import Mapping, Sequence
 
 from variform.codegen.llvm.host.program import VariantData, compile_host
 from variform.codegen.llvm.host.values import UnsupportedError
+from variform.codegen.llvm.targets import WEB
+from variform.compiler.address_space import check_fits
 from variform.compiler.program import Json, Weights, encode_block
 from variform.compiler.targets import default_targets
 from variform.dialects import flow, util
@@ -54,6 +56,8 @@ def serialize(root: ModuleOp, precision: str = "f32") -> Module:
             entries[row["exports"]] = [text]
             entries[row["code"]] = [variant.code.data.array.tobytes()]
             by_format.setdefault(row["format"], []).append(VariantData(row, table))
+        if executable_format(WEB.architecture) in by_format:
+            check_fits(program, entry_points, sum(map(len, weights.pieces)))
         for format, (code, host) in _compile_hosts(program, entry_points, by_format).items():
             hosts[format] = host | {"code": f"programs/{format}.bin"}
             entries[hosts[format]["code"]] = [code]

@@ -175,6 +175,10 @@ def _register_tile(shape: _RegisterProduct, target: CpuTarget) -> tuple[int, int
     if takes_halves(shape.roles, target):
         parts, spare = 2, target.vector_registers - 2
 
+    if target.is_wasm and parts == 2:
+        # An engine takes the weights apart one vector at a time, and two rows then share that work.
+        parts = 1
+
     # Codes keep their word and their scale in registers, and take a few instructions each.
     decoding = 3 if shape.codes else 0
     halving = 0.75 if shape.of_bytes and takes_halves(shape.roles, target) else 0
