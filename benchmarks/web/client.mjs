@@ -59,7 +59,10 @@ function firstResult(id) {
 async function turn(id, milliseconds) {
   const [{ session, feeds }, times] = [opened[id], []];
   await session.run(feeds);
-  for (const end = performance.now() + milliseconds; times.length < FEWEST_CALLS || performance.now() < end; ) {
+  for (
+    const end = performance.now() + milliseconds;
+    times.length < FEWEST_CALLS || performance.now() < end;
+  ) {
     const start = performance.now();
     await session.run(feeds);
     times.push(performance.now() - start);

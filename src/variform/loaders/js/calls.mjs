@@ -29,7 +29,7 @@ export class Context {
     this.#drawsEntropy = drawsEntropy;
     this.address = heap.record(CONTEXT_WORDS);
     for (const [name, word] of Object.entries(words)) {
-      heap.setWord(this.address, CONTEXT[/** @type {keyof CONTEXT} */ (name)], word);
+      heap.setWord(this.address, CONTEXT[/** @type {keyof typeof CONTEXT} */ (name)], word);
     }
   }
 

@@ -85,7 +85,8 @@ export class Download {
   /** @param {Uint8Array} bytes */
   *#slices(bytes) {
     this.size = bytes.length;
-    for (let at = 0; at < bytes.length; at += PIECE_BYTES) yield bytes.subarray(at, at + PIECE_BYTES);
+    for (let at = 0; at < bytes.length; at += PIECE_BYTES)
+      yield bytes.subarray(at, at + PIECE_BYTES);
   }
 
   async *#file() {

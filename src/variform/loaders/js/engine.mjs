@@ -15,7 +15,9 @@ export async function nodeModule(name) {
 function accepts(code) {
   const start = [0, 0x61, 0x73, 0x6d, 1, 0, 0, 0, 1, 4, 1, 0x60, 0, 0, 3, 2, 1, 0];
   const body = [0, ...code, 0x0b];
-  return WebAssembly.validate(Uint8Array.of(...start, 10, body.length + 2, 1, body.length, ...body));
+  return WebAssembly.validate(
+    Uint8Array.of(...start, 10, body.length + 2, 1, body.length, ...body),
+  );
 }
 
 /**

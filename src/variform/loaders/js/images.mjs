@@ -85,7 +85,11 @@ function namesOf(variants) {
  * @param {Archive} archive @param {Host} host @param {boolean} wantsThreads @param {string} [forced]
  */
 export async function chooseVariant(archive, host, wantsThreads, forced) {
-  const { heap, table, starts } = await placeImages(archive, [await archive.read(host.code)], false);
+  const { heap, table, starts } = await placeImages(
+    archive,
+    [await archive.read(host.code)],
+    false,
+  );
   const features = Object.entries(engineFeatures(wantsThreads || forced !== undefined));
   const bits = features.reduce((sum, [, has], bit) => sum | (Number(has) << bit), 0);
   const [context, globals] = [heap.record(CONTEXT_WORDS), heap.record(host.global_words)];

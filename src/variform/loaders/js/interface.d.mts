@@ -114,10 +114,10 @@ export class InferenceSession {
 }
 
 export namespace InferenceSession {
-  type FeedsType = Feeds;
-  type ReturnType = Results;
-  type OnnxValueMapType = Results;
-  type SessionOptions = Options;
+  export type FeedsType = Feeds;
+  export type ReturnType = Results;
+  export type OnnxValueMapType = Results;
+  export type SessionOptions = Options;
 }
 
 /** It is read when a session is created. ONNX Runtime's other settings have no effect. */

@@ -77,7 +77,14 @@ async function readModel(archive, options, mostThreads) {
     await archive.readWeights(heap.bytes(weights, size));
     // A page starts no worker while it is busy with a call.
     const workers = (await Promise.all(starting)).filter(Boolean);
-    const words = { weights, kernels, executor, pool: cell, threads, globals: heap.record(host.global_words) };
+    const words = {
+      weights,
+      kernels,
+      executor,
+      pool: cell,
+      threads,
+      globals: heap.record(host.global_words),
+    };
     heap.bytes(words.globals, globals.length).set(globals);
     const call = table.get(executor + symbols.call);
     const newContext = () => new Context(heap, words, call, host.draws_entropy);
@@ -89,7 +96,8 @@ async function readModel(archive, options, mostThreads) {
     const address = hostStart + variant.functions[position];
     return {
       facts: { variant: variant.name, threads: 1 + workers.length, entry },
-      run: (feeds, wanted) => context.run(address, entry, orderedInputs(feeds, entry.inputs), wanted),
+      run: (feeds, wanted) =>
+        context.run(address, entry, orderedInputs(feeds, entry.inputs), wanted),
       release,
     };
   } catch (error) {

@@ -13,7 +13,11 @@ const ERROR_CLASSES = { DeviceError, InputError, LoadError };
  * @param {Source} source @param {Options} options @param {number | undefined} threads
  * @returns {Promise<Model | null>}
  */
-export async function loadRemoteModel(source, { onProgress, signal, variant, entry, verify }, threads) {
+export async function loadRemoteModel(
+  source,
+  { onProgress, signal, variant, entry, verify },
+  threads,
+) {
   const make = () => new Worker(new URL("./proxy.mjs", import.meta.url), { type: "module" });
   const worker = await greeted(make, null);
   if (!worker) return null;

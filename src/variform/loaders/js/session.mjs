@@ -1,6 +1,7 @@
 // ONNX Runtime Web's interface to a model.
 
 /** @import { Env, Feeds, Options, Source, TensorLike } from "./interface.d.mts" */
+/** @import { InferenceSession as Declared } from "./interface.d.mts" */
 /** @import { Port } from "./manifest.d.mts" */
 /** @import { Model } from "./model.mjs" */
 import { isBuffer } from "./download.mjs";
@@ -28,7 +29,9 @@ function metadataOf({ name, dtype, shape }) {
 function fetched(names, fetches) {
   if (Array.isArray(fetches)) {
     for (const name of fetches.filter((each) => !names.includes(each))) {
-      throw new InputError(`there is no output ${quoted(String(name))}; there are ${names.join(", ")}`);
+      throw new InputError(
+        `there is no output ${quoted(String(name))}; there are ${names.join(", ")}`,
+      );
     }
     return fetches.map((name) => [name, null]);
   }
@@ -49,6 +52,7 @@ function delivered(name, { type, data, dims }, given) {
   return given;
 }
 
+/** @implements {Declared} */
 export class InferenceSession {
   /** @type {Model | null} */
   #model;
@@ -71,8 +75,8 @@ export class InferenceSession {
    * @param {[Options?] | [number, (number | Options)?, Options?]} rest
    */
   static async create(source, ...rest) {
-    const [offset, length] = rest.filter((each) => typeof each === "number");
-    const options = rest.find((each) => typeof each === "object") ?? {};
+    const [offset, length] = /** @type {number[]} */ (rest.filter(Number.isInteger));
+    const options = /** @type {Options} */ (rest.find((each) => typeof each === "object") ?? {});
     const module = isBuffer(source) ? new Uint8Array(source, offset, length) : source;
     const { numThreads, proxy } = env.wasm;
     const remote =

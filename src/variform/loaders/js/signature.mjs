@@ -13,8 +13,15 @@ function describe(ports) {
 
 /** One tensor for each port, of its type. @param {Feeds} feeds @param {Port[]} ports */
 export function orderedInputs(feeds, ports) {
-  if (typeof feeds !== "object" || !feeds || Array.isArray(feeds) || "dims" in feeds && Array.isArray(feeds.dims)) {
-    throw new InputError(`inputs are an object of names and tensors. The model takes ${describe(ports)}`);
+  if (
+    typeof feeds !== "object" ||
+    !feeds ||
+    Array.isArray(feeds) ||
+    ("dims" in feeds && Array.isArray(feeds.dims))
+  ) {
+    throw new InputError(
+      `inputs are an object of names and tensors. The model takes ${describe(ports)}`,
+    );
   }
   const [given, expected] = [Object.keys(feeds), ports.map(({ name }) => name)];
   const missing = expected.filter((name) => !given.includes(name));
@@ -31,7 +38,8 @@ export function orderedInputs(feeds, ports) {
 
 /** @param {TensorLike} tensor @param {Port} port @returns {TensorLike} */
 function fitted(tensor, { name, dtype }) {
-  if (typeof tensor?.type !== "string") throw new InputError(`input ${quoted(name)} is not a Tensor`);
+  if (typeof tensor?.type !== "string")
+    throw new InputError(`input ${quoted(name)} is not a Tensor`);
   const { type, data, dims } = tensor;
   checkTensor(type, data, dims);
   if (type === dtype) return { type, data, dims };

@@ -45,9 +45,10 @@ export function sizeOf(dims) {
 
 /** Numbers, as an array of a type that can compute. @param {string} type @param {Iterable<number | bigint | boolean>} values */
 export function fromValues(type, values) {
+  const Holder = holderOf(type);
   if (!NUMBER_TYPES[type]) throw new InputError(`a ${type} tensor needs its bits in a typed array`);
   const listed = [...values];
-  const data = /** @type {Record<number, number | bigint>} */ (new (holderOf(type))(listed.length));
+  const data = /** @type {Record<number, number | bigint>} */ (new Holder(listed.length));
   const convert = type.endsWith("int64") ? BigInt : type === "bool" ? truth : Number;
   for (const [at, value] of listed.entries()) data[at] = convert(value);
   return /** @type {Data} */ (data);

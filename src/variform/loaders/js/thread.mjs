@@ -75,7 +75,7 @@ export async function startThread({ memory, images, services, stack }, heap) {
 
 /**
  * A worker's life: it takes one message, answers, and serves a pool until that is stopped.
- * @param {Pick<MessagePort, "addEventListener" | "postMessage">} port
+ * @param {Pick<MessagePort, "addEventListener"> & { postMessage(isReady: boolean): void }} port
  * @param {typeof startThread} start
  */
 export function serveAsWorker(port, start) {

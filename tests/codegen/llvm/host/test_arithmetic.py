@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import variform
+from tests.support import web
 from tests.support.host_programs import BothWays, Function, module_of, outcome, word_in
 from variform.host_ops import ARITHMETIC, FLOATS, INTEGERS, OVERFLOW, PREDICATES
 from variform.runtime import scalars
@@ -65,17 +66,33 @@ def samples(type):
     )
 
 
-@pytest.mark.parametrize("name", sorted(ARITHMETIC.keys() - {"arith.select"}))
-def test_each_op_agrees_with_the_interpreter(name):
+NAMES = sorted(ARITHMETIC.keys() - {"arith.select"})
+# Where words have 32 bits, these need functions of our own.
+ON_THE_WEB = "arith.muli", "arith.shli", "arith.truncf", "arith.extf"
+
+
+@pytest.mark.parametrize(
+    ("name", "targets"),
+    [
+        *((name, "host") for name in NAMES),
+        *(
+            pytest.param(n, "host,web", marks=[pytest.mark.slow] * (n not in ON_THE_WEB))
+            for n in NAMES
+        ),
+    ],
+)
+def test_each_op_agrees_with_the_interpreter(name, targets):
     cases = {
         f"{source} {target} {predicate}": (source, target, predicate)
         for source, target in signatures(name)
         for predicate in PREDICATES.get(name, [""])
     }
-    both = BothWays(module_of({key: entry_point(name, *case) for key, case in cases.items()}))
+    module = module_of({key: entry_point(name, *case) for key, case in cases.items()}, targets)
+    both = BothWays(module)
     for key, (source, *_) in cases.items():
-        models = both.compiled[key], both.interpreted[key]
-        for values in itertools.product(samples(source), repeat=len(models[0].inputs)):
+        compiled = web.load(module, entry=key) if "web" in targets else both.compiled[key]
+        models = compiled, both.interpreted[key]
+        for values in itertools.product(samples(source), repeat=len(models[1].inputs)):
             actual, expected = (outcome(model, *values) for model in models)
             if isinstance(expected[0], type):
                 assert actual == expected, (key, values)
@@ -105,6 +122,21 @@ def test_sums_and_quotients_of_elements_are_exact_beyond_64_bits():
     draw = random.Random(0)
     for seed, _ in itertools.product(range(30), range(40)):
         both(np.array(draw.choices(NUMBERS, k=3)), entry=str(seed))
+
+
+def test_they_are_as_exact_on_the_web():
+    functions = {str(seed): random_formula(seed) for seed in range(12)}
+    for name in "shrsi", "shrui":
+        f = Function(("int64", (3,)))
+        a, b, c = (f.load(f.inputs[0], "index", offset) for offset in (0, 8, 16))
+        shifted = f.arith(name, f.arith("addi", a, b), c)
+        functions[name] = f.finish_with_word(f.arith("index_cast", shifted, to="i64"))
+    module, draw = module_of(functions, "host,web"), random.Random(0)
+    for name in functions:
+        models = web.load(module, entry=name), variform.load(module)[name]
+        for numbers in (np.array(draw.choices(NUMBERS, k=3)) for _ in range(40)):
+            actual, expected = (outcome(model, numbers) for model in models)
+            assert list(map(repr, actual)) == list(map(repr, expected)), (name, numbers)
 
 
 @cache
