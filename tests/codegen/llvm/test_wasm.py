@@ -11,7 +11,7 @@ from tests.support import web
 from tests.support.host_programs import manifest_of
 from tests.support.modules import sample_inputs, sample_model, sample_module
 from tests.support.onnx_models import assert_same_outputs, parse_model
-from tests.support.seeds import slow
+from tests.support.seeds import seeds
 from variform.codegen.llvm.executor import link_for
 from variform.codegen.llvm.machine import compile_object
 from variform.codegen.llvm.targets import WEB
@@ -72,7 +72,24 @@ def test_multiply_add_is_the_only_relaxed_instruction(monkeypatch):
     monkeypatch.setenv("VARIFORM_THREADS", "1")
     weights = np.random.default_rng(0).integers(-128, 128, (64, 32), np.int8)
     variform.compile(parse_model(text, w=weights), targets="web", cache=False)
-    assert set(re.findall(r"\.relaxed_(\w+)", "".join(listings))) - {"nmadd"} == {"madd"}
+    assert set(re.findall(r"\.relaxed_(\w+)", "".join(listings))) == {"madd"}
+
+
+@pytest.mark.parametrize("variant", ["web+relaxed-simd", "web"])
+def test_nans_pass_through_extremes(variant):
+    text = """g (float[n, 8] x0, float[n, 8] x1) => (a, b, c, d) {
+        t = Tanh(x0)
+        a = Clip(t, low, high)
+        b = Max(t, x1)
+        c = Min(x1, t)
+        d = ReduceMax(t, axes)
+    }"""
+    model = parse_model(text, low=np.float32(-0.5), high=np.float32(0.5), axes=[1])
+    x, y = np.random.default_rng(0).choice(np.float32([-2, 0, 3, 1, 5, np.nan]), (2, 30, 8))
+    t, module = np.tanh(x), variform.compile(model, targets="web")
+    expected = np.clip(t, -0.5, 0.5), np.maximum(t, y), np.minimum(t, y), t.max(1, keepdims=True)
+    for actual, wanted in zip(web.load(module, variant=variant)(x, y), expected, strict=True):
+        np.testing.assert_allclose(actual, wanted, 1e-6)
 
 
 def test_products_of_the_largest_bytes_are_exact():
@@ -94,7 +111,7 @@ def test_a_narrow_build_agrees_with_the_cpus(precision):
         assert_same_outputs(web.load(module)(rows), [variform.load(module)(rows)], 1e-4, 1e-4)
 
 
-@pytest.mark.parametrize("seed", [0, 1, 2, *slow(*range(3, 300))])
+@pytest.mark.parametrize("seed", seeds(2, 300))
 def test_random_graphs(seed):
     assert check_seed(seed, ["web"]) == "agrees"
 

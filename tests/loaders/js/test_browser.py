@@ -181,7 +181,7 @@ def test_the_demo_with_minilm(browser, tmp_path):
     tokenizer.no_padding()
     ours = """async ([tokens, texts]) =>
         texts.map((await import("./tokenizer.mjs")).tokenizer(tokens, 128))"""
-    view = {"viewport": {"width": 1000, "height": 620}}
+    view = {"viewport": {"width": 1000, "height": 650}}
     with engines.serving(tmp_path, DEMO["HEADERS"]) as address, browser.new_page(**view) as page:
         page.goto(address)
         page.wait_for_selector("#results li")

@@ -47,7 +47,7 @@ _REDUCTION_STARTS = {"fadd": -0.0, "fmul": 1.0}
 def emit_llvm(function: FuncOp, features: Collection[str]) -> str:
     """`function` takes sizes and buffers in any order, then `begin` and `end`."""
     header = f'define i32 @"{function_name(function)}"({PARAMETERS}) nounwind {{'
-    return Emitter(features).run(function, header)
+    return Emitter(features, FunctionWriter()).run(function, header)
 
 
 def function_name(function: FuncOp) -> str:
@@ -61,8 +61,8 @@ def stored_type(type: Type) -> Type:
 
 
 class Emitter:
-    def __init__(self, features: Collection[str]) -> None:
-        self.writer = FunctionWriter()
+    def __init__(self, features: Collection[str], writer: FunctionWriter) -> None:
+        self.writer = writer
         self.arithmetic = Arithmetic(self.writer, features)
         self.values: dict[Value, Operand] = {}
         self.buffers: dict[Value, str] = {}

@@ -19,6 +19,7 @@ _BASE_FEATURES = {
     # Every engine had these before it had SIMD.
     "wasm32": ("sign-ext", "nontrapping-fptoint", "bulk-memory", "mutable-globals"),
 }
+_LINKERS_OWN = "relaxed-simd"
 # Windows has no red zone, and grows a stack only when its pages are touched in order.
 _PORTABLE_FUNCTION = ' nounwind noredzone "probe-stack"="inline-asm" {'
 
@@ -46,7 +47,7 @@ def _machine(target: CpuTarget, level: int = 2) -> Any:
     features = *target.features, *_BASE_FEATURES[target.architecture]
     return llvm.Target.from_triple(target.triple).create_target_machine(
         cpu=_BASE_CPU[target.architecture],
-        features=",".join(f"+{feature}" for feature in features),
+        features=",".join(f"+{feature}" for feature in features if feature != _LINKERS_OWN),
         opt=level,
         reloc="pic",
         codemodel="small",

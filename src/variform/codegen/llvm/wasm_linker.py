@@ -25,6 +25,9 @@ _RELOCATED_BYTES = 5
 # The one function that an image imports: `i64 (i64 a, i64 b, i64 c, i64 d, i64 which)`.
 _LOADER, _LOADER_TYPE = "loader", b"\x60\x05" + b"\x7e" * 5 + b"\x01\x7e"
 _GLOBALS = "__stack_pointer", "__memory_base"
+# Calls of these become the instruction. LLVM is never told of relaxed SIMD, since it would then
+# also take the relaxed minimum and maximum, whose answers for NaN depend on the CPU.
+_INSTRUCTIONS = {"f32x4.relaxed_madd": b"\xfd\x85\x02", "f64x2.relaxed_madd": b"\xfd\x87\x02"}
 _MOST_PAGES = 1 << 16
 _FUNCTION_NAMES = 1
 
@@ -103,7 +106,7 @@ class _Layout:
     def undefined(self) -> set[str]:
         symbols = (symbol for placed in self.placed for symbol in placed.item.symbols)
         wanted = {s.name for s in symbols if not s.is_defined and s.kind != SymbolKind.TABLE}
-        return wanted.difference(self.functions, self.addresses, _GLOBALS)
+        return wanted.difference(self.functions, self.addresses, _GLOBALS, _INSTRUCTIONS)
 
     def type_number(self, type: bytes) -> int:
         return self.types.setdefault(type, len(self.types))
@@ -123,10 +126,18 @@ class _PlacedObject:
         for span in self.item.bodies:
             body, at = bytearray(), span.start
             for each in relocations[bisect_left(offsets, at) : bisect_left(offsets, span.stop)]:
-                body += code[at : each.offset] + self._resolved(each, layout)
+                body += code[at : each.offset]
+                if instruction := self._instruction(each):
+                    body[-1:] = instruction
+                else:
+                    body += self._resolved(each, layout)
                 at = each.offset + _RELOCATED_BYTES
             bodies.append(bytes(body + code[at : span.stop]))
         return bodies
+
+    def _instruction(self, relocation: Relocation) -> bytes | None:
+        is_call = relocation.kind is Reference.FUNCTION
+        return _INSTRUCTIONS.get(self.item.symbols[relocation.target].name) if is_call else None
 
     def _resolved(self, relocation: Relocation, layout: _Layout) -> bytes:
         if relocation.kind is Reference.TYPE:
