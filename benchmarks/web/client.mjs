@@ -52,6 +52,18 @@ async function run(id, inputs) {
   return mapped(outputs, encoded);
 }
 
+/** Gives a stream in the place of a session, or a copy of a stream. */
+async function stream(id) {
+  const { session, Tensor } = opened[id];
+  return opened.push({ session: await (session.copy?.() ?? session.stream()), Tensor }) - 1;
+}
+
+/** Gives a stream's length. */
+async function truncate(id, length) {
+  await opened[id].session.truncate(length ?? opened[id].session.length);
+  return opened[id].session.length;
+}
+
 function firstResult(id) {
   return opened[id].loading + opened[id].firstCall;
 }
@@ -78,7 +90,9 @@ async function release(id) {
 
 export async function answer(name, ...values) {
   try {
-    return { value: await { open, run, firstResult, turn, release }[name](...values) };
+    return {
+      value: await { open, run, stream, truncate, firstResult, turn, release }[name](...values),
+    };
   } catch (error) {
     return { error: [error.name, error.message] };
   }

@@ -1,6 +1,7 @@
 """Running modules in Node, through the JavaScript loader."""
 
 import atexit
+import copy
 import os
 import tempfile
 import weakref
@@ -33,6 +34,16 @@ def shared_node():
 class WebModel(engines.Session):
     def run(self, inputs):
         return super().run({name: np.asarray(array) for name, array in inputs.items()})
+
+    def stream(self):
+        """Of a stream, this gives a copy."""
+        twin = copy.copy(self)
+        twin._id, twin._keeps = self._ask("stream", self._id), self
+        return twin
+
+    def truncate(self, length=None):
+        """Gives the length."""
+        return self._ask("truncate", self._id, length)
 
     def __call__(self, *inputs):
         """For a module whose inputs are x0, x1 and so on."""

@@ -1,31 +1,35 @@
 // Calling a function of the host program.
 
 /** @import { Heap } from "./heap.mjs" */
-/** @import { TensorLike } from "./interface.d.mts" */
-/** @import { EntryPoint, Port } from "./manifest.d.mts" */
-import { DeviceError, InputError, quoted, shapeText } from "./errors.mjs";
+/** @import { Dims } from "./interface.d.mts" */
+/** @import { Port } from "./manifest.d.mts" */
+import { DeviceError, InputError, shapeText } from "./errors.mjs";
 import { CONTEXT, CONTEXT_WORDS, REQUEST, STATUS } from "./records.mjs";
-import { bytesOf, dataOf } from "./signature.mjs";
-import { holderOf, sizeOf } from "./tensor.mjs";
+import { bytesIn } from "./tensor.mjs";
 
 // Before the shape: an input's data, rank and shape's address, or an output's data, bytes and block.
 const TENSOR_WORDS = 3;
 
+/**
+ * A tensor in the model's memory.
+ * @typedef {{ address: number, bytes: number, dims: Dims, block: number }} Placed
+ */
+
 /** One call at a time runs in it. It keeps the memory of earlier calls. */
 export class Context {
   #heap;
-  #call;
+  #executor;
   #drawsEntropy;
 
   /**
    * @param {Heap} heap
    * @param {Partial<typeof CONTEXT>} words
-   * @param {(request: number) => bigint} call The executor's.
+   * @param {Record<string, (...words: number[]) => bigint>} executor Its functions.
    * @param {boolean} drawsEntropy
    */
-  constructor(heap, words, call, drawsEntropy) {
+  constructor(heap, words, executor, drawsEntropy) {
     this.#heap = heap;
-    this.#call = call;
+    this.#executor = executor;
     this.#drawsEntropy = drawsEntropy;
     this.address = heap.record(CONTEXT_WORDS);
     for (const [name, word] of Object.entries(words)) {
@@ -34,65 +38,59 @@ export class Context {
   }
 
   /**
-   * Gives the outputs at the positions `wanted`.
+   * The outputs last until the next call.
    * @param {number} address The function's.
-   * @param {Omit<EntryPoint, "name">} entry @param {TensorLike[]} inputs @param {number[]} wanted
+   * @param {Placed[]} inputs
+   * @param {Port[]} named The inputs that a message lists.
+   * @param {Port[]} outputs
+   * @returns {Placed[]}
    */
-  run(address, entry, inputs, wanted) {
+  call(address, inputs, named, outputs) {
     const heap = this.#heap;
-    /** @type {number[]} */
-    const temporaries = [];
-    /** @param {number} block */
-    const temporary = (block) => {
-      temporaries.push(block);
-      return block;
-    };
+    let end = REQUEST.inputs + inputs.length;
+    const ranks = [...inputs.map(({ dims }) => dims), ...outputs.map(({ shape }) => shape)];
+    const starts = ranks.map(({ length }) => {
+      end += TENSOR_WORDS + length;
+      return end - TENSOR_WORDS - length;
+    });
+    const request = heap.record(end);
+    const records = starts.map((start) => request + 8 * start);
     try {
-      const request = temporary(heap.record(REQUEST.inputs + inputs.length));
-      for (const [at, input] of inputs.entries()) {
-        const record = temporary(this.#place(input, entry.inputs[at]));
-        heap.setWord(request, REQUEST.inputs + at, record);
+      for (const [at, { address, dims }] of inputs.entries()) {
+        const words = [address, dims.length, records[at] + 8 * TENSOR_WORDS, ...dims];
+        for (const [position, word] of words.entries()) heap.setWord(records[at], position, word);
+        heap.setWord(request, REQUEST.inputs + at, records[at]);
       }
-      const offsets = [0];
-      for (const [at, { shape }] of entry.outputs.entries()) {
-        offsets.push(offsets[at] + TENSOR_WORDS + shape.length);
-      }
-      const outputs = temporary(heap.record(offsets[entry.outputs.length]));
       heap.setWord(request, REQUEST.context, this.address);
       heap.setWord(request, REQUEST.function, address);
-      heap.setWord(request, REQUEST.outputs, outputs);
+      heap.setWord(request, REQUEST.outputs, records[inputs.length] ?? 0);
       heap.setWord(request, REQUEST.poll_interval, -1);
       if (this.#drawsEntropy) {
         heap.bytes(request + 8 * REQUEST.seed, 8).set(crypto.getRandomValues(new Uint8Array(8)));
       }
-      const status = Number(this.#call(request));
-      if (status !== STATUS.ok) throw this.#failure(status, entry.inputs, inputs);
-      return wanted.map((at) => this.#result(outputs + 8 * offsets[at], entry.outputs[at]));
+      const status = Number(this.#executor.call(request));
+      if (status !== STATUS.ok) throw this.#failure(status, named, inputs);
+      return outputs.map(({ dtype, shape }, at) => {
+        const record = records[inputs.length + at];
+        const dims = shape.map((_, axis) => heap.word(record, TENSOR_WORDS + axis));
+        const [address, block] = [heap.word(record, 0), heap.word(record, 2)];
+        return { address, bytes: bytesIn(dtype, dims), dims, block };
+      });
     } finally {
-      while (temporaries.length) heap.free(temporaries.pop() ?? 0);
+      heap.free(request);
     }
   }
 
-  /** Gives its record, which its shape and its data follow. @param {TensorLike} input @param {Port} port */
-  #place(input, port) {
-    const [heap, bytes, rank] = [this.#heap, bytesOf(input), input.dims.length];
-    const start = Math.ceil((TENSOR_WORDS + rank) / 8) * 64;
-    const record = heap.demand(start + bytes.length, `a copy of input ${quoted(port.name)}`);
-    const words = [record + start, rank, record + 8 * TENSOR_WORDS, ...input.dims];
-    for (const [at, word] of words.entries()) heap.setWord(record, at, word);
-    heap.bytes(record + start, bytes.length).set(bytes);
-    return record;
+  /** Whether an output's block is now the caller's, to free. @param {Placed} output */
+  gives({ block }) {
+    const cell = this.#heap.record(1);
+    this.#executor.take(this.address, block, cell);
+    const isTaken = this.#heap.word(cell, 0) !== 0;
+    this.#heap.free(cell);
+    return isTaken;
   }
 
-  /** @param {number} record @param {Port} port @returns {TensorLike} */
-  #result(record, { dtype, shape }) {
-    const heap = this.#heap;
-    const dims = shape.map((_, axis) => heap.word(record, TENSOR_WORDS + axis));
-    const length = sizeOf(dims) * holderOf(dtype).BYTES_PER_ELEMENT;
-    return { type: dtype, dims, data: dataOf(dtype, heap.bytes(heap.word(record, 0), length)) };
-  }
-
-  /** @param {number} status @param {Port[]} ports @param {TensorLike[]} inputs */
+  /** @param {number} status @param {Port[]} ports @param {Placed[]} inputs */
   #failure(status, ports, inputs) {
     const heap = this.#heap;
     const start = heap.word(this.address, CONTEXT.message);
@@ -107,7 +105,7 @@ export class Context {
       return blank === "1" ? String(first) : blank;
     });
     if (status === STATUS.device_failed) return new DeviceError(message);
-    if (status === STATUS.mismatch || !inputs.length) return new InputError(message);
+    if (status === STATUS.mismatch || !ports.length) return new InputError(message);
     const shapes = ports.map(({ name }, at) => `${name} is ${shapeText(inputs[at].dims)}`);
     return new InputError(`${message} (${shapes.join(", ")})`);
   }

@@ -91,6 +91,20 @@ export interface Options {
   [option: string]: unknown;
 }
 
+/** Calls that share the state of a model that was compiled with `--state`. */
+export interface Stream {
+  /** How many entries have been appended to its cache: for a decoder, the tokens so far. */
+  readonly length: number;
+  /** A call that fails leaves the state as it was. */
+  run(feeds: Feeds, fetches?: Fetches): Promise<Results>;
+  /** Forgets what was appended after the first `length` entries. */
+  truncate(length: number): Promise<void>;
+  /** Starts afresh, and frees the state. */
+  reset(): Promise<void>;
+  /** It goes on from the same state, and shares none of it. */
+  copy(): Promise<Stream>;
+}
+
 export class InferenceSession {
   private constructor();
   static create(source: Source, options?: Options): Promise<InferenceSession>;
@@ -109,6 +123,8 @@ export class InferenceSession {
   /** How many threads work on a call. */
   readonly threads: number;
   run(feeds: Feeds, fetches?: Fetches | object, options?: object): Promise<Results>;
+  /** `run` starts afresh, and keeps no state. */
+  stream(): Stream;
   /** Ends its threads, and leaves its memory to the garbage collector. */
   release(): Promise<void>;
 }

@@ -12,6 +12,7 @@ export interface EntryPoint {
   name: string;
   inputs: Port[];
   outputs: Port[];
+  state?: (Port & { kind: "value" | "length" | "storage" })[];
 }
 
 export interface HostVariant {

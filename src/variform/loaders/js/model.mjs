@@ -1,6 +1,6 @@
 // From a module's bytes to a model. What goes in and out of one is plain data, which can be posted.
 
-/** @import { Feeds, Options, Source, TensorLike } from "./interface.d.mts" */
+/** @import { Options, Source } from "./interface.d.mts" */
 /** @import { EntryPoint } from "./manifest.d.mts" */
 import { Archive } from "./archive.mjs";
 import { Context } from "./calls.mjs";
@@ -10,15 +10,21 @@ import { DeviceError, InputError, quoted } from "./errors.mjs";
 import { STACK_BYTES } from "./heap.mjs";
 import { chooseVariant, hostOf, placeImages, sharesMemory } from "./images.mjs";
 import { POOL } from "./records.mjs";
-import { orderedInputs } from "./signature.mjs";
+import { Streams } from "./streams.mjs";
 import { startWorker } from "./workers.mjs";
 
 const [MOST_THREADS, MOST_UNASKED_THREADS] = [1024, 8];
 
 /**
+ * @template {(...values: never[]) => unknown} Method
+ * @typedef {(...values: Parameters<Method>) => Promise<ReturnType<Method>>} Later
+ */
+/**
  * @typedef {object} Model
  * @property {{ variant: string, threads: number, entry: EntryPoint }} facts
- * @property {(feeds: Feeds, wanted: number[]) => TensorLike[] | Promise<TensorLike[]>} run
+ * @property {Later<Streams["run"]>} run
+ * @property {Later<Streams["truncate"]>} truncate
+ * @property {Later<Streams["copy"]>} copy
  * @property {() => Promise<void>} release
  */
 
@@ -86,18 +92,21 @@ async function readModel(archive, options, mostThreads) {
       globals: heap.record(host.global_words),
     };
     heap.bytes(words.globals, globals.length).set(globals);
-    const call = table.get(executor + symbols.call);
-    const newContext = () => new Context(heap, words, call, host.draws_entropy);
+    const functions = Object.fromEntries(
+      Object.entries(symbols).map(([name, at]) => [name, table.get(executor + at)]),
+    );
+    const newContext = () => new Context(heap, words, functions, host.draws_entropy);
     const initialized = newContext();
-    initialized.run(hostStart + variant.initialize, { inputs: [], outputs: [] }, [], []);
-    table.get(executor + symbols.settle)(initialized.address);
+    initialized.call(hostStart + variant.initialize, [], [], []);
+    functions.settle(initialized.address);
 
-    const [entry, context] = [manifest.entry_points[position], newContext()];
-    const address = hostStart + variant.functions[position];
+    const entry = manifest.entry_points[position];
+    const streams = new Streams(heap, newContext(), hostStart + variant.functions[position], entry);
     return {
       facts: { variant: variant.name, threads: 1 + workers.length, entry },
-      run: (feeds, wanted) =>
-        context.run(address, entry, orderedInputs(feeds, entry.inputs), wanted),
+      run: async (...values) => streams.run(...values),
+      truncate: async (...values) => streams.truncate(...values),
+      copy: async (...values) => streams.copy(...values),
       release,
     };
   } catch (error) {

@@ -46,6 +46,8 @@ export async function loadRemoteModel(
     return {
       facts: await ask("load", sendable, { variant, entry, verify }, threads),
       run: (...values) => ask("run", ...values),
+      truncate: (...values) => ask("truncate", ...values),
+      copy: (...values) => ask("copy", ...values),
       release: () => ask("release").finally(() => worker.terminate()),
     };
   } catch (error) {

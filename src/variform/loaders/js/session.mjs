@@ -1,7 +1,7 @@
 // ONNX Runtime Web's interface to a model.
 
 /** @import { Env, Feeds, Options, Source, TensorLike } from "./interface.d.mts" */
-/** @import { InferenceSession as Declared } from "./interface.d.mts" */
+/** @import { InferenceSession as DeclaredSession, Stream as DeclaredStream } from "./interface.d.mts" */
 /** @import { Port } from "./manifest.d.mts" */
 /** @import { Model } from "./model.mjs" */
 import { isBuffer } from "./download.mjs";
@@ -13,8 +13,10 @@ import { Tensor } from "./tensor.mjs";
 /** @type {Env} */
 export const env = { wasm: {}, webgl: {}, webgpu: {}, versions: {} };
 
-// Workers would keep the memory of a session that is dropped without `release`.
-const forgotten = new FinalizationRegistry((/** @type {Model} */ model) => model.release());
+// For a session or a stream that is dropped while it holds memory.
+const forgotten = new FinalizationRegistry((/** @type {() => Promise<void>} */ end) =>
+  end().catch(() => {}),
+);
 
 /** @param {Port} port */
 function metadataOf({ name, dtype, shape }) {
@@ -52,22 +54,100 @@ function delivered(name, { type, data, dims }, given) {
   return given;
 }
 
-/** @implements {Declared} */
-export class InferenceSession {
+/** What a session and its streams share. */
+class Link {
+  streams = 0;
   /** @type {Model | null} */
   #model;
 
   /** @param {Model} model */
   constructor(model) {
-    const { variant, threads, entry } = model.facts;
     this.#model = model;
+    this.outputNames = model.facts.entry.outputs.map(({ name }) => name);
+    forgotten.register(this, model.release, this);
+  }
+
+  get model() {
+    if (!this.#model) throw new InputError("the session has been released");
+    return this.#model;
+  }
+
+  /** @param {number} stream @param {Feeds} feeds @param {object} [fetches] */
+  start(stream, feeds, fetches) {
+    const rows = fetched(this.outputNames, fetches);
+    const wanted = rows.map(([name]) => this.outputNames.indexOf(name));
+    const deliver = (/** @type {TensorLike[]} */ outputs) =>
+      Object.fromEntries(
+        rows.map(([name, given], at) => [name, delivered(name, outputs[at], given)]),
+      );
+    return { deliver, answer: this.model.run(stream, feeds, wanted) };
+  }
+
+  async release() {
+    const model = this.#model;
+    this.#model = null;
+    forgotten.unregister(this);
+    await model?.release();
+  }
+}
+
+/** @param {Link} link @param {number} stream */
+function resetter(link, stream) {
+  return async () => link.model.truncate(stream, 0);
+}
+
+/** @implements {DeclaredStream} */
+class Stream {
+  length = 0;
+  #link;
+  #number;
+
+  /** @param {Link} link */
+  constructor(link) {
+    this.#link = link;
+    this.#number = ++link.streams;
+    forgotten.register(this, resetter(link, this.#number));
+  }
+
+  /** @param {Feeds} feeds @param {object} [fetches] */
+  async run(feeds, fetches) {
+    const { deliver, answer } = this.#link.start(this.#number, feeds, fetches);
+    const { outputs, length } = await answer;
+    this.length = length;
+    return deliver(outputs);
+  }
+
+  /** @param {number} length */
+  async truncate(length) {
+    await this.#link.model.truncate(this.#number, length);
+    this.length = length;
+  }
+
+  reset() {
+    return this.truncate(0);
+  }
+
+  async copy() {
+    const twin = new Stream(this.#link);
+    twin.length = await this.#link.model.copy(this.#number, twin.#number);
+    return twin;
+  }
+}
+
+/** @implements {DeclaredSession} */
+export class InferenceSession {
+  #link;
+
+  /** @param {Model} model */
+  constructor(model) {
+    const { variant, threads, entry } = model.facts;
+    this.#link = new Link(model);
     this.variant = variant;
     this.threads = threads;
     this.inputMetadata = entry.inputs.map(metadataOf);
     this.outputMetadata = entry.outputs.map(metadataOf);
     this.inputNames = entry.inputs.map(({ name }) => name);
     this.outputNames = entry.outputs.map(({ name }) => name);
-    forgotten.register(this, model, this);
   }
 
   /**
@@ -86,19 +166,15 @@ export class InferenceSession {
 
   /** @param {Feeds} feeds @param {object} [fetches] */
   async run(feeds, fetches) {
-    if (!this.#model) throw new InputError("the session has been released");
-    const rows = fetched(this.outputNames, fetches);
-    const wanted = rows.map(([name]) => this.outputNames.indexOf(name));
-    const results = await this.#model.run(feeds, wanted);
-    return Object.fromEntries(
-      rows.map(([name, given], at) => [name, delivered(name, results[at], given)]),
-    );
+    const { deliver, answer } = this.#link.start(0, feeds, fetches);
+    return deliver((await answer).outputs);
   }
 
-  async release() {
-    const model = this.#model;
-    this.#model = null;
-    forgotten.unregister(this);
-    await model?.release();
+  stream() {
+    return new Stream(this.#link);
+  }
+
+  release() {
+    return this.#link.release();
   }
 }

@@ -43,6 +43,11 @@ export function sizeOf(dims) {
   return dims.reduce((product, size) => product * size, 1);
 }
 
+/** In a model's memory, where no type is packed. @param {string} type @param {Dims} dims */
+export function bytesIn(type, dims) {
+  return sizeOf(dims) * holderOf(type).BYTES_PER_ELEMENT;
+}
+
 /** Numbers, as an array of a type that can compute. @param {string} type @param {Iterable<number | bigint | boolean>} values */
 export function fromValues(type, values) {
   const Holder = holderOf(type);
