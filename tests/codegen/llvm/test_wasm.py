@@ -92,6 +92,28 @@ def test_nans_pass_through_extremes(variant):
         np.testing.assert_allclose(actual, wanted, 1e-6)
 
 
+@np.errstate(all="ignore")
+def test_every_half_converts_exactly_and_ties_round_to_even():
+    text = """g (float16[n] x0, float[m] x1, double[m] x2) => (a, b, c, d) {
+        a = Cast<to = 1>(x0)
+        b = Cast<to = 11>(x0)
+        c = Cast<to = 10>(x1)
+        d = Cast<to = 10>(x2)
+    }"""
+    halves = np.arange(1 << 16, dtype=np.uint16).view(np.float16)
+    ties = (halves[1:].astype(np.float64) + halves[:-1]) / 2
+    ties = np.append(ties, [65520, -65520, 1e30, np.inf, 1e-40, -0.0])
+    wide = [
+        np.concatenate([np.nextafter(x, -np.inf), x, np.nextafter(x, np.inf)])
+        for x in (ties.astype(np.float32), ties)
+    ]
+    results = web.load(variform.compile(parse_model(text), targets="web"))(halves, *wide)
+    for actual, source in zip(results, [halves, halves, *wide], strict=True):
+        expected = source.astype(actual.dtype)
+        np.testing.assert_array_equal(actual, expected)
+        assert (np.signbit(actual) == np.signbit(expected))[expected == expected].all()
+
+
 def test_products_of_the_largest_bytes_are_exact():
     random = np.random.default_rng(0)
     w, x = random.choice(np.int8([-128, 127]), (68, 37)), random.choice(np.uint8([0, 255]), (7, 68))

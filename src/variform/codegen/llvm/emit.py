@@ -47,7 +47,7 @@ _REDUCTION_STARTS = {"fadd": -0.0, "fmul": 1.0}
 def emit_llvm(function: FuncOp, features: Collection[str]) -> str:
     """`function` takes sizes and buffers in any order, then `begin` and `end`."""
     header = f'define i32 @"{function_name(function)}"({PARAMETERS}) nounwind {{'
-    return Emitter(features, FunctionWriter()).run(function, header)
+    return Emitter(Arithmetic(FunctionWriter(), features)).run(function, header)
 
 
 def function_name(function: FuncOp) -> str:
@@ -61,13 +61,13 @@ def stored_type(type: Type) -> Type:
 
 
 class Emitter:
-    def __init__(self, features: Collection[str], writer: FunctionWriter) -> None:
-        self.writer = writer
-        self.arithmetic = Arithmetic(self.writer, features)
+    def __init__(self, arithmetic: Arithmetic) -> None:
+        self.writer = arithmetic.writer
+        self.arithmetic = arithmetic
         self.values: dict[Value, Operand] = {}
         self.buffers: dict[Value, str] = {}
         self.scratch = "%scratch"
-        self.narrows_in_stores = "avx512f" in features
+        self.narrows_in_stores = "avx512f" in arithmetic.features
 
     def run(self, function: FuncOp, header: str) -> str:
         writer = self.writer

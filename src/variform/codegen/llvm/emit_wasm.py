@@ -3,23 +3,18 @@
 from collections.abc import Collection, Sequence
 
 from variform.codegen.llvm.emit import PARAMETERS, Emitter, function_name, stored_type
-from variform.codegen.llvm.writer import FunctionWriter, Operand, Pointer, type_text
+from variform.codegen.llvm.emit_wasm_arithmetic import WasmArithmetic
+from variform.codegen.llvm.writer import Operand, Pointer, type_text
 from variform.dialects import memref, vector
 from variform.dialects.func import FuncOp
 from variform.dialects.interfaces import shaped_type
 from variform.dialects.sizes import size_of
 from variform.ir.core import Operation, Value
 from variform.ir.expressions import terms_of
-from variform.ir.interning import Type
-from variform.ir.types import F32, F64, IntegerType, VectorType, bit_width, byte_width, element_type
+from variform.ir.types import byte_width
 
 # No buffer lies lower, so an address that is up to this far before an element doesn't wrap.
 _LOWEST_ADDRESS = 1 << 20
-# The linker turns these calls into instructions.
-_MULTIPLY_ADDS: dict[Type, str] = {
-    VectorType((4,), F32): "f32x4.relaxed_madd",
-    VectorType((2,), F64): "f64x2.relaxed_madd",
-}
 _HIDE = 'call ptr asm "", "=r,0"(ptr {}) nounwind willreturn memory(none)'
 # An engine first compiles a function quickly and badly, and a call that has begun stays in that
 # code. So the kernel is called anew for each workgroup.
@@ -49,33 +44,7 @@ def emit_wasm(function: FuncOp, features: Collection[str]) -> str:
     name = function_name(function)
     header = f'define internal i32 @"{name}.one"({PARAMETERS}) noinline nounwind {{'
     outer = _BY_WORKGROUP.format(name=name, parameters=PARAMETERS)
-    return _WasmEmitter(features, _WasmWriter(features)).run(function, header) + outer
-
-
-class _WasmWriter(FunctionWriter):
-    def __init__(self, features: Collection[str]) -> None:
-        super().__init__()
-        self._is_relaxed = "relaxed-simd" in features
-
-    def intrinsic(self, name: str, *operands: Operand, flags: str = "") -> Operand:
-        type = operands[0].type
-        if name == "fmuladd" and self._is_relaxed and type in _MULTIPLY_ADDS:
-            text, function = type_text(type), _MULTIPLY_ADDS[type]
-            declaration = f"declare {text} @{function}({text}, {text}, {text})"
-            self.declarations[f"{declaration} nounwind willreturn memory(none)"] = None
-            return self.compute(type, f"call {text} @{function}({', '.join(map(str, operands))})")
-        if name in ("maximum", "minimum") and "nsz" in flags and isinstance(type, VectorType):
-            return self._extreme("olt" if name == "maximum" else "ogt", *reversed(operands))
-        return super().intrinsic(name, *operands, flags=flags)
-
-    def _extreme(self, loses: str, old: Operand, new: Operand) -> Operand:
-        """Three instructions on x86, where the engine's own takes eight to order zeros too."""
-        element = element_type(old.type)
-        bits = IntegerType(bit_width(element))
-        chosen = self.select(self.compare(f"fcmp {loses}", old, new), new, old)
-        nans = self.cast("sext", self.compare("fcmp uno", new, new), bits)
-        joined = self.binary("or", self.cast("bitcast", chosen, bits), nans)
-        return self.cast("bitcast", joined, element)
+    return _WasmEmitter(WasmArithmetic(features)).run(function, header) + outer
 
 
 class _WasmEmitter(Emitter):
