@@ -18,7 +18,7 @@ from variform.cli import opt
 from variform.cli.commands import app
 from variform.cli.passes import PassTable
 from variform.compiler import PHASES
-from variform.compiler.targets import default_targets
+from variform.compiler.targets import all_targets
 from variform.runtime.devices import DRIVERS
 from variform.tuning import precision, tuner
 
@@ -107,7 +107,7 @@ def test_commands():
 def test_names():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     source = "".join(path.read_text() for path in (ROOT / "src").rglob("*.py"))
-    assert set(ROWS["targets"]) == {"host", *(target.name for target in default_targets())}
+    assert set(ROWS["targets"]) == {"host", *(target.name for target in all_targets())}
     assert set(ROWS["devices"]) == {*DRIVERS, "vulkan:N", "auto"}
     assert ROWS["phases"] == list(PHASES)
     assert set(ROWS["environment variables"]) == set(re.findall(r'"(VARIFORM_\w+)"', source))

@@ -112,6 +112,9 @@ class _Handler(SimpleHTTPRequestHandler):
             self.send_header(*header)
         super().end_headers()
 
+    def copyfile(self, source, target):
+        self.connection.sendfile(source)  # The server should take little of the machine.
+
     def log_message(self, *arguments):
         pass
 

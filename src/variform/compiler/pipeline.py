@@ -43,7 +43,7 @@ def no_progress(phase: str, done: int, total: int) -> None:
 
 @dataclass(frozen=True)
 class Options:
-    """`targets` are names such as "host"; by default, all. `dump_dir` gets each phase's IR."""
+    """`targets` are names such as "host", or None for the default set. `dump_dir` gets IR."""
 
     targets: TargetChoice = None
     dump_dir: PathLike | None = None
