@@ -45,7 +45,7 @@ def compile(
     target: Annotated[
         list[str] | None,
         typer.Option(
-            help="host, or a target's name. Repeats, or takes a comma list. By default, all but web."
+            help="host, or a target's name. Repeats, or takes a comma list. Default: all but web."
         ),
     ] = None,
     shape: Shapes = None,

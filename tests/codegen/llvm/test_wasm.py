@@ -47,7 +47,7 @@ def test_a_variant_needs_what_its_code_uses():
     assert rows[0]["functions"] == rows[1]["functions"]
 
 
-def test_multiply_add_is_the_only_relaxed_instruction(monkeypatch):
+def test_no_relaxed_instruction_is_free_to_change_an_answer(monkeypatch):
     """LLVM could choose others for these, whose answers differ for NaNs or large bytes."""
     text = """g (float[n, 64] x, uint8[n, 64] u, int8[n, 64] s) => (a, b, c, d, e, f, g) {
         t = Tanh(x)
@@ -129,8 +129,9 @@ def test_a_narrow_build_agrees_with_the_cpus(precision):
     model = parse_model("g (float[n, 256] x0) => (y) { y = MatMul(x0, w) }", w=w)
     module = variform.compile(model, targets="host,web", precision=precision)
     assert precision == "f16" or len(Archive(module).read(WEIGHTS)) < 0.6 * w.nbytes
-    for rows in x, x[:1]:
-        assert_same_outputs(web.load(module)(rows), [variform.load(module)(rows)], 1e-4, 1e-4)
+    for rows, variant in (x, "web"), (x, "web+relaxed-simd"), (x[:1], "web+relaxed-simd"):
+        outputs = web.load(module, variant=variant)(rows)
+        assert_same_outputs(outputs, [variform.load(module)(rows)], 1e-4, 1e-4)
 
 
 @pytest.mark.parametrize("seed", seeds(2, 300))

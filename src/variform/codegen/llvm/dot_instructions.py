@@ -31,7 +31,6 @@ _TABLE = (
     DotInstruction(
         "ssse3", 4, "s16*s16", "llvm.x86.sse2.pmadd.wd", "llvm.x86.ssse3.pmadd.ub.sw.128"
     ),
-    # Not its relaxed products of bytes: with a factor of 8 bits, their answer depends on the CPU.
     DotInstruction("simd128", 4, "s16*s16", "llvm.wasm.dot"),
     DotInstruction("avx512bf16", 16, "bf16*bf16", "llvm.x86.avx512bf16.dpbf16ps.512"),
     DotInstruction("avx512bf16", 8, "bf16*bf16", "llvm.x86.avx512bf16.dpbf16ps.256"),

@@ -134,7 +134,7 @@ class Arithmetic:
         self, name: str, loses: str, op: Operation, operands: Sequence[Operand]
     ) -> Operand:
         for side in (1, 0):
-            bound = _constant(op.operands[side])
+            bound = splat_constant(op.operands[side])
             if isinstance(bound, FloatAttr) and bound.value == bound.value:
                 # One instruction on x86, and a NaN still passes through.
                 value, limit = operands[1 - side], operands[side]
@@ -146,7 +146,7 @@ class Arithmetic:
 
     def _divide(self, instruction: str, op: Operation, lhs: Operand, rhs: Operand) -> Operand:
         """Divides by 1 where the hardware would trap. Unused lanes may hold any divisor."""
-        writer, divisor = self.writer, _constant(op.operands[1])
+        writer, divisor = self.writer, splat_constant(op.operands[1])
         if not isinstance(divisor, IntegerAttr) or divisor.value in (0, -1):
             traps = writer.compare("icmp eq", rhs, 0)
             if instruction.startswith("s"):
@@ -187,7 +187,7 @@ class Arithmetic:
         )
 
     def _floor_divide(self, op: Operation, lhs: Operand, rhs: Operand) -> Operand:
-        writer, divisor = self.writer, _constant(op.operands[1])
+        writer, divisor = self.writer, splat_constant(op.operands[1])
         if (
             isinstance(divisor, IntegerAttr)
             and divisor.value > 0
@@ -269,7 +269,7 @@ def _native_text(type: Type) -> str:
     return type_text(type).replace("i16", "half" if element_type(type) is F16 else "bfloat")
 
 
-def _constant(value: Value) -> Attribute | None:
+def splat_constant(value: Value) -> Attribute | None:
     """The constant that a scalar is, or that a vector holds in every lane."""
     producer = value.producer
     return constant_of(producer.source if isinstance(producer, vector.BroadcastOp) else value)

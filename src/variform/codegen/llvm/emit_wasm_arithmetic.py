@@ -1,9 +1,13 @@
 """The arithmetic that WebAssembly lacks, or that LLVM would choose badly for it."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
-from variform.codegen.llvm.emit_arithmetic import Arithmetic
-from variform.codegen.llvm.writer import FunctionWriter, Operand, type_text
+from variform.codegen.llvm.emit_arithmetic import Arithmetic, splat_constant
+from variform.codegen.llvm.writer import FunctionWriter, Operand, literal, type_text
+from variform.dialects.arith import AndIOp, Elementwise
+from variform.dialects.nn import DotBytesOp
+from variform.ir.attributes import IntegerAttr
+from variform.ir.core import Value
 from variform.ir.interning import Type
 from variform.ir.types import (
     F16,
@@ -18,7 +22,6 @@ from variform.ir.types import (
     with_element,
 )
 
-# The linker turns these calls into instructions.
 _MULTIPLY_ADDS: dict[Type, str] = {
     VectorType((4,), F32): "f32x4.relaxed_madd",
     VectorType((2,), F64): "f64x2.relaxed_madd",
@@ -33,6 +36,20 @@ class WasmArithmetic(Arithmetic):
 
     def __init__(self, features: Collection[str]) -> None:
         super().__init__(_WasmWriter(features), features)
+
+    def emit(self, op: Elementwise, operands: Sequence[Operand]) -> Operand:
+        is_relaxed = "relaxed-simd" in self.features and op.result.type is VectorType((4,), I32)
+        if is_relaxed and isinstance(op, DotBytesOp) and _has_7_bit_bytes(op.unsigned):
+            return self._dot_of_7_bits(*operands)
+        return super().emit(op, operands)
+
+    def _dot_of_7_bits(self, unsigned: Operand, signed: Operand, total: Operand) -> Operand:
+        """With 8, its answer would depend on the CPU. Node 20 miscompiles the form that adds."""
+        writer, shorts = self.writer, VectorType((8,), I16)
+        bits = _relaxed(writer, "i16x8.relaxed_dot_i8x16_i7x16_s", signed, unsigned)
+        pairs = writer.compute(shorts, f"bitcast {bits} to {type_text(shorts)}")
+        sums = writer.call("llvm.wasm.dot", total.type, (pairs, literal(1, shorts)))
+        return writer.binary("add", total, Operand(total.type, sums))
 
     def _convert_float(self, value: Operand, element: Type) -> Operand:
         if element_type(value.type) is F16:
@@ -77,6 +94,19 @@ class WasmArithmetic(Arithmetic):
         return writer.cast("trunc", writer.binary("or", unsigned, sign), I16)
 
 
+def _has_7_bit_bytes(word: Value) -> bool:
+    masks = map(splat_constant, word.producer.operands if isinstance(word.producer, AndIOp) else ())
+    return any(isinstance(mask, IntegerAttr) and not mask.value & 0x8080_8080 for mask in masks)
+
+
+def _relaxed(writer: FunctionWriter, instruction: str, *operands: Operand) -> Operand:
+    """A call, which the linker turns into the instruction."""
+    text = type_text(type := operands[0].type)
+    declaration = f"declare {text} @{instruction}({', '.join([text] * len(operands))})"
+    writer.declarations[f"{declaration} nounwind willreturn memory(none)"] = None
+    return writer.compute(type, f"call {text} @{instruction}({', '.join(map(str, operands))})")
+
+
 class _WasmWriter(FunctionWriter):
     def __init__(self, features: Collection[str]) -> None:
         super().__init__()
@@ -85,10 +115,7 @@ class _WasmWriter(FunctionWriter):
     def intrinsic(self, name: str, *operands: Operand, flags: str = "") -> Operand:
         type = operands[0].type
         if name == "fmuladd" and self._is_relaxed and type in _MULTIPLY_ADDS:
-            text, function = type_text(type), _MULTIPLY_ADDS[type]
-            declaration = f"declare {text} @{function}({text}, {text}, {text})"
-            self.declarations[f"{declaration} nounwind willreturn memory(none)"] = None
-            return self.compute(type, f"call {text} @{function}({', '.join(map(str, operands))})")
+            return _relaxed(self, _MULTIPLY_ADDS[type], *operands)
         if name in ("maximum", "minimum") and "nsz" in flags and isinstance(type, VectorType):
             return self._extreme("olt" if name == "maximum" else "ogt", *reversed(operands))
         return super().intrinsic(name, *operands, flags=flags)

@@ -27,7 +27,11 @@ _LOADER, _LOADER_TYPE = "loader", b"\x60\x05" + b"\x7e" * 5 + b"\x01\x7e"
 _GLOBALS = "__stack_pointer", "__memory_base"
 # Calls of these become the instruction. LLVM is never told of relaxed SIMD, since it would then
 # also take the relaxed minimum and maximum, whose answers for NaN depend on the CPU.
-_INSTRUCTIONS = {"f32x4.relaxed_madd": b"\xfd\x85\x02", "f64x2.relaxed_madd": b"\xfd\x87\x02"}
+_INSTRUCTIONS = {
+    "f32x4.relaxed_madd": b"\xfd\x85\x02",
+    "f64x2.relaxed_madd": b"\xfd\x87\x02",
+    "i16x8.relaxed_dot_i8x16_i7x16_s": b"\xfd\x92\x02",
+}
 _MOST_PAGES = 1 << 16
 _FUNCTION_NAMES = 1
 
