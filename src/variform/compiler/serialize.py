@@ -52,8 +52,8 @@ def serialize(root: ModuleOp, precision: str = "f32") -> Module:
             row = _variant_row(variant, family, weights)
             variants.append(row)
             table = _exports(variant, weights)
-            row["exports"] = tables.setdefault(text := encode_json(table), row["exports"])
-            entries[row["exports"]] = [text]
+            row["exports"] = tables.setdefault(encoded := encode_json(table), row["exports"])
+            entries[row["exports"]] = [encoded]
             entries[row["code"]] = [variant.code.data.array.tobytes()]
             by_format.setdefault(row["format"], []).append(VariantData(row, table))
         if executable_format(WEB.architecture) in by_format:

@@ -175,9 +175,9 @@ def _register_tile(shape: _RegisterProduct, target: CpuTarget) -> tuple[int, int
     spare = target.vector_registers - (2 + parts if is_in_steps else 1 if target.has_fma else 2)
     if takes_halves(shape.roles, target):
         parts, spare = 2, target.vector_registers - 2
-    # With few and narrow registers, only half a panel leaves room for rows to share that work.
-    is_cramped = target.is_wasm and takes_halves(shape.roles, target)
-    widths = (8, 16, 32) if is_cramped else (16, 32, 48, 64, 128)
+        if target.is_wasm and _estimate(shape.rows) > 1:
+            # Sums that spill cost an engine less than taking the weights apart for each row.
+            return _even_share(_estimate(shape.rows), 4), 16
 
     # Codes keep their word and their scale in registers, and take a few instructions each.
     decoding = 3 if shape.codes else 0
@@ -206,7 +206,7 @@ def _register_tile(shape: _RegisterProduct, target: CpuTarget) -> tuple[int, int
 
     # More rows than a cache set has ways would evict each other at power-of-two strides.
     row_options = range(1, 1 + min(8, _estimate(shape.rows)))
-    tiles = [(rows, columns) for rows in row_options for columns in widths]
+    tiles = [(rows, columns) for rows in row_options for columns in (16, 32, 48, 64, 128)]
     return min((tile for tile in tiles if fits(*tile)), key=cost, default=(1, 16))
 
 
@@ -230,7 +230,7 @@ def _slab_choices(shape: _RegisterProduct, rows: int, columns: int) -> dict[str,
 
 def _last_rows(shape: _RegisterProduct, columns: int, target: CpuTarget) -> int:
     """The tile for the rows that are left over; 0 for one version for each number of them."""
-    if shape.codes or columns < 16:
+    if shape.codes or (target.is_wasm and takes_halves(shape.roles, target)):
         return 0
     if shape.lines * shape.batch * _estimate(shape.depth, shape.columns) <= _FEW_WEIGHTS:
         return 1

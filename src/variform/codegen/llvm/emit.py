@@ -164,13 +164,13 @@ class Emitter:
                 hints = [literal(hint, I32) for hint in (int(op.is_write), op.locality, 1)]
                 writer.call("llvm.prefetch.p0", None, [at, *hints])
             case memref.LoadOp() | vector.LoadOp():
-                at, type = self._address(op.buffer, op.indices), stored_type(op.result.type)
+                at, type = self._inside(op.buffer, op.indices), stored_type(op.result.type)
                 loaded = writer.compute(
                     type, f"load {type_text(type)}, ptr {at.name}, align {at.alignment}"
                 )
                 return self._from_memory(loaded, op.result.type)
             case memref.StoreOp() | vector.StoreOp():
-                at, value = self._address(op.buffer, op.indices), self._to_memory(op.value)
+                at, value = self._inside(op.buffer, op.indices), self._to_memory(op.value)
                 writer.statement(f"store {value}, ptr {at.name}, align {at.alignment}")
             case vector.GatherOp():
                 at, other = self._address(op.buffer, op.indices), self._to_memory(op.pass_through)
@@ -223,10 +223,12 @@ class Emitter:
         name = self.writer.define(f"getelementptr {type_text(element)}, ptr {base}, {index}")
         return Pointer("ptr", name, byte_width(element))
 
-    def _masked_address(self, op: vector.MaskedOp) -> Pointer:
-        return self._lane_addresses(op, self._address(op.buffer, op.indices))
+    def _inside(self, buffer: Value, indices: Sequence[Value]) -> Pointer:
+        """An address that is surely in the buffer."""
+        return self._address(buffer, indices)
 
-    def _lane_addresses(self, op: vector.MaskedOp, first: Pointer) -> Pointer:
+    def _masked_address(self, op: vector.MaskedOp) -> Pointer:
+        first = self._address(op.buffer, op.indices)
         if not isinstance(op, vector.ScatterOp):
             return first
         element = type_text(stored_type(shaped_type(op.buffer).element))

@@ -48,7 +48,7 @@ def emit_wasm(function: FuncOp, features: Collection[str]) -> str:
 
 
 class _WasmEmitter(Emitter):
-    def _address(self, buffer: Value, indices: Sequence[Value]) -> Pointer:
+    def _inside(self, buffer: Value, indices: Sequence[Value]) -> Pointer:
         """An access takes a constant offset for nothing, but only if the sum can't wrap.
 
         LLVM forgets that when it rewrites a loop, unless the rest of the address is hidden from it.
@@ -62,10 +62,6 @@ class _WasmEmitter(Emitter):
         hidden = writer.define(_HIDE.format(base))
         name = writer.define(f"getelementptr nuw i8, ptr {hidden}, i32 {steps * width}")
         return Pointer("ptr", name, width)
-
-    def _masked_address(self, op: vector.MaskedOp) -> Pointer:
-        """It may lie anywhere, if no lane is in use."""
-        return self._lane_addresses(op, super()._address(op.buffer, op.indices))
 
     def _emit_memory(self, op: Operation) -> Operand | None:
         if isinstance(op, memref.PrefetchOp):

@@ -36,6 +36,11 @@ export async function loadRemoteModel(
     else waiting.get(id)?.resolve(value);
     waiting.delete(id);
   };
+  worker.onerror = ({ message }) => {
+    for (const { reject } of waiting.values())
+      reject(new DeviceError(`the worker failed: ${message}`));
+    waiting.clear();
+  };
   const abort = () => waiting.get(1)?.reject(signal?.reason);
   signal?.addEventListener("abort", abort);
   try {
