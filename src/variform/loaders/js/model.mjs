@@ -14,6 +14,7 @@ import { Streams } from "./streams.mjs";
 import { startWorker } from "./workers.mjs";
 
 const [MOST_THREADS, MOST_UNASKED_THREADS] = [1024, 8];
+const MOST_BALLAST_BYTES = 256 << 20;
 
 /**
  * @template {(...values: never[]) => unknown} Method
@@ -27,6 +28,17 @@ const [MOST_THREADS, MOST_UNASKED_THREADS] = [1024, 8];
  * @property {Later<Streams["copy"]>} copy
  * @property {() => Promise<void>} release
  */
+
+/**
+ * Engines don't count shared memory as a reason to collect garbage, and they do count this. Its
+ * pages are never touched.
+ * @param {number} bytes
+ */
+function askForCollection(bytes) {
+  try {
+    new ArrayBuffer(Math.min(bytes, MOST_BALLAST_BYTES));
+  } catch {}
+}
 
 /** @param {number | undefined} asked */
 async function threadCount(asked) {
@@ -78,6 +90,7 @@ async function readModel(archive, options, mostThreads) {
   const release = async () => {
     if (starting.length) table.get(executor + symbols.stop)(heap.word(cell, 0));
     await Promise.all(starting.map(async (worker) => (await worker)?.terminate()));
+    if (isShared) askForCollection(heap.memory.buffer.byteLength);
   };
   try {
     await archive.readWeights(heap.bytes(weights, size));
