@@ -35,7 +35,7 @@ def test_arm_code_that_is_short_of_registers_leaves_x18_alone(target):
 
 def assembly_of(monkeypatch, triple, *names):
     monkeypatch.setattr(executor, "compile_object", compile_assembly)
-    return executor._compile(executor._text(*names), triple)
+    return executor._compile(executor._text(*names), executor.baseline(triple))
 
 
 @pytest.mark.parametrize("names", [executor._EXECUTOR_FILES, ["builtins.ll"]])
