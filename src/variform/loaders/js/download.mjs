@@ -34,7 +34,7 @@ export class Download {
       const expected = this.size || this.likelySize;
       const total = value ? expected && Math.max(expected, this.loaded) : this.loaded;
       this.#options.onProgress?.({ loaded: this.loaded, total });
-      if (!value) break;
+      if (!value) return new Uint8Array(0);
       this.#rest = value;
     }
     const piece = this.#rest.subarray(0, most);
@@ -126,10 +126,27 @@ export function isBuffer(value) {
 }
 
 /** @param {ReadableStream<Uint8Array>} stream */
-async function* streamed(stream) {
-  const reader = stream.getReader();
+function readerOf(stream) {
   try {
-    for (let next = await reader.read(); !next.done; next = await reader.read()) yield next.value;
+    return stream.getReader({ mode: "byob" });
+  } catch {
+    return stream.getReader();
+  }
+}
+
+/**
+ * Where the stream allows it, every piece has the same memory: fresh pages are slow to touch.
+ * @param {ReadableStream<Uint8Array>} stream
+ */
+async function* streamed(stream) {
+  const reader = readerOf(stream);
+  try {
+    for (let room = new ArrayBuffer(PIECE_BYTES); ; ) {
+      const { done, value } = await reader.read(new Uint8Array(room));
+      if (done) return;
+      room = /** @type {ArrayBuffer} */ (value.buffer);
+      yield value;
+    }
   } finally {
     reader.cancel().catch(() => {});
   }
