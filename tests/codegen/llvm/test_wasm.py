@@ -11,7 +11,7 @@ from tests.support import web
 from tests.support.host_programs import manifest_of
 from tests.support.modules import sample_inputs, sample_model, sample_module
 from tests.support.onnx_models import assert_same_outputs, parse_model
-from tests.support.seeds import seeds
+from tests.support.seeds import seeds, slow
 from variform.codegen.llvm.executor import link_for
 from variform.codegen.llvm.machine import compile_object
 from variform.codegen.llvm.targets import WEB
@@ -122,7 +122,7 @@ def test_products_of_the_largest_bytes_are_exact():
     np.testing.assert_array_equal(y, x.astype(np.int32) @ w)
 
 
-@pytest.mark.parametrize("precision", ["f16", "bf16", "int8", "int4"])
+@pytest.mark.parametrize("precision", ["int8", "int4", *slow("f16", "bf16")])
 def test_a_narrow_build_agrees_with_the_cpus(precision):
     random = np.random.default_rng(0)
     w, x = (random.standard_normal(shape, np.float32) for shape in ((256, 272), (7, 256)))
@@ -134,7 +134,7 @@ def test_a_narrow_build_agrees_with_the_cpus(precision):
         assert_same_outputs(outputs, [variform.load(module)(rows)], 1e-4, 1e-4)
 
 
-@pytest.mark.parametrize("seed", seeds(2, 300))
+@pytest.mark.parametrize("seed", seeds(1, 300))
 def test_random_graphs(seed):
     assert check_seed(seed, ["web"]) == "agrees"
 

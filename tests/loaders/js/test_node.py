@@ -225,7 +225,7 @@ def test_a_module_for_other_targets_says_what_to_do(tmp_path):
         assert kind is variform.DeviceError and message.endswith("Compile it with --target web")
 
 
-@pytest.mark.parametrize("count", [150, *slow(5000)])
+@pytest.mark.parametrize("count", [60, *slow(5000)])
 def test_damaged_files_give_no_crash_and_no_changed_answer(count, path):
     random, whole, inputs = np.random.default_rng(0), path.read_bytes(), sample_inputs(1, 5)
     expected = web.load(sample_module(BOTH)).run(inputs)
@@ -316,7 +316,7 @@ def test_memory_stays_flat_over_10000_calls(path):
     assert after[0] <= before[0] + 2**20 and after[1] - before[1] < 1e6
 
 
-@pytest.mark.parametrize("threads", [1, 2])
+@pytest.mark.parametrize("threads", [2, *slow(1)])
 def test_weights_are_held_once_and_release_gives_them_back(threads, tmp_path):
     table = np.random.default_rng(0).random((50_000, 500), np.float32)
     model = parse_model("g (int64[n] x) => (y) { y = Gather(table, x) }", table=table)

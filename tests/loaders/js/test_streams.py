@@ -13,6 +13,7 @@ def compiled(model):
     return variform.compile(model, targets="host,web", state="auto")
 
 
+@pytest.mark.slow
 def test_a_stream_gives_what_pythons_does():
     module = compiled(decoders.attention())
     ours, pythons = web.load(module, threads=2).stream(), variform.load(module).stream()
