@@ -57,31 +57,45 @@ function showResults(scored) {
   element("results").replaceChildren(...items);
 }
 
-/** Gives the search. A later one takes over from an earlier, and keeps its vectors. */
+function readInputs() {
+  const lines = element("sentences").value.split("\n");
+  const sentences = [...new Set(lines.map((line) => line.trim()))].filter(Boolean);
+  return { query: element("query").value.trim(), sentences };
+}
+
+/** Gives the search. It looks at the page again after each sentence, so no stale work piles up. */
 function searcher(embed) {
   const vectors = new Map();
-  let latest;
-  return async () => {
-    const query = element("query").value.trim();
-    const lines = element("sentences").value.split("\n");
-    const sentences = [...new Set(lines.map((line) => line.trim()))].filter(Boolean);
-    const wanted = new Set(query ? [query, ...sentences] : sentences);
-    latest = wanted;
-    for (const text of vectors.keys()) if (!wanted.has(text)) vectors.delete(text);
-    const [missing, start] = [[...wanted].filter((text) => !vectors.has(text)), performance.now()];
-    element("results").ariaBusy = "true";
-    for (const [done, text] of missing.entries()) {
+  let isRunning = false;
+
+  async function embedMissing() {
+    for (let done = 1, start = performance.now(); ; done++) {
+      const { query, sentences } = readInputs();
+      const wanted = new Set(query ? [query, ...sentences] : sentences);
+      for (const text of vectors.keys()) if (!wanted.has(text)) vectors.delete(text);
+      const [text, ...later] = [...wanted].filter((each) => !vectors.has(each));
+      if (text === undefined) return { query, sentences };
       vectors.set(text, await embed(text));
-      if (latest !== wanted) return;
       show("time", `${(performance.now() - start).toFixed(1)} ms`);
-      const part = done + 1 < missing.length ? `${done + 1} of ` : "";
-      show("work", `for ${part}${counted(missing.length, "new sentence")}`);
+      const part = later.length ? `${done} of ` : "";
+      show("work", `for ${part}${counted(done + later.length, "new sentence")}`);
     }
-    const score = (text) =>
-      vectors.get(query).reduce((sum, value, at) => sum + value * vectors.get(text)[at], 0);
-    const scored = query ? sentences.map((text) => ({ score: score(text), text })) : [];
-    showResults(scored.sort((a, b) => b.score - a.score));
-    element("results").ariaBusy = "false";
+  }
+
+  return async () => {
+    if (isRunning) return;
+    isRunning = true;
+    element("results").ariaBusy = "true";
+    try {
+      const { query, sentences } = await embedMissing();
+      const score = (text) =>
+        vectors.get(query).reduce((sum, value, at) => sum + value * vectors.get(text)[at], 0);
+      const scored = query ? sentences.map((text) => ({ score: score(text), text })) : [];
+      showResults(scored.sort((a, b) => b.score - a.score));
+    } finally {
+      isRunning = false;
+      element("results").ariaBusy = "false";
+    }
   };
 }
 
