@@ -142,7 +142,7 @@ def test_links_lead_somewhere(page):
     for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
         target = page.parent / file if file else page
         assert target.exists(), file
-        headings = re.findall("^#+ (.*)", target.read_text().lower(), re.MULTILINE)
+        headings = re.findall("^#+ (.*)", target.read_text().lower() if anchor else "", re.M)
         anchors = [re.sub(r"[^\w -]", "", heading).replace(" ", "-") for heading in headings]
         assert not anchor or anchor in anchors, f"{file}#{anchor}"
 
