@@ -56,7 +56,7 @@ def function_name(function: FuncOp) -> str:
     return "".join(f"\\{byte:02x}" for byte in function.sym_name.encode())
 
 
-def stored_type(type: Type) -> Type:
+def _stored(type: Type) -> Type:
     return with_element(type, I8) if element_type(type) is I1 else type
 
 
@@ -164,7 +164,7 @@ class Emitter:
                 hints = [literal(hint, I32) for hint in (int(op.is_write), op.locality, 1)]
                 writer.call("llvm.prefetch.p0", None, [at, *hints])
             case memref.LoadOp() | vector.LoadOp():
-                at, type = self._inside(op.buffer, op.indices), stored_type(op.result.type)
+                at, type = self._inside(op.buffer, op.indices), _stored(op.result.type)
                 loaded = writer.compute(
                     type, f"load {type_text(type)}, ptr {at.name}, align {at.alignment}"
                 )
@@ -218,7 +218,7 @@ class Emitter:
         self.scratch = writer.define(f"getelementptr i8, ptr {self.scratch}, {aligned}")
 
     def _address(self, buffer: Value, indices: Sequence[Value]) -> Pointer:
-        element = stored_type(shaped_type(buffer).element)
+        element = _stored(shaped_type(buffer).element)
         base, index = self.buffers[buffer], self.values[indices[0]]
         name = self.writer.define(f"getelementptr {type_text(element)}, ptr {base}, {index}")
         return Pointer("ptr", name, byte_width(element))
@@ -231,14 +231,14 @@ class Emitter:
         first = self._address(op.buffer, op.indices)
         if not isinstance(op, vector.ScatterOp):
             return first
-        element = type_text(stored_type(shaped_type(op.buffer).element))
+        element = type_text(_stored(shaped_type(op.buffer).element))
         name = self.writer.define(
             f"getelementptr {element}, ptr {first.name}, {self.values[op.offsets]}"
         )
         return Pointer(f"<{shaped_type(op.offsets).shape[0]} x ptr>", name, first.alignment)
 
     def _to_memory(self, value: Value) -> Operand:
-        return self.writer.cast("zext", self.values[value], element_type(stored_type(value.type)))
+        return self.writer.cast("zext", self.values[value], element_type(_stored(value.type)))
 
     def _from_memory(self, loaded: Operand, type: Type) -> Operand:
         return self.writer.compare("icmp ne", loaded, 0) if element_type(type) is I1 else loaded

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Sequence
 
-from variform.codegen.llvm.emit import PARAMETERS, Emitter, function_name, stored_type
+from variform.codegen.llvm.emit import PARAMETERS, Emitter, function_name
 from variform.codegen.llvm.emit_wasm_arithmetic import WasmArithmetic
 from variform.codegen.llvm.writer import Operand, Pointer, type_text
 from variform.dialects import memref, vector
@@ -53,12 +53,11 @@ class _WasmEmitter(Emitter):
 
         LLVM forgets that when it rewrites a loop, unless the rest of the address is hidden from it.
         """
-        writer, element = self.writer, stored_type(shaped_type(buffer).element)
-        width = byte_width(element)
+        writer, width = self.writer, byte_width(shaped_type(buffer).element)
         steps = max(terms_of(size_of(indices[0])).get((), 0), 0) % (_LOWEST_ADDRESS // width)
         rest = writer.binary("sub", self.values[indices[0]], steps)
         start = self.buffers[buffer]
-        base = writer.define(f"getelementptr {type_text(element)}, ptr {start}, {rest}")
+        base = writer.define(f"getelementptr i{8 * width}, ptr {start}, {rest}")
         hidden = writer.define(_HIDE.format(base))
         name = writer.define(f"getelementptr nuw i8, ptr {hidden}, i32 {steps * width}")
         return Pointer("ptr", name, width)
