@@ -12,10 +12,12 @@ import pytest
 
 import variform
 from tests.support import checkpoints
+from tests.support.vulkan import device_name
 from variform import InputError
 from variform.language import generator as generating
 from variform.language.sampling import Sampler
 from variform.language.text import Text
+from variform.tuning.checking import relative_error
 
 HELLO = [{"role": "user", "content": "Hello"}]
 
@@ -167,3 +169,19 @@ def test_a_chat_remembers_its_turns_until_it_is_cleared():
 def test_a_chat_says_when_the_context_is_full():
     done = chat("a" * 400)
     assert done.returncode == 1 and done.stderr.startswith(b"error: the context is full")
+
+
+@pytest.mark.usefixtures("validated")
+@pytest.mark.parametrize(
+    "precision",
+    ["f32", *(pytest.param(n, marks=pytest.mark.slow) for n in ("int8", "int4", "bf16"))],
+)
+def test_vulkan_gives_what_the_cpu_does(precision):
+    folder, ids = checkpoints.checkpoint("llama")[0], [*range(2, 72)]
+    module = variform.compile(folder, targets="host,vulkan", precision=precision)
+    cpu = variform.Generator(module)
+    for kind in "lavapipe", "swiftshader":
+        generator = variform.Generator(module, device=device_name(kind))
+        error = relative_error(generator.logits(ids), cpu.logits(ids))
+        assert error < (1e-5 if precision == "f32" else 5e-3)
+        assert precision != "f32" or tokens(ids[:60], 8, generator) == tokens(ids[:60], 8, cpu)
