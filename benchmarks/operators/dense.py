@@ -62,6 +62,7 @@ def _product(name, left, right, **sizes):
 
 _POSITIVE = floats("n", 768, low=0.1, high=4)
 _SAME = "pads=[1, 1, 1, 1]"
+_SAME_7 = "pads=[3, 3, 3, 3]"
 _HALVING = "kernel_shape=[2, 2], strides=[2, 2]"
 _DOUBLE = [1.0, 1.0, 2.0, 2.0]
 _FRAME = [0, 0, 3, 3, 0, 0, 3, 3]
@@ -87,6 +88,7 @@ CASES = [
     _rows("cast/bytes", "y = Cast<to=1>(x)", x=_bytes("n", 768)),
     _rows("reduce/rows", "y = ReduceSum(x, a)", a=[1]),
     _rows("reduce/columns", "y = ReduceSum(x, a)", a=[0]),
+    _rows("reduce/wide-columns", "y = ReduceSum(x, a)", x=floats("n", 4096), a=[0], n=512),
     _rows("reduce/all", "y = ReduceMax(x)"),
     _rows("reduce/short-rows", "y = ReduceL2(x, a)", x=floats("n", 4), a=[1], n=25000),
     _rows("reduce/few-columns", "y = ReduceMean(x, a)", x=floats("n", 3), a=[0], n=30000),
@@ -136,6 +138,7 @@ CASES = [
     _convolution("to-3-channels", (3, 64, 3, 3), _SAME, 64),
     _convolution("one-channel", (1, 1, 5, 5), "pads=[2, 2, 2, 2]", 256),
     _convolution("depthwise", (96, 1, 3, 3), _SAME, groups=96),
+    _convolution("depthwise-7x7", (96, 1, 7, 7), _SAME_7, 28, groups=96),
     _convolution("grouped", (128, 4, 3, 3), _SAME, 28, groups=32),
     _convolution("dilated", (32, 32, 3, 3), "pads=[2, 2, 2, 2], dilations=[2, 2]", 28),
     _convolution("transposed", (64, 32, 4, 4), f"{_SAME}, strides=[2, 2]", 28, 1, "ConvTranspose"),
@@ -152,6 +155,8 @@ CASES = [
     _image("pool/max", f"y = MaxPool<kernel_shape=[3, 3], strides=[2, 2], {_SAME}>(x)"),
     _image("pool/max-indices", f"y, y1 = MaxPool<{_HALVING}>(x)"),
     _image("pool/average", f"y = AveragePool<kernel_shape=[3, 3], {_SAME}>(x)", side=28),
+    _image("pool/max-7x7", f"y = MaxPool<kernel_shape=[7, 7], {_SAME_7}>(x)", side=28),
+    _image("pool/average-7x7", f"y = AveragePool<kernel_shape=[7, 7], {_SAME_7}>(x)", side=28),
     _image("pool/halving", f"y = AveragePool<{_HALVING}>(x)"),
     _image("pool/global", "y = GlobalAveragePool(x)", 1024, 7),
     _image("resize/nearest", 'y = Resize<mode="nearest">(x, , s)', side=28, s=_DOUBLE),
@@ -177,6 +182,10 @@ CASES = [
         _image(f"pad/{mode}", f'y = Pad<mode="{mode}">(x, p)', p=_FRAME)
         for mode in ("constant", "reflect", "edge", "wrap")
     ),
+    *(
+        _image(f"pad/{mode}-given", f'y = Pad<mode="{mode}">(x, p)', p=given(_FRAME))
+        for mode in ("constant", "reflect")
+    ),
     _rows("transpose/matrix", "y = Transpose(x)"),
     _image("transpose/chw-to-hwc", "y = Transpose<perm=[0, 2, 3, 1]>(x)", 3, 224),
     Case(
@@ -186,12 +195,37 @@ CASES = [
         n=1,
         h=224,
     ),
+    *(
+        Case(
+            f"transpose/{name}",
+            f"y = Transpose<perm={order}>(x)",
+            x=floats("n", *axes),
+            n=1,
+            h=224,
+            c=3,
+        )
+        for name, order, axes in [
+            ("any-channels-last", [0, 2, 3, 1], "chh"),
+            ("any-channels-first", [0, 3, 1, 2], "hhc"),
+        ]
+    ),
     _rows("transpose/heads", "y = Transpose<perm=[1, 0, 2]>(x)", x=floats("n", 12, 64)),
     _rows("transpose/bytes", "y = Transpose(x)", x=_bytes("n", 768)),
     _image("transpose/depth-to-space", 'y = DepthToSpace<blocksize=2, mode="CRD">(x)'),
     _image("transpose/space-to-depth", "y = SpaceToDepth<blocksize=2>(x)"),
     _rows("slice/columns", "y = Slice(x, b, e, a)", b=[100], e=[600], a=[1]),
     _image("slice/strided", "y = Slice(x, b, e, a, s)", b=[0, 1], e=[999] * 2, a=[2, 3], s=[2, 2]),
+    *(
+        _rows(
+            f"slice/given-step-{step}",
+            "y = Slice(x, b, e, a, s)",
+            b=given([0, 1]),
+            e=given([9999, 700]),
+            a=[0, 1],
+            s=given([1, step]),
+        )
+        for step in (1, 2)
+    ),
     _rows("slice/reversed", "y = Slice(x, b, e, b, b)", b=[-1], e=[-9999]),
     _rows("slice/split", "y, y1, y2 = Split<axis=1, num_outputs=3>(x)"),
     _rows("slice/triangle", "y = Trilu(x)"),

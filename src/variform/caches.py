@@ -2,17 +2,22 @@
 
 import hashlib
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
 
 def cache_folder() -> Path:
+    """Where `platformdirs` puts it. Importing that would take a tenth of a session's start."""
     if chosen := os.environ.get("VARIFORM_CACHE"):
         return Path(chosen)
-    import platformdirs  # A machine that only runs a shipped cache may lack it.
-
-    return Path(platformdirs.user_cache_dir("variform"))
+    if sys.platform == "win32":
+        local = os.environ.get("LOCALAPPDATA") or os.path.expanduser(r"~\AppData\Local")
+        return Path(local, "variform", "variform", "Cache")
+    usual = "~/Library/Caches" if sys.platform == "darwin" else "~/.cache"
+    stated = os.environ.get("XDG_CACHE_HOME", "").strip()
+    return Path(stated if os.path.isabs(stated) else os.path.expanduser(usual), "variform")
 
 
 def trim_folder(folder: Path, limit: int) -> None:

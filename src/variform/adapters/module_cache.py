@@ -38,11 +38,8 @@ class CachedModules:
     def __init__(self, source: Path | bytes) -> None:
         self._source = source.absolute() if isinstance(source, Path) else source
         self._folder = self._source.parent if isinstance(self._source, Path) else Path()
-        try:
-            self._digest = content_digest(source)
-            self._cache = cache_folder()
-        except ModuleNotFoundError as error:
-            raise _no_compiler(error) from None
+        self._digest = content_digest(source)
+        self._cache = cache_folder()
         # The digest of each file of external data, from the first module on.
         self._external: dict[str, str | None] | None = None
 
