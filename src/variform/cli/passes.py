@@ -39,6 +39,7 @@ _HOMES = {
     "hal-plan-arenas": "transforms.hal.arena:PlanArenas",
     "hal-prune-variants": "transforms.hal.selection:PruneVariants",
     "inline": "transforms.inline:Inline",
+    "join-reductions": "transforms.graph.joining:JoinReductions",
     "keep-intermediates-wide": "transforms.graph.roundings:KeepIntermediatesWide",
     "keep-operands-narrow": "transforms.graph.widening:KeepOperandsNarrow",
     "keep-weights-narrow": "transforms.graph.widening:KeepWeightsNarrow",

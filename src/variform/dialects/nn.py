@@ -55,6 +55,18 @@ class GeluOp(UnaryOp):
         return np.asarray(x * below).astype(operands[0].dtype)
 
 
+class ScaleOp(Elementwise, SameOperandsAndResultType):
+    """`input * 2^exponent`, rounded once. Both are `f32`, and the exponent is a whole number."""
+
+    name = "nn.scale"
+    input = Operand()
+    exponent = Operand()
+
+    def evaluate(self, *operands: Array) -> Any:
+        number, exponent = operands
+        return np.asarray(number * np.exp2(exponent.astype(np.float64))).astype(number.dtype)
+
+
 class DotBytesOp(Elementwise, SameOperandsAndResultType):
     """Adds to an `i32` the four products of one word's unsigned bytes and another's signed ones.
 

@@ -234,6 +234,25 @@ RECURRENT = [
         activation_alpha=[0.2],
         outputs=2,
     ),
+    # Directions step together, unless they differ.
+    *(
+        case(
+            "GRU",
+            STEPS,
+            weights(2, 18, 4),
+            weights(2, 18, 6),
+            weights(2, 36),
+            lengths,
+            normal(2, 3, 6),
+            hidden_size=6,
+            direction="bidirectional",
+            activations=["Sigmoid", "Tanh", "Sigmoid", last],
+            linear_before_reset=int(lengths is None),
+            outputs=2,
+        )
+        for lengths in (None, LENGTHS)
+        for last in ("Tanh", "Softsign")
+    ),
 ]
 SCALE, ZERO = Constant(0.125, np.float32), Constant(120, np.uint8)
 FINE_SCALE, NO_ZERO = Constant(2**-8, np.float32), Constant(0, np.uint8)

@@ -13,6 +13,7 @@ from variform.dialects.transform.kernel import DistributeOp, MatchRootOp, WidenF
 from variform.ir.builder import Builder
 from variform.ir.builtin import ModuleOp
 from variform.transforms.kernel.families import Classification
+from variform.transforms.kernel.in_place import finish_in_place
 from variform.transforms.kernel.interleaving import interleave_in_words
 from variform.transforms.kernel.lowering import lower_kernel
 from variform.transforms.kernel.preparing import prepare_kernel
@@ -38,7 +39,8 @@ def plan_kernel(kernel: FuncOp, target: CpuTarget, plain: bool = False) -> Plan:
     group_into_words(kernel)
     if "avx512bw" in target.features:  # Borders need masked loads of bytes.
         interleave_in_words(kernel)
-    expand_math(kernel)
+    expand_math(kernel, can_scale="avx512f" in target.features)
+    finish_in_place(kernel)
     found = Classification.of(kernel)
     found = found._replace(family="plain") if plain else found
     plan = Plan.shipped(kernel, "cpu", found.family, cost_model.choose(found, target))

@@ -106,6 +106,8 @@ class Arithmetic:
                 return emit_dot_odd_bytes(writer, self.features, *operands)
             case nn.DotBf16Op():
                 return emit_dot_bf16(writer, self.features, *operands)
+            case nn.ScaleOp() if "avx512f" in self.features and element is F32:
+                return self._scale(*operands)
             case arith.NegFOp():
                 return writer.compute(first.type, f"fneg {first}")
             case math.AbsIOp():
@@ -129,6 +131,26 @@ class Arithmetic:
 
     def _frozen(self, value: Operand) -> Operand:
         return self.writer.compute(value.type, f"freeze {value}")
+
+    def _scale(self, number: Operand, exponent: Operand) -> Operand:
+        """One instruction, on a whole register whatever the operands' width."""
+        writer, type, whole = self.writer, number.type, VectorType((16,), F32)
+
+        def resized(value: Operand, width: int) -> Operand:
+            if not isinstance(value.type, VectorType):
+                return writer.splat(value, width)
+            lanes = [lane % value.type.shape[0] for lane in range(width)]
+            order = literal(lanes, VectorType((width,), I32))
+            text = f"shufflevector {value}, {value}, {order}"
+            return writer.compute(VectorType((width,), F32), text)
+
+        sides = [resized(each, 16) for each in (number, exponent)]
+        # No lane is masked, and rounding is as usual.
+        arguments = [*sides, sides[0], literal(-1, I16), literal(4, I32)]
+        scaled = Operand(whole, writer.call("llvm.x86.avx512.mask.scalef.ps.512", whole, arguments))
+        if isinstance(type, VectorType):
+            return resized(scaled, type.shape[0])
+        return writer.compute(type, f"extractelement {scaled}, i32 0")
 
     def _extreme(
         self, name: str, loses: str, op: Operation, operands: Sequence[Operand]

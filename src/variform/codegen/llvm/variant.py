@@ -14,6 +14,7 @@ from variform.ir.builtin import ModuleOp
 from variform.runtime.cpu.device import FEATURE_CATEGORY, executable_format
 from variform.transforms.graph.attention import FuseAttention
 from variform.transforms.graph.families import FamilyPasses
+from variform.transforms.graph.joining import JoinReductions
 from variform.transforms.graph.narrow_loops import MergeNarrowLoops
 from variform.transforms.graph.operands import PackOperands
 from variform.transforms.graph.outlining import OutlineKernels
@@ -85,6 +86,7 @@ def _targets(precision: str) -> dict[str, list[CpuVariant]]:
 _PASSES = FamilyPasses(
     after_grouping=(FuseAttention(),),
     after_packing=(
+        JoinReductions(),
         PackOperands(),
         WidenWeights(),
         UseWinograd(),

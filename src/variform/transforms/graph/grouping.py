@@ -16,7 +16,8 @@ from variform.transforms.graph.groups import (
 )
 from variform.transforms.graph.nests import Nest
 
-# One thread takes a whole row of a group. Ops on longer rows stay apart, to use every thread.
+# One thread takes a whole row of a group. Ops on longer rows stay apart, to use every thread,
+# unless most of their work is one thread's anyway.
 _MAX_ROW = 1 << 16
 _MAX_ROW_OPS = 12
 
@@ -51,10 +52,18 @@ def _group_of(root: Nest) -> list[Nest]:
             last = other if last.op.is_before(other.op) else last
         return [last, root]
     for shared in reversed(range(root.rank + 1)):
-        members = _rows(root, shared)
+        if not shared and _is_mostly_serial(whole := _rows(root, 0, any_length=True)):
+            return whole
+        members = _rows(root, shared, any_length=False)
         if len(members) > 1 and any(nest.reductions for nest in members):
             return members
     return [*finished[:1], root]
+
+
+def _is_mostly_serial(members: list[Nest]) -> bool:
+    """Whether several ops reduce all that the root computes to one number, as a softmax's do."""
+    reduced = [product(nest.sizes) for nest in members[1:] if nest.reductions]
+    return len(reduced) > 1 and set(reduced) == {product(members[0].sizes)}
 
 
 def _is_free(producer: Nest, consumer: Nest) -> bool:
@@ -64,21 +73,23 @@ def _is_free(producer: Nest, consumer: Nest) -> bool:
     return not is_known_at_load(producer.result) or is_known_at_load(consumer.result)
 
 
-def _rows(root: Nest, shared: int) -> list[Nest]:
+def _rows(root: Nest, shared: int, any_length: bool) -> list[Nest]:
     """The root, and the ops before it that share its first `shared` loops and can run in them."""
-    if not _works_by_rows(root, shared):
+    if not _works_by_rows(root, shared, any_length):
         return []
     members = {root.op: root}
     grew = True
     while grew and len(members) < _MAX_ROW_OPS:
-        joining = next(_joinable(members, root, shared), None)
+        joining = next(_joinable(members, root, shared, any_length), None)
         grew = joining is not None
         if joining is not None:
             members[joining.op] = joining
     return list(members.values())
 
 
-def _joinable(members: dict[linalg.GenericOp, Nest], root: Nest, shared: int) -> Iterator[Nest]:
+def _joinable(
+    members: dict[linalg.GenericOp, Nest], root: Nest, shared: int, any_length: bool
+) -> Iterator[Nest]:
     leading = tuple(dims(shared))
     reads = [(nest, read) for nest in members.values() for read in nest.reads.values()]
     for source in dict.fromkeys(read.tensor for _, read in reads):
@@ -94,15 +105,16 @@ def _joinable(members: dict[linalg.GenericOp, Nest], root: Nest, shared: int) ->
         nest = Nest.of(op)
         if nest is None or nest.is_heavy or roles.heavy_read(nest) or not _is_free(nest, root):
             continue
-        if nest.shape[:shared] == root.shape[:shared] and _works_by_rows(nest, shared):
+        if nest.shape[:shared] == root.shape[:shared] and _works_by_rows(nest, shared, any_length):
             yield nest
 
 
-def _works_by_rows(nest: Nest, shared: int) -> bool:
+def _works_by_rows(nest: Nest, shared: int, any_length: bool) -> bool:
     if nest.rank < shared:
         return False
     length = product(nest.sizes[shared:])
-    if (length > _MAX_ROW) if isinstance(length, int) else not shared:
+    is_long = length > _MAX_ROW if isinstance(length, int) else not shared
+    if is_long and not any_length:
         return False
     if not nest.reductions:
         return True

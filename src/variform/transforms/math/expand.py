@@ -54,20 +54,25 @@ class ExpandMath(Pass):
         expand_math(root)
 
 
-def expand_math(root: Operation) -> None:
-    """Leaves, of the scalar math ops: abs, sqrt, the roundings, copysign and fma."""
+def expand_math(root: Operation, can_scale: bool = False) -> None:
+    """Leaves, of the scalar math ops: abs, sqrt, the roundings, copysign and fma.
+
+    If the target `can_scale`, it may leave `nn.scale` too.
+    """
     for op in root.find_all(arith.Elementwise):
         if not isinstance(op.result.type, ShapedType):
-            _expand(_widen(op))
+            _expand(_widen(op), can_scale)
 
 
-def _expand(op: Operation) -> None:
+def _expand(op: Operation, can_scale: bool) -> None:
     if type(op) not in _FORMULAS and not isinstance(op, nn.GeluOp):
         return
     builder = Builder.before(op)
     operands = [Scalar(builder, operand) for operand in op.operands]
     if isinstance(op, nn.GeluOp):
         result = gaussian.gelu(operands[0], op.tanh)
+    elif can_scale and isinstance(op, math.ExpOp) and op.result.type is F32:
+        result = exponential.exp_by_scaling(operands[0])
     else:
         result = _FORMULAS[type(op)](*operands)
     op.replace_with(result.value)

@@ -3,6 +3,7 @@
 import math
 from fractions import Fraction
 
+from variform.dialects import nn
 from variform.transforms.math import coefficients
 from variform.transforms.math.extended import LN2, Extended
 from variform.transforms.math.scalar import Scalar, fma, polynomial, where
@@ -36,6 +37,17 @@ def exp(x: Scalar, correction: Scalar | None = None, halved: bool = False) -> Sc
         r += correction
     near_one = fma(polynomial(r, coefficients.EXP), r, 1)
     return near_one * root * (root * 0.5 if halved else root)
+
+
+def exp_by_scaling(x: Scalar) -> Scalar:
+    """A shorter `exp` in `f32`, for a target that has an instruction for `nn.scale`."""
+    bounded, shifter = x.at_most(128), 1.5 * 2**x.fraction_bits
+    n = fma(bounded, 1 / math.log(2), shifter) - shifter
+    high, low = _ln2_parts(x)
+    r = fma(n, -low, fma(n, -high, bounded))
+    near_one = fma(fma(polynomial(r, coefficients.EXPM1), r, 1), r, 1)
+    # The select becomes the instruction's mask, so these lanes take no slow path for underflow.
+    return where(x < -104, 0, near_one.call(nn.ScaleOp, n))
 
 
 def moderate_expm1(x: Scalar, offset: int = 0) -> Scalar:

@@ -177,12 +177,7 @@ def trilu(node: Node, x: Tensor, k: Tensor | None = None) -> Tensor:
 
 @OPERATORS.define("ReverseSequence")
 def reverse_sequence(node: Node, x: Tensor, lengths: Tensor) -> Tensor:
-    return reverse_prefixes(
-        x, lengths, x.axis(node.int("time_axis")), x.axis(node.int("batch_axis"))
-    )
-
-
-def reverse_prefixes(x: Tensor, lengths: Tensor, time: int, batch: int) -> Tensor:
+    time, batch = x.axis(node.int("time_axis")), x.axis(node.int("batch_axis"))
     arrays.require_shape(lengths, [x.shape[batch]], "the sequence lengths")
 
     def element(*index: Scalar) -> Scalar:
