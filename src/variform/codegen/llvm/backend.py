@@ -13,6 +13,7 @@ from variform.dialects.transform.kernel import DistributeOp, MatchRootOp, WidenF
 from variform.ir.builder import Builder
 from variform.ir.builtin import ModuleOp
 from variform.transforms.kernel.families import Classification
+from variform.transforms.kernel.hoisting import hoist_divisions
 from variform.transforms.kernel.in_place import finish_in_place
 from variform.transforms.kernel.interleaving import interleave_in_words
 from variform.transforms.kernel.lowering import lower_kernel
@@ -66,6 +67,7 @@ def generate_kernel(
         apply_script(plan.script, plan.kernel)
         lowered = lower_kernel(plan.kernel, width)
         sum_in_blocks(lowered)
+        hoist_divisions(lowered)
         launch = assign_workgroups(lowered)
         return GeneratedKernel(emit_llvm(lowered, target.features), launch, plan.family)
 

@@ -20,7 +20,6 @@ from variform.transforms.kernel.families import (
     reads_transposed,
     reduces_along_memory,
     slides_along,
-    wraps_at_unknown,
 )
 from variform.transforms.kernel.preparing import sharing_loops
 from variform.transforms.kernel.structure import read_inputs
@@ -322,9 +321,11 @@ def _convolution(shape: _RegisterProduct, target: CpuTarget) -> dict[str, int]:
 def _along_pixels(shape: _RegisterProduct, target: CpuTarget) -> dict[str, int]:
     """Each channel is an image of its own, and a workgroup takes whole lines of a few."""
     lanes, width = native_width(target), _estimate(shape.columns)
-    most = 4 if isinstance(shape.columns, int) else 2
+    # Lines share their loads, so a tile of them should be tall.
+    is_tall = shape.slides > 1 and target.vector_registers > 16
+    most = 4 if isinstance(shape.columns, int) and not is_tall else 2
     columns = max(16, lanes * _even_share(_ceildiv(width, lanes), most)) // 16 * 16
-    rows = _even_share(_estimate(shape.rows), max(1, _CHAINS * lanes // columns))
+    rows = _even_share(_estimate(shape.rows), max(1, (14 if is_tall else _CHAINS) * lanes // columns))
     return {
         "rows": rows,
         "columns": columns,
@@ -344,12 +345,11 @@ def _elementwise_tile(root: GenericOp, target: CpuTarget) -> tuple[int, int]:
     if period > 1 or not has_borders(root):
         # Several vectors at a time for a short body; one for a long one, which has work to overlap.
         return 1, max(lanes * (1 if len(list(root.body)) > 24 else 2), _lanes(root, target))
-    if wraps_at_unknown(root):
-        # Two rows share the work of finding where each lane reads.
-        return 2, lanes
+    if not isinstance(width, int):
+        # Rows share the work of finding where each lane reads.
+        return 4, lanes
     # In a tile that is a whole row, the borders are at known lanes.
-    is_short = isinstance(width, int) and width <= 4 * lanes
-    return 1, _ceildiv(_estimate(width), 16) * 16 if is_short else lanes
+    return 1, _ceildiv(width, 16) * 16 if width <= 4 * lanes else lanes
 
 
 def _elementwise(root: GenericOp, anchor: GenericOp, target: CpuTarget) -> dict[str, int]:

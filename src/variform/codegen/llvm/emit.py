@@ -37,6 +37,7 @@ from variform.ir.types import (
     element_type,
     with_element,
 )
+from variform.transforms.kernel.hoisting import unwritten_buffers
 
 _REDUCTIONS = {"maxsi": "smax", "minsi": "smin", "maxui": "umax", "minui": "umin"}
 _FLOAT_REDUCTIONS = {"add": "fadd", "mul": "fmul", "maximumf": "fmaximum", "minimumf": "fminimum"}
@@ -58,11 +59,12 @@ class _Emitter:
         self.arithmetic = Arithmetic(self.writer, features)
         self.values: dict[Value, Operand] = {}
         self.buffers: dict[Value, str] = {}
+        self.unwritten: set[Value] = set()
         self.scratch = "%scratch"
         self.narrows_in_stores = "avx512f" in features
 
     def run(self, function: FuncOp) -> str:
-        writer = self.writer
+        writer, self.unwritten = self.writer, unwritten_buffers(function)
         writer.start_block("entry")
         writer.statement("%status = alloca i32")
         writer.statement("store i32 0, ptr %status")
@@ -162,9 +164,11 @@ class _Emitter:
                 writer.call("llvm.prefetch.p0", None, [at, *hints])
             case memref.LoadOp() | vector.LoadOp():
                 at, type = self._address(op.buffer, op.indices), _stored(op.result.type)
-                loaded = writer.compute(
-                    type, f"load {type_text(type)}, ptr {at.name}, align {at.alignment}"
-                )
+                load = f"load {type_text(type)}, ptr {at.name}, align {at.alignment}"
+                # Scalars may leave their loops. Vectors would only be spilled.
+                if isinstance(op, memref.LoadOp) and op.buffer in self.unwritten:
+                    load += ", !invariant.load !{}"
+                loaded = writer.compute(type, load)
                 return self._from_memory(loaded, op.result.type)
             case memref.StoreOp() | vector.StoreOp():
                 at, value = self._address(op.buffer, op.indices), self._to_memory(op.value)

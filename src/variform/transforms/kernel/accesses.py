@@ -10,7 +10,7 @@ from variform.dialects import arith, memref, scf, vector
 from variform.dialects.interfaces import shaped_type
 from variform.ir.builder import Builder
 from variform.ir.core import Operation, Value
-from variform.ir.expressions import Call, Size, ceildiv, maximum, minimum
+from variform.ir.expressions import Call, Size, ceildiv, exact_quotient, maximum, minimum, unknowns
 from variform.ir.types import VectorType
 from variform.transforms.kernel.lane_patterns import (
     Interior,
@@ -99,6 +99,10 @@ class Loader:
             return self._gather(address)
         if (clamped := self._clamped(address)) is not None:
             return clamped
+        step = exact_quotient(address - first, LANE)
+        if step is not None and not varies_by_lane(step) and _is_computed(step):
+            # A step that is data, as a slice's can be, is most often 1.
+            return self._either(Interior(first, minimum(step - 1, 1 - step)), address)
         if (picked := self._picked(address)) is not None:
             return picked
         interior = interior_of(address, width)
@@ -187,12 +191,12 @@ class Loader:
         return picked
 
     def _either(self, interior: Interior, address: Size) -> Value:
-        """A plain load where all lanes are in the interior, and a gather at the borders."""
+        """A plain load where all lanes are in the interior, and a slower read elsewhere."""
         scope = self.scope
         holds = scope.emit(arith.CmpIOp("sge", scope.scalar(interior.margin), scope.scalar(0)))
         inside, outside = (Loader(scope.nested(), self.buffer, self.lanes, False) for _ in range(2))
         inside.scope.insert(scf.YieldOp([inside._consecutive(interior.first, self.lanes)]))
-        outside.scope.insert(scf.YieldOp([outside._gather(address)]))
+        outside.scope.insert(scf.YieldOp([outside._picked(address) or outside._gather(address)]))
         blocks = inside.scope.block, outside.scope.block
         return scope.insert(scf.IfOp(holds, *blocks, type=[self.type])).results[0]
 
@@ -231,6 +235,11 @@ class Loader:
         for inside, edge in edges:
             result = scope.emit(arith.SelectOp(inside, result, scope.value(edge, width)))
         return result
+
+
+def _is_computed(size: Size) -> bool:
+    """Whether more goes into it than the kernel's sizes and loops."""
+    return any(isinstance(atom, Value) and atom.producer for atom in unknowns(size))
 
 
 def _without_clamps(size: Size) -> tuple[Size, Sequence[tuple[str, Size]]]:

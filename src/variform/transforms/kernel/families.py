@@ -11,7 +11,7 @@ from variform.dialects.tensor import ExtractOp
 from variform.ir.affine import AffineMap, dim, dims_in
 from variform.ir.core import Value
 from variform.ir.expressions import Call, Expr, Size, terms_of
-from variform.transforms.kernel.structure import kind_of, read_inputs, root_of
+from variform.transforms.kernel.structure import kind_of, read_indices, read_inputs, root_of
 from variform.transforms.kernel.vectorizing import can_reduce_in_lanes
 
 
@@ -55,7 +55,7 @@ def reads_transposed(op: GenericOp) -> bool:
 
 def slides_along(op: GenericOp, loop: int) -> bool:
     """Whether an index is the sum of a loop and a reduction, as a window's is."""
-    indices = map(dims_in, _read_indices(op))
+    indices = map(dims_in, read_indices(op))
     return any(loop in used and not used.isdisjoint(op.reduction_loops) for used in indices)
 
 
@@ -74,20 +74,8 @@ def has_borders(op: GenericOp) -> bool:
     )
 
 
-def wraps_at_unknown(op: GenericOp) -> bool:
-    """Whether a read divides the last loop's position by a size that isn't fixed."""
-    divisions = (call for call in _calls_along_lanes(op) if call.function == "floordiv")
-    return any(not isinstance(call.rhs, int) for call in divisions)
-
-
-def _read_indices(op: GenericOp) -> list[Size]:
-    known: dict[Value, Size] = {index.result: dim(index.dim) for index in op.find_all(IndexOp)}
-    mapped = [result for _, map in read_inputs(op) for result in map.results]
-    return mapped + [size_of(i, known) for read in op.find_all(ExtractOp) for i in read.indices]
-
-
 def _calls_along_lanes(op: GenericOp) -> list[Call]:
-    sizes = _read_indices(op)
+    sizes = read_indices(op)
     calls: dict[Call, None] = {}
     for size in sizes:
         for atom in (atom for monomial in terms_of(size) for atom in monomial):

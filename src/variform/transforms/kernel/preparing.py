@@ -12,6 +12,7 @@ from variform.transforms.kernel.structure import (
     destination_root,
     generalize_fill,
     interchange,
+    read_indices,
     read_inputs,
     root_of,
 )
@@ -36,6 +37,7 @@ def prepare_kernel(kernel: FuncOp) -> None:
     generics = [op for op in kernel.entry if isinstance(op, GenericOp)]
     for op in generics:
         interchange(op, [*_in_output_order(op), *op.reduction_loops])
+        _move_vertical_taps_inwards(op)
     reducing = [op for op in generics if op.reduction_loops]
     root = root_of(kernel)
     if generics == [root] and root is not None and not reducing:
@@ -86,6 +88,17 @@ def _move_transposed_loop_inwards(op: GenericOp) -> None:
         if inner is not None and inner != lane:
             interchange(op, [*(loop for loop in range(lane) if loop != inner), inner, lane])
             return
+
+
+def _move_vertical_taps_inwards(op: GenericOp) -> None:
+    """Where lanes are pixels and rows are lines, the rows share loads only down a window."""
+    if len(op.parallel_loops) < 2 or len(op.reduction_loops) < 2 or sharing_loops(op):
+        return
+    *_, row, lane = op.parallel_loops
+    *others, down, across = range(op.loop_count)
+    indices = list(map(dims_in, read_indices(op)))
+    if {row, down} in indices and {lane, across} in indices:
+        interchange(op, [*others, across, down])
 
 
 def sharing_loops(op: GenericOp) -> list[int]:

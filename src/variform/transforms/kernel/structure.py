@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from variform.dialects import arith, flow, linalg
+from variform.dialects import arith, flow, linalg, tensor
 from variform.dialects.func import FuncOp
 from variform.dialects.interfaces import shaped_type
 from variform.dialects.linalg import FillOp, GenericOp
-from variform.dialects.sizes import SizeEmitter
+from variform.dialects.sizes import SizeEmitter, size_of
 from variform.errors import CompileError
 from variform.ir.affine import AffineMap, dim
 from variform.ir.builder import Builder
@@ -35,6 +35,14 @@ def read_inputs(op: GenericOp) -> list[tuple[Value, AffineMap]]:
     """The inputs whose elements the body uses. Others only give the size of a loop."""
     inputs = zip(op.inputs, op.input_maps, op.body.arguments, strict=False)
     return [(operand, map) for operand, map, argument in inputs if argument.users]
+
+
+def read_indices(op: GenericOp) -> list[Size]:
+    """The index on each axis of everything that an op reads, in terms of its loops."""
+    known: dict[Value, Size] = {i.result: dim(i.dim) for i in op.find_all(linalg.IndexOp)}
+    mapped = [result for _, map in read_inputs(op) for result in map.results]
+    reads = op.find_all(tensor.ExtractOp)
+    return mapped + [size_of(index, known) for read in reads for index in read.indices]
 
 
 def destination_root(value: Value) -> tuple[Operation, int] | None:

@@ -253,7 +253,7 @@ class _Unroller:
         top, least = row - row % width, self.least_limits[op.limits[-2]]
         is_whole = top + width <= least
         # Rows past the limit come out as zeros, which an integer might be a position for.
-        is_partial = top < least and top + width <= type.shape[-2] and type.element is F32
+        is_partial = top < least and top + width // 2 < type.shape[-2] and type.element is F32
         if not is_whole and not is_partial:
             return None
         place = self._place(type, op.limits, (*outer, top, column))

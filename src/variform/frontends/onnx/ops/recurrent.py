@@ -160,7 +160,7 @@ def _run(
         shown = new[0]
         if lengths is not None:
             is_live = builder.generate(
-                [*shown.shape[:-1], 1], lambda *at: time_of(at[0]) < lengths[at[-2]]
+                [*shown.shape[:-1], 1], lambda *at: time_of(at[0]) < lengths[at[-2]].as_index()
             )
             new, shown = list(map(is_live.select, new, old)), is_live.select(shown, 0)
         rows = arrays.reshape(shown, [1, len(times), *outputs.shape[2:]])
