@@ -8,7 +8,7 @@ from contextlib import closing
 from fnmatch import fnmatch
 from pathlib import Path
 
-from benchmarks.operators.measuring import CASES, Worker
+from benchmarks.operators.measuring import CASES, RETIMED_OVER, Worker
 from benchmarks.operators.models import GROWTH
 
 _FORMS = {"fixed": False, "symbolic": True}
@@ -52,7 +52,12 @@ def _summarize(rows):
         for row in timed[: max(over, _WORST)]:
             print(f"{row['ratio']:8.2f}  {_title(row)}")
         mean = statistics.geometric_mean(row["ratio"] for row in timed)
-        print(f"\n{over} of {len(timed)} are over {_LIMIT}. The geometric mean is {mean:.2f}.")
+        firsts = [row["first ratio"] for row in timed if "first ratio" in row]
+        print(
+            f"\n{len(firsts)} were over {RETIMED_OVER} at first and were timed again; "
+            f"{sum(ratio > _LIMIT for ratio in firsts)} of those were over {_LIMIT} then."
+        )
+        print(f"{over} of {len(timed)} are over {_LIMIT}. The geometric mean is {mean:.2f}.")
     for row in rows:
         if "failure" in row:
             print(f"FAILED {_title(row)}: {row['failure']}")

@@ -18,6 +18,10 @@ _LIMIT_SECONDS = 30
 _TURN_SECONDS = 0.015
 # Idle threads spin for about this long, and a single thread has none.
 _PAUSE_SECONDS = 0.04
+# Short turns are noisy: a thread that has just woken may share a core for most of one. A ratio over
+# this is measured again in more and longer turns, and the second result stands, whatever it is.
+RETIMED_OVER = 1.1
+_RETIMING_ROUNDS, _RETIMING_SECONDS = 7, 0.04
 # One such call says enough.
 _SLOW_SECONDS = 0.5
 
@@ -52,13 +56,18 @@ def measure(name, large, symbolic, threads, rounds, modules):
     }
     outputs, first = _timed(calls["variform"])
     _check(outputs, calls["onnxruntime"](), case.tolerance)
+    row = {"load ms": 1e3 * load}
     if first > _SLOW_SECONDS:
         times = {key: [_timed(call)[1]] for key, call in calls.items()}
     else:
         pause = _PAUSE_SECONDS if threads > 1 else 0
         times = interleave(calls, rounds, partial(time_turn, pause=pause, seconds=_TURN_SECONDS))
-    row = {f"{key} ms": 1e3 * statistics.median(series) for key, series in times.items()}
-    return row | {"ratio": median_ratio(*times.values()), "load ms": 1e3 * load}
+        if (ratio := median_ratio(*times.values())) > RETIMED_OVER:
+            row["first ratio"] = ratio
+            turn = partial(time_turn, pause=pause, seconds=_RETIMING_SECONDS)
+            times = interleave(calls, max(rounds, _RETIMING_ROUNDS), turn)
+    row |= {f"{key} ms": 1e3 * statistics.median(series) for key, series in times.items()}
+    return row | {"ratio": median_ratio(*times.values())}
 
 
 def _serve(connection):

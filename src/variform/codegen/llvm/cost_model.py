@@ -272,7 +272,9 @@ def _contraction(shape: _RegisterProduct, target: CpuTarget) -> dict[str, int]:
     if not _is_read_in_bands(shape):
         return choices
     rows = choices["rows"] if isinstance(shape.rows, int) else min(choices["rows"], 4)
-    width = _BAND_COLUMNS * (2 if _estimate(shape.columns) >= 8 * _BAND_COLUMNS else 1)
+    # At least two workgroups, also for the narrowest factor that is read so.
+    bands = _estimate(shape.columns) // _BAND_COLUMNS
+    width = _BAND_COLUMNS * (4 if bands >= 8 else 2 if bands >= 2 else 1) // 2
     return choices | {
         "in_slabs": 2,
         "band_terms": 8,
@@ -325,7 +327,9 @@ def _along_pixels(shape: _RegisterProduct, target: CpuTarget) -> dict[str, int]:
     is_tall = shape.slides > 1 and target.vector_registers > 16
     most = 4 if isinstance(shape.columns, int) and not is_tall else 2
     columns = max(16, lanes * _even_share(_ceildiv(width, lanes), most)) // 16 * 16
-    rows = _even_share(_estimate(shape.rows), max(1, (14 if is_tall else _CHAINS) * lanes // columns))
+    rows = _even_share(
+        _estimate(shape.rows), max(1, (14 if is_tall else _CHAINS) * lanes // columns)
+    )
     return {
         "rows": rows,
         "columns": columns,

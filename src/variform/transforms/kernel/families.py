@@ -5,12 +5,10 @@ from typing import NamedTuple
 
 from variform.dialects import flow
 from variform.dialects.func import FuncOp
-from variform.dialects.linalg import GenericOp, IndexOp
-from variform.dialects.sizes import loop_sizes, size_of
-from variform.dialects.tensor import ExtractOp
+from variform.dialects.linalg import GenericOp
+from variform.dialects.sizes import loop_sizes
 from variform.ir.affine import AffineMap, dim, dims_in
-from variform.ir.core import Value
-from variform.ir.expressions import Call, Expr, Size, terms_of
+from variform.ir.expressions import Call, Expr, terms_of
 from variform.transforms.kernel.structure import kind_of, read_indices, read_inputs, root_of
 from variform.transforms.kernel.vectorizing import can_reduce_in_lanes
 
