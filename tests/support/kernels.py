@@ -89,7 +89,9 @@ class NativeKernel:
     def __init__(self, kernel, target, script=None, choices=None):
         self.kernel = kernel
         self.generated = generate_kernel(kernel, target, script, choices)
-        image = link_for(target, [compile_object(self.generated.llvm_ir, target)])
+        image = link_for(
+            target, [compile_object(self.generated.llvm_ir, target, self.generated.is_tidy)]
+        )
         self.code = image.data
         self._mapped = MappedImage(image.data)
         self._entry = _ENTRY(self._mapped.address + image.symbols[kernel.sym_name])

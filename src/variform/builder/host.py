@@ -111,7 +111,7 @@ class HostSizes:
         return lhs == rhs or self.lowest(lhs - rhs) == 0 == self.highest(lhs - rhs)
 
     def _lowest(self, size: Size, depth: int) -> float:
-        bound = self._interval(size)[0]
+        bound = self.interval(size)[0]
         for monomial, coefficient in terms_of(size).items() if depth else ():
             call = monomial[0] if len(monomial) == 1 else None
             if isinstance(call, Call) and call.function in ("min", "max"):
@@ -122,7 +122,7 @@ class HostSizes:
                 return max(bound, min(cases) if is_least else max(cases))
         return bound
 
-    def _interval(self, size: Size) -> Interval:
+    def interval(self, size: Size) -> Interval:
         if isinstance(size, int):
             return size, size
         low: float = 0
@@ -148,7 +148,7 @@ class HostSizes:
         low, high = max(low, _ANY_INTEGER[0]), min(high, _ANY_INTEGER[1])
         if not isinstance(atom, Call):
             return low, high
-        (a, b), (c, d) = self._interval(atom.lhs), self._interval(atom.rhs)
+        (a, b), (c, d) = self.interval(atom.lhs), self.interval(atom.rhs)
         found = _ANY_INTEGER
         if atom.function == "min":
             found = (min(a, c), min(b, d))

@@ -13,7 +13,6 @@ from variform.dialects.transform.kernel import DistributeOp, MatchRootOp, WidenF
 from variform.ir.builder import Builder
 from variform.ir.builtin import ModuleOp
 from variform.transforms.kernel.families import Classification
-from variform.transforms.kernel.hoisting import hoist_divisions
 from variform.transforms.kernel.in_place import finish_in_place
 from variform.transforms.kernel.interleaving import interleave_in_words
 from variform.transforms.kernel.lowering import lower_kernel
@@ -32,6 +31,11 @@ class GeneratedKernel:
     llvm_ir: str
     launch: FuncOp
     family: str
+
+    @property
+    def is_tidy(self) -> bool:
+        """Scalar code with loops and branches of its own needs all of LLVM's passes."""
+        return self.family not in ("procedure", "plain")
 
 
 def plan_kernel(kernel: FuncOp, target: CpuTarget, plain: bool = False) -> Plan:
@@ -65,9 +69,8 @@ def generate_kernel(
     def generate(plan: Plan) -> GeneratedKernel:
         width = cost_model.kernel_width(Classification.of(plan.kernel), target)
         apply_script(plan.script, plan.kernel)
-        lowered = lower_kernel(plan.kernel, width)
+        lowered = lower_kernel(plan.kernel, width, hoists=True)
         sum_in_blocks(lowered)
-        hoist_divisions(lowered)
         launch = assign_workgroups(lowered)
         return GeneratedKernel(emit_llvm(lowered, target.features), launch, plan.family)
 

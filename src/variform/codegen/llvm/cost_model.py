@@ -12,6 +12,7 @@ from variform.dialects.linalg import GenericOp
 from variform.dialects.sizes import loop_sizes
 from variform.dialects.tensor import ExtractOp
 from variform.ir.expressions import TYPICAL_SIZE, Size, estimate, product
+from variform.ir.traits import ConstantLike
 from variform.ir.types import I1, I8, byte_width
 from variform.transforms.kernel.families import (
     Classification,
@@ -46,6 +47,8 @@ _BLOCK_ELEMENTS = 4096
 # Patterns of so many elements don't divide a vector. This block holds whole vectors of each.
 _ODD_PERIODS, _BLOCK_OF_PERIODS = (3, 5, 6, 7), 3360
 _LONG_ROW = 512
+# An epilogue of more ops than this, over a whole tile, would be most of a kernel's compile time.
+_LONGEST_EPILOGUE, _GATHER_OPS, _WHOLE_DEPTH = 1000, 30, 4096
 
 
 def native_width(target: CpuTarget) -> int:
@@ -83,8 +86,20 @@ def choose(kernel: Classification, target: CpuTarget) -> dict[str, int]:
         return {"block_rows": 1}
     if kernel.family in _PRODUCT_MODELS:
         shape = _RegisterProduct.of(kernel.anchor, kernel.roles)
-        return _PRODUCT_MODELS[kernel.family](shape, target)
+        choices = _PRODUCT_MODELS[kernel.family](shape, target)
+        if choices.get("in_slabs") == 0 and _has_long_epilogue(kernel, choices, target):
+            choices |= {"in_slabs": 1, "slab_terms": _WHOLE_DEPTH}
+        return choices
     return _MODELS[kernel.family](kernel.root, kernel.anchor, target)
+
+
+def _has_long_epilogue(kernel: Classification, tile: dict[str, int], target: CpuTarget) -> bool:
+    """Whether it should be a loop over the rows, and not be written out for a register tile."""
+    if kernel.root is None or kernel.root is kernel.anchor or "codes" in kernel.roles:
+        return False
+    steps = (op for op in kernel.root.body if not isinstance(op, ConstantLike))
+    length = sum(_GATHER_OPS if isinstance(op, ExtractOp) else 1 for op in steps)
+    return length * tile["rows"] * tile["columns"] // native_width(target) > _LONGEST_EPILOGUE
 
 
 def _estimate(*sizes: Size) -> int:

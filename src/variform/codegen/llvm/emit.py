@@ -37,8 +37,8 @@ from variform.ir.types import (
     element_type,
     with_element,
 )
-from variform.transforms.kernel.hoisting import unwritten_buffers
 
+_STORES = (memref.StoreOp, vector.StoreOp, vector.MaskedStoreOp, vector.ScatterOp)
 _REDUCTIONS = {"maxsi": "smax", "minsi": "smin", "maxui": "umax", "minui": "umin"}
 _FLOAT_REDUCTIONS = {"add": "fadd", "mul": "fmul", "maximumf": "fmaximum", "minimumf": "fminimum"}
 _REDUCTION_STARTS = {"fadd": -0.0, "fmul": 1.0}
@@ -59,12 +59,15 @@ class _Emitter:
         self.arithmetic = Arithmetic(self.writer, features)
         self.values: dict[Value, Operand] = {}
         self.buffers: dict[Value, str] = {}
+        # Where each index and scratch buffer is defined, and the pointers made of them.
+        self.lines: dict[Value, int] = {}
+        self.pointers: dict[tuple[Value, Value], str] = {}
         self.unwritten: set[Value] = set()
         self.scratch = "%scratch"
         self.narrows_in_stores = "avx512f" in features
 
     def run(self, function: FuncOp) -> str:
-        writer, self.unwritten = self.writer, unwritten_buffers(function)
+        writer = self.writer
         writer.start_block("entry")
         writer.statement("%status = alloca i32")
         writer.statement("store i32 0, ptr %status")
@@ -78,6 +81,8 @@ class _Emitter:
         for slot, buffer in enumerate(a for a in arguments if a.type is not INDEX):
             address = writer.define(f"getelementptr ptr, ptr %bindings, i64 {slot}")
             self.buffers[buffer] = writer.define(f"load ptr, ptr {address}")
+            if not any(isinstance(user, _STORES) for user in buffer.users):
+                self.unwritten.add(buffer)
         self._emit_block(function.entry)
         writer.statement(f"ret i32 {writer.define('load i32, ptr %status')}")
         name = "".join(f"\\{byte:02x}" for byte in function.sym_name.encode())
@@ -92,6 +97,8 @@ class _Emitter:
         for op in block.without_terminator():
             if isinstance(op, arith.Elementwise):
                 self.values[op.result] = self.arithmetic.emit(op, self._operands(op.operands))
+                if op.result.type is INDEX and not isinstance(op, arith.IndexCastOp):
+                    self.lines[op.result] = len(self.writer.lines) - 1
             elif op.regions:
                 self.values.update(zip(op.results, self._emit_control_flow(op), strict=True))
             elif (result := self._emit(op)) is not None:
@@ -217,12 +224,29 @@ class _Emitter:
         aligned = writer.binary("and", padded, -SCRATCH_ALIGNMENT)
         self.buffers[op.result] = self.scratch
         self.scratch = writer.define(f"getelementptr i8, ptr {self.scratch}, {aligned}")
+        self.lines[op.result] = len(writer.lines) - 1
 
     def _address(self, buffer: Value, indices: Sequence[Value]) -> Pointer:
         element = _stored(shaped_type(buffer).element)
-        base, index = self.buffers[buffer], self.values[indices[0]]
-        name = self.writer.define(f"getelementptr {type_text(element)}, ptr {base}, {index}")
-        return Pointer("ptr", name, byte_width(element))
+        return Pointer("ptr", self._pointer(buffer, indices[0]), byte_width(element))
+
+    def _pointer(self, buffer: Value, index: Value) -> str:
+        """Each sum on the way to an index moves the pointer, just where that sum is worked out.
+
+        LLVM would rewrite the sums so too, but at the access, inside the loops.
+        """
+        if (buffer, index) in self.pointers:
+            return self.pointers[buffer, index]
+        start, step = self.buffers[buffer], index
+        if isinstance(total := index.producer, arith.AddIOp) and total.lhs in self.lines:
+            start, step = self._pointer(buffer, total.lhs), total.rhs
+        element = type_text(_stored(shaped_type(buffer).element))
+        text = f"getelementptr {element}, ptr {start}, {self.values[step]}"
+        if index not in self.lines:
+            return self.writer.define(text)
+        line = max(self.lines[index], self.lines.get(buffer, 0))
+        self.pointers[buffer, index] = self.writer.define_after(line, text)
+        return self.pointers[buffer, index]
 
     def _masked_address(self, op: vector.MaskedOp) -> Pointer:
         first = self._address(op.buffer, op.indices)

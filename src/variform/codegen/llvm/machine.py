@@ -17,9 +17,13 @@ _RESERVED = {"x86_64": (), "aarch64": ("reserve-x18",)}
 _PORTABLE_FUNCTION = ' nounwind noredzone "probe-stack"="inline-asm" {'
 
 
-def compile_object(llvm_ir: str, target: CpuTarget) -> bytes:
-    """A position-independent ELF object."""
-    return bytes(_machine(target).emit_object(_optimized(llvm_ir, target)))
+def compile_object(llvm_ir: str, target: CpuTarget, is_tidy: bool = False) -> bytes:
+    """A position-independent ELF object.
+
+    Code that `is_tidy` repeats nothing and has all that it can outside its loops, as a schedule's
+    vectors do. A few passes then do as well as the usual ones, in a quarter of their time.
+    """
+    return bytes(_machine(target).emit_object(_optimized(llvm_ir, target, is_tidy)))
 
 
 def compile_quickly(llvm_ir: str, target: CpuTarget) -> bytes:
@@ -27,8 +31,8 @@ def compile_quickly(llvm_ir: str, target: CpuTarget) -> bytes:
     return bytes(_machine(target, 0).emit_object(_parsed(llvm_ir, target)))
 
 
-def compile_assembly(llvm_ir: str, target: CpuTarget) -> str:
-    return str(_machine(target).emit_assembly(_optimized(llvm_ir, target)))
+def compile_assembly(llvm_ir: str, target: CpuTarget, is_tidy: bool = False) -> str:
+    return str(_machine(target).emit_assembly(_optimized(llvm_ir, target, is_tidy)))
 
 
 @cache
@@ -57,7 +61,7 @@ def _parsed(llvm_ir: str, target: CpuTarget) -> Any:
     return module
 
 
-def _optimized(llvm_ir: str, target: CpuTarget) -> Any:
+def _optimized(llvm_ir: str, target: CpuTarget, is_tidy: bool) -> Any:
     machine, module = _machine(target), _parsed(llvm_ir, target)
     # Schedules decide vectors and unrolling. LLVM only cleans up and hoists.
     options = llvm.create_pipeline_tuning_options(speed_level=2)
@@ -66,9 +70,19 @@ def _optimized(llvm_ir: str, target: CpuTarget) -> Any:
     options.loop_interleaving = False
     options.loop_unrolling = False
     builder = llvm.create_pass_builder(machine, options)
-    passes = builder.getModulePassManager()
+    passes = _few_passes() if is_tidy else builder.getModulePassManager()
     passes.run(module, builder)
     # llvmlite's own `close` misses this method, and so leaks 60 KB a kernel.
     NewPassManager._dispose(passes)
     passes.detach()
     return module
+
+
+def _few_passes() -> Any:
+    passes = llvm.create_new_module_pass_manager()
+    passes.add_sroa_pass()
+    passes.add_simplify_cfg_pass()
+    passes.add_instruction_combine_pass()
+    passes.add_loop_rotate_pass()
+    passes.add_simplify_cfg_pass()
+    return passes

@@ -56,11 +56,12 @@ class CpuVariant:
 
     def compile_kernel(self, kernel: FuncOp, script: ModuleOp | None = None) -> CompiledKernel:
         generated = generate_kernel(kernel, self.target, script)
-        code = compile_object(generated.llvm_ir, self.target)
+        code = compile_object(generated.llvm_ir, self.target, generated.is_tidy)
         return CompiledKernel(code, generated.launch, details={"schedule": generated.family})
 
     def assembly(self, kernel: FuncOp, script: ModuleOp | None = None) -> str:
-        return compile_assembly(generate_kernel(kernel, self.target, script).llvm_ir, self.target)
+        generated = generate_kernel(kernel, self.target, script)
+        return compile_assembly(generated.llvm_ir, self.target, generated.is_tidy)
 
     def link(self, kernels: Mapping[str, CompiledKernel]) -> LinkedCode:
         linked = link_variant(self.target, [kernel.code for kernel in kernels.values()], kernels)

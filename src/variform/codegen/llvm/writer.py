@@ -106,6 +106,11 @@ class FunctionWriter:
         self.lines.append(f"  {name} = {text}")
         return name
 
+    def define_after(self, line: int, text: str) -> str:
+        name = self.fresh()
+        self.lines[line] += f"\n  {name} = {text}"
+        return name
+
     def compute(self, type: Type, text: str) -> Operand:
         return Operand(type, self.define(text))
 

@@ -133,7 +133,13 @@ class Loader:
         return self.scope.value(zero, self.lanes.width)
 
     def _scalar(self, address: Piece) -> Value:
-        return self._emit(memref.LoadOp(self.buffer, [self.scope.scalar(address)]))
+        type, scope = shaped_type(self.buffer), self.scope
+        exists = isinstance(address, int) and type.is_static and 0 <= address < type.element_count
+        if self.reusable and exists:
+            # It can't fault, so it may leave its loops, and what follows from it too.
+            scope = scope.homes[0]
+            return scope.emit(memref.LoadOp(self.buffer, [scope.scalar(address)]))
+        return self._emit(memref.LoadOp(self.buffer, [scope.scalar(address)]))
 
     def _vector(self, first: Size) -> Value:
         return self._emit(vector.LoadOp(self.buffer, [self.scope.scalar(first)], type=self.type))

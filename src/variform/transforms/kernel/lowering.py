@@ -10,10 +10,10 @@ from variform.transforms.kernel.unrolling import unroll_tiles
 from variform.transforms.kernel.vectorizing import vectorize
 
 
-def lower_kernel(kernel: FuncOp, native_width: int) -> FuncOp:
+def lower_kernel(kernel: FuncOp, native_width: int, hoists: bool = False) -> FuncOp:
     """A scheduled kernel as a new function on flat buffers and hardware vectors."""
     scalarize_remaining(kernel)
-    return unroll_tiles(bufferize(kernel), native_width)
+    return unroll_tiles(bufferize(kernel), native_width, hoists)
 
 
 def scalarize_remaining(kernel: FuncOp) -> None:

@@ -5,13 +5,16 @@ equal, and an `index` piece stays an expression over `LANE` while it can. That i
 becomes a broadcast or a plain load, and a gather only when nothing is known.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from functools import reduce
+from itertools import groupby
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from variform.builder.host import HostSizes
 from variform.dialects import arith, scf, vector
-from variform.dialects.sizes import INDEX_ARITHMETIC, SizeEmitter
+from variform.dialects.sizes import INDEX_ARITHMETIC, SizeEmitter, size_of
 from variform.ir.affine import MapArgument
 from variform.ir.attributes import IntegerAttr
 from variform.ir.builder import Builder
@@ -32,7 +35,7 @@ from variform.ir.expressions import (
 )
 from variform.ir.interning import Attribute, Type
 from variform.ir.locations import Location
-from variform.ir.traits import constant_of
+from variform.ir.traits import Pure, constant_of
 from variform.ir.types import I1, I32, INDEX, VectorType, element_type
 
 _LANE_ATOM = MapArgument("lane", 0)
@@ -59,17 +62,36 @@ def as_piece(value: Value) -> Piece:
 
 
 class Scope(Builder):
-    """Appends to a block. Pure ops that this scope or one around it already has are reused."""
+    """Appends to a block. Pure ops that this scope or one around it already has are reused.
 
-    def __init__(self, block: Block, location: Location, outer: "Scope | None" = None) -> None:
+    A scope that `hoists` is a loop's body: a pure op that needs nothing from it goes before it.
+    """
+
+    def __init__(
+        self, block: Block, location: Location, outer: "Scope | None" = None, hoists: bool = False
+    ) -> None:
         super().__init__(block, location)
         # All the scopes of a function share this.
         self.known: dict[Any, tuple[Operation, ...]] = outer.known if outer else {}
-        self.visible: set[Block] = {block, *(outer.visible if outer else ())}
+        # The blocks whose values this one sees, and how deep each lies.
+        self.depths: dict[Block | None, int] = dict(outer.depths) if outer else {}
+        self.depths[block] = len(self.depths)
+        # Where a pure op goes, by the depth of its deepest operand.
+        homes = outer.homes if outer else []
+        self.homes: list[Scope] = [each if hoists or each is not outer else self for each in homes]
+        self.homes.append(self)
         self.sizes: SizeEmitter = _SharedSizes(self, outer)
+        self.margins: dict[Value, Sequence[Size]] = outer.margins if outer else {}
+        # How far the loops run, if anybody says.
+        self.facts: HostSizes | None = outer.facts if outer else None
 
-    def nested(self, argument_types: Sequence[Type] = ()) -> "Scope":
-        return Scope(Block(argument_types), self.location, self)
+    def nested(self, argument_types: Sequence[Type] = (), hoists: bool = False) -> "Scope":
+        return Scope(Block(argument_types), self.location, self, hoists)
+
+    def _home(self, kind: type[Operation], operands: Sequence[Value]) -> "Scope":
+        if not issubclass(kind, Pure):
+            return self
+        return self.homes[max([self.depths[each.block] for each in operands], default=0)]
 
     def make(
         self,
@@ -81,9 +103,10 @@ class Scope(Builder):
         key = (kind, type, *operands, *(attributes.values() if attributes else ()))
         equal = self.known.get(key, ())
         for op in equal:
-            if op.block in self.visible:
+            if op.block in self.depths:
                 return op.results[0]
-        op = self.block.insert(kind.create(operands, (type,), attributes, (), (), self.location))
+        op = kind.create(operands, (type,), attributes, (), (), self.location)
+        self._home(kind, operands).block.insert(op)
         self.known[key] = (*equal, op)
         return op.results[0]
 
@@ -92,11 +115,11 @@ class Scope(Builder):
         key = (type(op), op.results[0].type, *op.operands, *op.attributes.values())
         equal = self.known.get(key, ())
         for earlier in equal:
-            if earlier.block in self.visible:
+            if earlier.block in self.depths:
                 op.drop_references()
                 return earlier.results[0]
         self.known[key] = (*equal, op)
-        return self.insert(op).results[0]
+        return self._home(type(op), op.operands).insert(op).results[0]
 
     def scalar(self, piece: Piece) -> Value:
         return piece if isinstance(piece, Value) else self.sizes.value(piece)
@@ -123,21 +146,68 @@ class Scope(Builder):
                 and not isinstance(rhs, Value)
                 and (not divides or _is_positive(rhs))
             ):
+                if isinstance(op, arith.MinSIOp | arith.MaxSIOp):
+                    is_less = self._is_less(lhs, rhs, or_equal=True)
+                    if is_less is not None:
+                        return lhs if is_less == isinstance(op, arith.MinSIOp) else rhs
                 return arithmetic(lhs, rhs)
         if isinstance(op, arith.CmpIOp) and all(isinstance(each, int) for each in operands):
             return self.emit(arith.constant(op.evaluate(*map(np.asarray, operands)), I1))
         if isinstance(op, arith.CmpIOp) and op.predicate in ("slt", "sge"):
             lhs, rhs = operands
+            if (is_less := self._is_less(lhs, rhs)) is not None:
+                return self.emit(arith.constant(is_less == (op.predicate == "slt"), I1))
             if (below := self._below(lhs, rhs, width)) is not None:
                 return below if op.predicate == "slt" else self.negated(below, width)
-        known = constant_of(operands[0]) if isinstance(operands[0], Value) else None
-        if isinstance(op, arith.SelectOp) and isinstance(known, IntegerAttr):
-            return operands[1 if known.value else 2]
+        if isinstance(op, arith.SelectOp) and (holds := _truth(operands[0])) is not None:
+            return operands[1 if holds else 2]
+        if isinstance(op, arith.OrIOp) and element is I1:
+            for one, other in (operands, reversed(operands)):
+                if (holds := _truth(one)) is not None:
+                    return one if holds else other
+            lhs, rhs = map(self._margins, operands)
+            if lhs and rhs:
+                return self._is_any_negative([*lhs, *rhs])
         if not any(map(varies_by_lane, operands)):
             width = 1
         values = [self.value(operand, width) for operand in operands]
         result_type = element if width == 1 else VectorType((width,), element)
         return as_piece(self.make(type(op), values, result_type, op.attributes))
+
+    def _is_less(self, lhs: Piece, rhs: Piece, or_equal: bool = False) -> bool | None:
+        """None unless the loops' bounds decide it. With `or_equal`, a tie may go either way."""
+        if self.facts is None or isinstance(lhs, Value) or isinstance(rhs, Value):
+            return None
+        low, high = self.facts.interval(lhs - rhs)
+        return False if low >= 0 else True if high < or_equal else None
+
+    def _margins(self, condition: Piece) -> Sequence[Size]:
+        """Numbers of which one is negative just when a scalar condition holds; or none."""
+        if not isinstance(condition, Value) or self.facts is None:
+            return ()
+        if condition in self.margins:
+            return self.margins[condition]
+        op = condition.producer
+        if not isinstance(op, arith.CmpIOp) or op.lhs.type is not INDEX:
+            return ()
+        gap = size_of(op.lhs) - size_of(op.rhs)
+        is_modest = max(map(abs, self.facts.interval(gap))) < 2**62
+        return {"slt": [gap], "sge": [-1 - gap]}.get(op.predicate, ()) if is_modest else ()
+
+    def _is_any_negative(self, margins: Sequence[Size]) -> Value:
+        """Joins their sign bits. LLVM would move comparisons back into the loops that use them."""
+
+        def joined(values: Iterable[Value]) -> Value:
+            return reduce(lambda lhs, rhs: self.make(arith.OrIOp, (lhs, rhs), INDEX), values)
+
+        def depth(value: Value) -> int:
+            return self.depths[value.block]
+
+        levels = groupby(sorted(map(self.scalar, margins), key=depth), depth)
+        signs = joined(joined(values) for _, values in levels)
+        condition = self.emit(arith.CmpIOp("slt", signs, self.scalar(0)))
+        self.margins[condition] = margins
+        return condition
 
     def mask(self, lanes: Lanes) -> Value:
         if lanes.used is None:
@@ -194,9 +264,8 @@ class Scope(Builder):
             return combine(arith.AddIOp, part, size - part)
         if coefficient != 1 or len(monomial) > 1:
             atom = next(atom for atom in monomial if _depends_on_lane(atom))
-            rest = list(monomial)
-            rest.remove(atom)
-            return combine(arith.MulIOp, Expr.of(atom), from_terms({tuple(rest): coefficient}))
+            rest = from_terms({_without(monomial, atom): coefficient})
+            return combine(arith.MulIOp, Expr.of(atom), rest)
         call = monomial[0]
         assert isinstance(call, Call)
         if call.function == "mod":
@@ -206,7 +275,10 @@ class Scope(Builder):
 
 
 class _SharedSizes(SizeEmitter):
-    """Writes no expression that the scopes around have."""
+    """Writes no expression that the scopes around have.
+
+    In a loop that hoists, what changes least often is worked out first, and so can leave it.
+    """
 
     def __init__(self, scope: Scope, outer: Scope | None) -> None:
         super().__init__(scope)
@@ -214,10 +286,37 @@ class _SharedSizes(SizeEmitter):
         if outer:
             self.emitted.update(outer.sizes.emitted)
 
+    def _depth(self, atom: Atom) -> int:
+        if isinstance(atom, Value):
+            return self.scope.depths[atom.block]
+        return max(map(self._depth, atom.unknowns)) if isinstance(atom, Call) else 0
+
+    def _emit(self, size: Size) -> Value:
+        if isinstance(size, int) or size.atom is not None or self.scope.homes[0] is self.scope:
+            return super()._emit(size)
+        # A constant comes last, where it can become part of an instruction's address.
+        if constant := size.terms.get((), 0):
+            return self._combine(arith.AddIOp, size - constant, constant)
+        inner = max((atom for each in reversed(size.terms) for atom in each), key=self._depth)
+        if rest := {each: n for each, n in size.terms.items() if inner not in each}:
+            return self._combine(arith.AddIOp, from_terms(rest), size - from_terms(rest))
+        factors = {_without(each, inner): n for each, n in size.terms.items()}
+        return self._combine(arith.MulIOp, Expr.of(inner), from_terms(factors))
+
     def _make(
         self, kind: type[Operation], operands: Sequence[Value], **attributes: Attribute
     ) -> Value:
         return self.scope.make(kind, operands, INDEX, attributes)
+
+
+def _truth(piece: Piece) -> bool | None:
+    known = constant_of(piece) if isinstance(piece, Value) else None
+    return bool(known.value) if isinstance(known, IntegerAttr) else None
+
+
+def _without(monomial: tuple[Atom, ...], atom: Atom) -> tuple[Atom, ...]:
+    at = monomial.index(atom)
+    return monomial[:at] + monomial[at + 1 :]
 
 
 def _is_positive(size: Size) -> bool:

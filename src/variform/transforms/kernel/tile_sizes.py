@@ -15,6 +15,7 @@ from variform.ir.expressions import (
     substitute,
     terms_of,
 )
+from variform.ir.types import INDEX
 
 # An unknown with a factor this large counts items, such as images, and may well be 1.
 _LEAST_ITEM = 32
@@ -63,6 +64,16 @@ def upper_bound(size: Size) -> Size:
         return max(sizes) if sizes else None
 
     return substitute(size, largest)
+
+
+def runs_once(loop: scf.ForOp) -> bool:
+    """Whether a loop is over the tiles of a size that is never more than one tile."""
+    count = _trip_count(loop.induction_variable) if loop.lower_bound.type is INDEX else None
+    call = count.atom if isinstance(count, Expr) else None
+    if not isinstance(call, Call) or call.function != "floordiv" or not isinstance(call.rhs, int):
+        return count == 1
+    sizes = possible_sizes(call.lhs - (call.rhs - 1))
+    return sizes is not None and min(sizes) >= 1 and max(sizes) <= call.rhs
 
 
 def _tiled_extent(remaining: Size, tile: int) -> "Size | None":

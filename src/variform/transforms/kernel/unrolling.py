@@ -5,28 +5,30 @@ together, few values are live at once, and nothing is built for positions that n
 """
 
 import itertools
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from variform.dialects import arith, flow, tile, vector
+from variform.builder.host import LARGEST_SIZE, HostSizes
+from variform.dialects import arith, flow, scf, tile, vector
 from variform.dialects.func import FuncOp
 from variform.dialects.sizes import size_of
 from variform.ir.affine import AffineMap
 from variform.ir.attributes import IntegerAttr
 from variform.ir.core import Block, Operation, Region, Value
-from variform.ir.expressions import Size, minimum
+from variform.ir.expressions import Expr, Size, minimum
 from variform.ir.interning import Type
 from variform.ir.traits import ConstantLike, Pure, ReadOnly
 from variform.ir.types import F32, I1, INDEX, VectorType, element_type
 from variform.transforms.dce import eliminate_dead_code
 from variform.transforms.kernel.accesses import Loader, store, stride_of
 from variform.transforms.kernel.pieces import LANE, Lanes, Piece, Scope, as_piece, varies_by_lane
-from variform.transforms.kernel.tile_sizes import possible_sizes
+from variform.transforms.kernel.tile_sizes import possible_sizes, runs_once
 
 # A piece's place in its tile. The last entry counts pieces, and the others rows.
 Position = tuple[int, ...]
 # Pieces built op by op together. A core looks too short a way ahead to overlap long chains.
 _INTERLEAVED = 4
+_LOOPS = (scf.ForOp, scf.ForallOp, scf.WhileOp)
 _LANEWISE = (arith.Elementwise, flow.GuardOp)
 
 
@@ -39,14 +41,17 @@ class _Place(NamedTuple):
     doubtful_rows: list[tuple[int, Size]]
 
 
-def unroll_tiles(function: FuncOp, native_width: int) -> FuncOp:
-    """A bufferized kernel with every tile split into vectors of at most `native_width` lanes."""
-    return _Unroller(function, native_width).run()
+def unroll_tiles(function: FuncOp, native_width: int, hoists: bool = False) -> FuncOp:
+    """A bufferized kernel with every tile split into vectors of at most `native_width` lanes.
+
+    If it `hoists`, no loop repeats arithmetic that stays the same.
+    """
+    return _Unroller(function, native_width, hoists).run()
 
 
 class _Unroller:
-    def __init__(self, function: FuncOp, native_width: int) -> None:
-        self.function = function
+    def __init__(self, function: FuncOp, native_width: int, hoists: bool) -> None:
+        self.function, self.hoists = function, hoists
         self.native_width = native_width
         self.pieces: dict[tuple[Value, Position], Piece] = {}
         self.scopes: dict[Block | None, Scope] = {}
@@ -60,6 +65,10 @@ class _Unroller:
     def run(self) -> FuncOp:
         entry = self.function.entry
         scope = Scope(Block(a.type for a in entry.arguments), self.function.location)
+        if self.hoists:
+            scope.facts = HostSizes(scope)
+            for size in (each for each in scope.block.arguments if each.type is INDEX):
+                scope.facts.assume(Expr.of(size), -LARGEST_SIZE - 1, LARGEST_SIZE)
         self._unroll_block(entry, scope)
         result = FuncOp.from_block(self.function.sym_name, scope.block)
         result.location = self.function.location
@@ -104,9 +113,12 @@ class _Unroller:
     # Ops with effects, in order.
 
     def _unroll_block(self, block: Block, scope: Scope) -> None:
-        self.scopes[block] = scope
         self._bind(block.arguments, scope.block.arguments)
-        for op in block:
+        self._unroll_ops(block, block, scope)
+
+    def _unroll_ops(self, block: Block, ops: Iterable[Operation], scope: Scope) -> None:
+        self.scopes[block] = scope
+        for op in ops:
             if isinstance(op, tile.StoreOp):
                 self._store(op, scope)
             elif isinstance(op, (tile.ReadOp, tile.GatherOp)):
@@ -114,18 +126,38 @@ class _Unroller:
                     # It can't wait: a store may come before its first use.
                     for position in self._positions(op.result.type):
                         self._piece(op.result, position)
+            elif self.hoists and isinstance(op, scf.ForOp) and runs_once(op):
+                self._inline(op, scope)
             elif op.regions or op.next is None or not isinstance(op, Pure):
                 self._rebuild(op, scope)
             elif op.results[0].type is INDEX:
                 # Resolved now, so that no long chain of them is followed recursively.
                 self._piece(op.results[0], ())
 
+    def _inline(self, loop: scf.ForOp, scope: Scope) -> None:
+        self.pieces[loop.induction_variable, ()] = 0
+        self._bind(loop.carried, self._flatten(loop.inits, scope))
+        self._unroll_ops(loop.body, loop.body.without_terminator(), scope)
+        self._bind(loop.results, self._flatten(loop.body.terminator.operands, scope))
+
+    def _note_bounds(self, loop: Operation, facts: HostSizes, arguments: Sequence[Value]) -> None:
+        bounds: Iterable[tuple[int | Value, int | Value]] = ()
+        if isinstance(loop, scf.ForOp) and loop.lower_bound.type is INDEX:
+            bounds = [(loop.lower_bound, loop.upper_bound)]
+        elif isinstance(loop, scf.ForallOp):
+            bounds = ((0, upper) for upper in loop.upper_bounds)
+        for variable, sides in zip(arguments, bounds, strict=False):
+            lower, upper = (each if isinstance(each, int) else self._size(each) for each in sides)
+            facts.assume(Expr.of(variable), facts.interval(lower)[0], facts.interval(upper)[1] - 1)
+
     def _rebuild(self, op: Operation, scope: Scope) -> None:
         operands = self._flatten(op.operands, scope)
-        regions = []
+        regions, hoists = [], self.hoists and isinstance(op, _LOOPS)
         for region in op.regions:
-            inner = [scope.nested(self._piece_types(block.arguments)) for block in region.blocks]
+            inner = [scope.nested(self._piece_types(b.arguments), hoists) for b in region.blocks]
             for block, nested in zip(region.blocks, inner, strict=True):
+                if scope.facts is not None:
+                    self._note_bounds(op, scope.facts, nested.block.arguments)
                 self._unroll_block(block, nested)
             regions.append(Region(*(nested.block for nested in inner)))
         types = self._piece_types(op.results)
