@@ -165,9 +165,9 @@ class Scope(Builder):
             for one, other in (operands, reversed(operands)):
                 if (holds := _truth(one)) is not None:
                     return one if holds else other
-            lhs, rhs = map(self._margins, operands)
-            if lhs and rhs:
-                return self._is_any_negative([*lhs, *rhs])
+            first, second = map(self._margins, operands)
+            if first and second:
+                return self._is_any_negative([*first, *second])
         if not any(map(varies_by_lane, operands)):
             width = 1
         values = [self.value(operand, width) for operand in operands]
