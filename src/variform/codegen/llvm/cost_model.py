@@ -365,8 +365,8 @@ def _elementwise_tile(root: GenericOp, target: CpuTarget) -> tuple[int, int]:
         # Several vectors at a time for a short body; one for a long one, which has work to overlap.
         return 1, max(lanes * (1 if len(list(root.body)) > 24 else 2), _lanes(root, target))
     if not isinstance(width, int):
-        # Rows share the work of finding where each lane reads.
-        return 4, lanes
+        # Two rows share the work of finding where each lane reads. More would upset prefetching.
+        return 2, lanes
     # In a tile that is a whole row, the borders are at known lanes.
     return 1, _ceildiv(width, 16) * 16 if width <= 4 * lanes else lanes
 

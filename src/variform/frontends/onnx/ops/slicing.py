@@ -1,8 +1,9 @@
 """Taking tensors apart, joining them and padding them."""
 
 from collections.abc import Sequence
+from functools import partial, reduce
 
-from variform.builder import Scalar, Tensor, arrays
+from variform.builder import Scalar, Tensor, arrays, control
 from variform.builder.dtypes import INT64
 from variform.builder.host import LARGEST_SIZE, HostSizes
 from variform.dialects import arith
@@ -143,7 +144,7 @@ def _pad_with_own_elements(x: Tensor, before: list[Size], after: list[Size], mod
         exists = host.either(host.less(0, size), host.equal(low + high, 0))
         host.require(exists, f"can't pad an empty axis in mode {mode!r}")
 
-    def source(i: Scalar, low: Size, size: Size, high: Size) -> Scalar:
+    def source(may_repeat: bool, i: Scalar, low: Size, size: Size, high: Size) -> Scalar:
         if low == high == 0:
             return i
         if mode == "edge":
@@ -153,14 +154,22 @@ def _pad_with_own_elements(x: Tensor, before: list[Size], after: list[Size], mod
         if mode == "wrap":
             return _wrapped(at, size)
         at, period = at.maximum(-at), 2 * size - 2
-        if host.lowest(size - low) < 1 or host.lowest(size - high) < 1:
+        if may_repeat and min(host.lowest(size - low), host.lowest(size - high)) < 1:
             at = _wrapped(at, period)
         return at.minimum(at.like(period).maximum(0) - at)
 
-    return x.builder.generate(
-        [sum(axis) for axis in axes],
-        lambda *index: x[[source(i, *axis) for i, axis in zip(index, axes, strict=True)]],
-    )
+    def padded(may_repeat: bool) -> list[Tensor]:
+        def element(*index: Scalar) -> Scalar:
+            return x[[source(may_repeat, i, *axis) for i, axis in zip(index, axes, strict=True)]]
+
+        return [x.builder.generate([sum(axis) for axis in axes], element)]
+
+    if mode != "reflect" or all(isinstance(amount, int) for amount in (*before, *after)):
+        return padded(True)[0]
+    # Amounts that only a call gives seldom pass the whole axis, and then need no division.
+    spare = reduce(host.minimum, (size - each for low, size, high in axes for each in (low, high)))
+    is_mild = host.less(0, spare)
+    return control.branch(x.builder, is_mild, partial(padded, False), partial(padded, True))[0]
 
 
 @OPERATORS.define("Trilu")
