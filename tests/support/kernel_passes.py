@@ -15,6 +15,7 @@ _FUNCTIONS = {
     "bufferize": bufferize,
     "group-byte-products": group_into_words,
     "lower-to-4-lanes": lambda kernel: lower_kernel(kernel, 4),
+    "lower-and-hoist": lambda kernel: lower_kernel(kernel, 4, hoists=True),
     "prepare-kernel": prepare_kernel,
     "scalarize-remaining": scalarize_remaining,
     "sum-in-blocks": sum_in_blocks,

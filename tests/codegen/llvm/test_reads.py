@@ -43,6 +43,24 @@ def test_a_pad_of_any_length(load, mode, width):
         np.testing.assert_array_equal(model(x), np.pad(x, [(2, 1), (3, 19)], mode))
 
 
+@pytest.mark.parametrize("mode", ["constant", "reflect", "wrap"])
+def test_a_pad_whose_amounts_are_an_input(load, mode):
+    _, model = load(f'g (float[3, 21] x, int64[4] p) => (y) {{ y = Pad<mode="{mode}">(x, p) }}')
+    x = floats(3, 21)
+    for top, left, bottom, right in (0, 0, 0, 0), (2, 20, 1, 3), (3, 1, 0, 0), (1, 50, 7, 21):
+        expected = np.pad(x, [(top, bottom), (left, right)], mode)
+        np.testing.assert_array_equal(model(x, np.int64([top, left, bottom, right])), expected)
+
+
+def test_a_stride_that_is_an_input(load):
+    inputs = "float[2, w] x, int64[1] b, int64[1] e, int64[1] s"
+    _, model = load(f"g ({inputs}) => (y) {{ y = Slice(x, b, e, a, s) }}", a=[1])
+    for start, end, step in (1, 999, 1), (0, 999, 2), (-1, -999, -1), (0, 0, 1):
+        for x in (floats(2, width) for width in WIDTHS):
+            found = model(x, *np.int64([[start], [end], [step]]))
+            np.testing.assert_array_equal(found, x[:, start:end:step])
+
+
 @pytest.mark.parametrize("step", [2, 3, 5, -1, -2])
 def test_a_stride_along_a_row_of_any_length(load, step):
     ends = {"b": [0], "e": [999]} if step > 0 else {"b": [-1], "e": [-999]}
@@ -96,6 +114,30 @@ def test_a_window_along_a_line_of_pixels(load, node, width):
     source, model = load(f"g (float[2, 4, 9, {width}] x) => (y) {{ y = {node} }}", **weights)
     for each in (5, 16, 31, 32, 33, 70) if width == "w" else [width]:
         assert_agrees(source, model, x=floats(2, 4, 9, each))
+
+
+def test_a_window_at_the_borders_of_an_image_of_any_size(load):
+    nodes = "t = Transpose<perm=[0, 3, 1, 2]>(x) c = Conv<group=20, pads=[2, 1, 0, 2]>(t, k)"
+    text = f"g (float[1, h, w, 20] x) => (y) {{ {nodes} y = Transpose<perm=[0, 2, 3, 1]>(c) }}"
+    source, model = load(text, k=floats(20, 1, 3, 3))
+    for height, width in (1, 1), (2, 3), (4, 9):
+        assert_agrees(source, model, x=floats(1, height, width, 20))
+
+
+@pytest.mark.parametrize("operator", ["Softmax", "LogSoftmax"])
+@pytest.mark.parametrize("rows", [1, 3])
+def test_rows_of_any_length_are_normalized(load, operator, rows):
+    source, model = load(f"g (float[{rows}, w] x) => (y) {{ y = {operator}(x) }}")
+    for width in (*WIDTHS, 70_001):
+        assert_agrees(source, model, x=3 * floats(rows, width))
+
+
+def test_a_product_with_a_long_epilogue(load):
+    nodes = "p = MatMul(x, k) s = Sin(p) c = Cos(s) y = Add(c, b)"
+    text = f"g (float[n, 9] x) => (y) {{ {nodes} }}"
+    source, model = load(text, k=floats(9, 70), b=floats(70))
+    for rows in (1, 7, 66):
+        assert_agrees(source, model, x=floats(rows, 9))
 
 
 @pytest.mark.parametrize("ratio", [0, 2])
