@@ -10,6 +10,7 @@ from variform.dialects import arith, flow, linalg, math, scf, tensor
 from variform.errors import CompileError
 from variform.ir.builder import Builder
 from variform.ir.types import BF16, F16, F32, F64, I1, I32, I64, INDEX, dtype_of
+from variform.reference import run_function
 from variform.transforms.kernel.structure import Inapplicable
 from variform.transforms.schedule import steps
 
@@ -44,6 +45,17 @@ def test_packed_matmul_with_dynamic_rows(target):
     assert kernel.generated.family == "contraction"
     for rows in (0, 1, 2, 3, 4, 5, 6, 7, 37, 401):
         kernel.check([rows], [normal(rows, 19), normal(5, 19, 16), normal(70)])
+
+
+def test_a_scalar_that_is_read_before_the_loops_leaves_them_shared():
+    k = KernelBuilder()
+    x, scale = k.input(100_000), k.input(1)
+    scaled = k.generic(
+        (100_000,), 0, [x, scale], lambda i: [(i,), (0,)], lambda emit, *xs: emit(arith.MulFOp(*xs))
+    )
+    kernel = NativeKernel(k.finish(scaled), WIDEST)
+    assert run_function(kernel.generated.launch, [])[0] > 1
+    kernel.check([], [normal(100_000), normal(1)])
 
 
 def test_a_knob_changes_the_code_and_not_the_answer():

@@ -6,9 +6,9 @@ from variform.dialects.func import FuncOp
 from variform.dialects.interfaces import shaped_type
 from variform.dialects.sizes import SizeEmitter, size_of
 from variform.ir.builder import Builder
-from variform.ir.core import Value
+from variform.ir.core import Operation, Value
 from variform.ir.expressions import Size, ceildiv, product, total, unknowns
-from variform.ir.traits import is_pure
+from variform.ir.traits import ReadOnly, is_pure
 from variform.ir.types import INDEX, FunctionType, byte_width
 
 SCRATCH_ALIGNMENT = 64
@@ -22,7 +22,7 @@ def assign_workgroups(function: FuncOp) -> FuncOp:
     """
     entry = function.entry
     sizes = [argument for argument in entry.arguments if argument.type is INDEX]
-    effects = [op for op in entry if not is_pure(op) and not isinstance(op, memref.AllocaOp)]
+    effects = [op for op in entry if not _may_repeat(op)]
     count: Size = 1
     begin, end = entry.add_argument(INDEX), entry.add_argument(INDEX)
     function.function_type = FunctionType(tuple(argument.type for argument in entry.arguments), ())
@@ -36,6 +36,13 @@ def assign_workgroups(function: FuncOp) -> FuncOp:
         _run_in_turn(loop, emitter.value(0), emitter.value(_trip_count(loop)))
     scratch = total(map(_scratch_bytes, function.find_all(memref.AllocaOp)))
     return launch_function(function, sizes, [count, 1, 1, scratch])
+
+
+def _may_repeat(op: Operation) -> bool:
+    """Whether every thread may run an op that comes before the workgroups."""
+    if isinstance(op, memref.LoadOp):
+        return all(isinstance(user, ReadOnly | memref.PrefetchOp) for user in op.buffer.users)
+    return is_pure(op) or isinstance(op, memref.AllocaOp)
 
 
 def _scratch_bytes(alloca: memref.AllocaOp) -> Size:

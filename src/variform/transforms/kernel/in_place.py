@@ -3,8 +3,12 @@
 from variform.dialects import tensor
 from variform.dialects.func import FuncOp
 from variform.dialects.linalg import GenericOp
+from variform.dialects.sizes import loop_sizes
+from variform.ir.expressions import product
 from variform.transforms.dce import eliminate_dead_code
 from variform.transforms.kernel.families import Classification, reduces_along_memory
+
+_SHORTEST_ROW = 64
 
 
 def finish_in_place(kernel: FuncOp) -> None:
@@ -17,6 +21,10 @@ def finish_in_place(kernel: FuncOp) -> None:
     if family != "reduction" or root is None or anchor is None or not reduces_along_memory(anchor):
         return
     if root.reduction_loops or len(root.outputs) != 1 or root.body.arguments[-1].users:
+        return
+    # The masked accesses of short rows would overlap, and wait for each other.
+    length = product(loop_sizes(anchor)[loop] for loop in anchor.reduction_loops)
+    if length < _SHORTEST_ROW if isinstance(length, int) else anchor.parallel_loops:
         return
     (destination,), (written,) = root.outputs, root.output_maps
     for position, (source, map) in enumerate(zip(root.inputs, root.input_maps, strict=True)):

@@ -21,7 +21,15 @@ from variform.ir.traits import ConstantLike, Pure, ReadOnly
 from variform.ir.types import F32, I1, INDEX, VectorType, element_type
 from variform.transforms.dce import eliminate_dead_code
 from variform.transforms.kernel.accesses import Loader, store, stride_of
-from variform.transforms.kernel.pieces import LANE, Lanes, Piece, Scope, as_piece, varies_by_lane
+from variform.transforms.kernel.pieces import (
+    LANE,
+    Lanes,
+    Piece,
+    Scope,
+    as_piece,
+    uniform_part,
+    varies_by_lane,
+)
 from variform.transforms.kernel.tile_sizes import possible_sizes, runs_once
 
 # A piece's place in its tile. The last entry counts pieces, and the others rows.
@@ -61,6 +69,8 @@ class _Unroller:
         # The rows or columns of a tile often repeat each other's work.
         self.repeated: dict[Hashable, Piece] = {}
         self.widths: dict[Type, int] = {}
+        # For each buffer, the last whole or partial vector that this stretch of code stored.
+        self.stored: dict[Value, tuple[Scope, Size, Lanes, Piece]] = {}
 
     def run(self) -> FuncOp:
         entry = self.function.entry
@@ -169,6 +179,9 @@ class _Unroller:
         for position, piece in self._each_piece(op.value):
             place = self._place(op.value.type, op.limits, position)
             address = self._address(op, place)
+            self.stored.pop(buffer, None)
+            if self.hoists and not place.doubtful_rows and address - LANE == uniform_part(address):
+                self.stored[buffer] = scope, address, place.lanes, piece
             if place.doubtful_rows:
                 inner = scope.nested()
                 store(inner, buffer, address, place.lanes, piece)
@@ -267,7 +280,13 @@ class _Unroller:
         if isinstance(op, tile.GatherOp):
             return loader.load(self._piece(op.indices[0], position))
         if (square := self._transposed_square(op, position, place.lanes)) is None:
-            return loader.load(self._address(op, place))
+            address, last = self._address(op, place), self.stored.get(buffer)
+            # A load waits long for a masked store just before it.
+            return (
+                last[3]
+                if last and last[:3] == (scope, address, place.lanes)
+                else loader.load(address)
+            )
         corner, positions, count = square
         pieces = loader.transposed(corner, count)
         self.pieces.update(zip(((op.result, at) for at in positions), pieces, strict=False))
