@@ -1,10 +1,10 @@
 """Rounding a matrix of weights, with a row for each output channel, to a few bits."""
 
-import ml_dtypes
 import numpy as np
 
 from variform.builder.blockwise import LEAST_SCALE, RUN
 from variform.dialects.arith import Array
+from variform.ir.types import BF16, dtype_of
 
 NIBBLE_ZERO, BYTE_ZERO = 8, 128
 # A block's weight of the greatest size is tried at each of these steps.
@@ -28,7 +28,7 @@ def to_byte_runs(matrix: Array) -> tuple[Array, Array]:
     """Codes from 1 to 255, and a bf16 scale for each run of a row."""
     runs = matrix.reshape(len(matrix), -1, RUN)
     # Rounding the scale mustn't push a code out of range.
-    scales = np.maximum(np.abs(runs).max(2) / 126.5, LEAST_SCALE).astype(ml_dtypes.bfloat16)
+    scales = np.maximum(np.abs(runs).max(2) / 126.5, LEAST_SCALE).astype(dtype_of(BF16))
     codes = np.rint(runs / scales.astype(np.float32)[..., None]) + BYTE_ZERO
     return codes.astype(np.uint8).reshape(matrix.shape), scales
 
@@ -81,5 +81,5 @@ def _best_nibbles(runs: Array) -> tuple[Array, Array]:
         overlap, energy = (np.einsum("ij,ij->i", tried, other) for other in (relative, tried))
         fits.append(np.where(energy > 0, overlap / np.maximum(energy, 1), 1))
         gains.append(fits[-1] * overlap)
-    scales = (np.choose(np.argmax(gains, 0), fits)[:, None] * unit).astype(ml_dtypes.bfloat16)
+    scales = (np.choose(np.argmax(gains, 0), fits)[:, None] * unit).astype(dtype_of(BF16))
     return (_steps(runs / scales.astype(np.float32)) + NIBBLE_ZERO).astype(np.uint8), scales
