@@ -14,6 +14,7 @@ from variform.ir.builtin import ModuleOp
 from variform.runtime.cpu.device import FEATURE_CATEGORY, executable_format
 from variform.transforms.graph.attention import FuseAttention
 from variform.transforms.graph.families import FamilyPasses
+from variform.transforms.graph.joining import JoinReductions
 from variform.transforms.graph.narrow_loops import MergeNarrowLoops
 from variform.transforms.graph.operands import PackOperands
 from variform.transforms.graph.outlining import OutlineKernels
@@ -55,11 +56,12 @@ class CpuVariant:
 
     def compile_kernel(self, kernel: FuncOp, script: ModuleOp | None = None) -> CompiledKernel:
         generated = generate_kernel(kernel, self.target, script)
-        code = compile_object(generated.llvm_ir, self.target)
+        code = compile_object(generated.llvm_ir, self.target, generated.is_tidy)
         return CompiledKernel(code, generated.launch, details={"schedule": generated.family})
 
     def assembly(self, kernel: FuncOp, script: ModuleOp | None = None) -> str:
-        return compile_assembly(generate_kernel(kernel, self.target, script).llvm_ir, self.target)
+        generated = generate_kernel(kernel, self.target, script)
+        return compile_assembly(generated.llvm_ir, self.target, generated.is_tidy)
 
     def link(self, kernels: Mapping[str, CompiledKernel]) -> LinkedCode:
         linked = link_variant(self.target, [kernel.code for kernel in kernels.values()], kernels)
@@ -85,6 +87,7 @@ def _targets(precision: str) -> dict[str, list[CpuVariant]]:
 _PASSES = FamilyPasses(
     after_grouping=(FuseAttention(),),
     after_packing=(
+        JoinReductions(),
         PackOperands(),
         WidenWeights(),
         UseWinograd(),
