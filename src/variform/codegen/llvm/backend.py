@@ -14,6 +14,7 @@ from variform.dialects.transform.kernel import DistributeOp, MatchRootOp, WidenF
 from variform.ir.builder import Builder
 from variform.ir.builtin import ModuleOp
 from variform.transforms.kernel.families import Classification
+from variform.transforms.kernel.in_place import finish_in_place
 from variform.transforms.kernel.interleaving import interleave_in_words
 from variform.transforms.kernel.lowering import lower_kernel
 from variform.transforms.kernel.preparing import prepare_kernel
@@ -32,6 +33,11 @@ class GeneratedKernel:
     launch: FuncOp
     family: str
 
+    @property
+    def is_tidy(self) -> bool:
+        """Scalar code with loops and branches of its own needs all of LLVM's passes."""
+        return self.family not in ("procedure", "plain")
+
 
 def plan_kernel(kernel: FuncOp, target: CpuTarget, plain: bool = False) -> Plan:
     kernel = kernel.clone()
@@ -39,7 +45,8 @@ def plan_kernel(kernel: FuncOp, target: CpuTarget, plain: bool = False) -> Plan:
     group_into_words(kernel)
     if "avx512bw" in target.features:  # Borders need masked loads of bytes.
         interleave_in_words(kernel)
-    expand_math(kernel)
+    expand_math(kernel, can_scale="avx512f" in target.features)
+    finish_in_place(kernel)
     found = Classification.of(kernel)
     found = found._replace(family="plain") if plain else found
     plan = Plan.shipped(kernel, "cpu", found.family, cost_model.choose(found, target))
@@ -63,7 +70,7 @@ def generate_kernel(
     def generate(plan: Plan) -> GeneratedKernel:
         width = cost_model.kernel_width(Classification.of(plan.kernel), target)
         apply_script(plan.script, plan.kernel)
-        lowered = lower_kernel(plan.kernel, width)
+        lowered = lower_kernel(plan.kernel, width, hoists=True)
         sum_in_blocks(lowered)
         launch = assign_workgroups(lowered)
         emit = emit_wasm if target.is_wasm else emit_llvm

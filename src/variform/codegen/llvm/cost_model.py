@@ -12,6 +12,7 @@ from variform.dialects.linalg import GenericOp
 from variform.dialects.sizes import loop_sizes
 from variform.dialects.tensor import ExtractOp
 from variform.ir.expressions import TYPICAL_SIZE, Size, estimate, product
+from variform.ir.traits import ConstantLike
 from variform.ir.types import I1, I8, byte_width
 from variform.transforms.kernel.families import (
     Classification,
@@ -20,7 +21,6 @@ from variform.transforms.kernel.families import (
     reads_transposed,
     reduces_along_memory,
     slides_along,
-    wraps_at_unknown,
 )
 from variform.transforms.kernel.preparing import sharing_loops
 from variform.transforms.kernel.structure import read_inputs
@@ -47,6 +47,8 @@ _BLOCK_ELEMENTS = 4096
 # Patterns of so many elements don't divide a vector. This block holds whole vectors of each.
 _ODD_PERIODS, _BLOCK_OF_PERIODS = (3, 5, 6, 7), 3360
 _LONG_ROW = 512
+# An epilogue of more ops than this, over a whole tile, would be most of a kernel's compile time.
+_LONGEST_EPILOGUE, _GATHER_OPS, _WHOLE_DEPTH = 1000, 30, 4096
 
 
 def native_width(target: CpuTarget) -> int:
@@ -85,8 +87,20 @@ def choose(kernel: Classification, target: CpuTarget) -> dict[str, int]:
         return {"block_rows": 1}
     if kernel.family in _PRODUCT_MODELS:
         shape = _RegisterProduct.of(kernel.anchor, kernel.roles)
-        return _PRODUCT_MODELS[kernel.family](shape, target)
+        choices = _PRODUCT_MODELS[kernel.family](shape, target)
+        if choices.get("in_slabs") == 0 and _has_long_epilogue(kernel, choices, target):
+            choices |= {"in_slabs": 1, "slab_terms": _WHOLE_DEPTH}
+        return choices
     return _MODELS[kernel.family](kernel.root, kernel.anchor, target)
+
+
+def _has_long_epilogue(kernel: Classification, tile: dict[str, int], target: CpuTarget) -> bool:
+    """Whether it should be a loop over the rows, and not be written out for a register tile."""
+    if kernel.root is None or kernel.root is kernel.anchor or "codes" in kernel.roles:
+        return False
+    steps = (op for op in kernel.root.body if not isinstance(op, ConstantLike))
+    length = sum(_GATHER_OPS if isinstance(op, ExtractOp) else 1 for op in steps)
+    return length * tile["rows"] * tile["columns"] // native_width(target) > _LONGEST_EPILOGUE
 
 
 def _estimate(*sizes: Size) -> int:
@@ -282,7 +296,9 @@ def _contraction(shape: _RegisterProduct, target: CpuTarget) -> dict[str, int]:
     if not _is_read_in_bands(shape):
         return choices
     rows = choices["rows"] if isinstance(shape.rows, int) else min(choices["rows"], 4)
-    width = _BAND_COLUMNS * (2 if _estimate(shape.columns) >= 8 * _BAND_COLUMNS else 1)
+    # At least two workgroups, also for the narrowest factor that is read so.
+    bands = _estimate(shape.columns) // _BAND_COLUMNS
+    width = _BAND_COLUMNS * (4 if bands >= 8 else 2 if bands >= 2 else 1) // 2
     return choices | {
         "in_slabs": 2,
         "band_terms": 8,
@@ -331,9 +347,13 @@ def _convolution(shape: _RegisterProduct, target: CpuTarget) -> dict[str, int]:
 def _along_pixels(shape: _RegisterProduct, target: CpuTarget) -> dict[str, int]:
     """Each channel is an image of its own, and a workgroup takes whole lines of a few."""
     lanes, width = native_width(target), _estimate(shape.columns)
-    most = 4 if isinstance(shape.columns, int) else 2
+    # Lines share their loads, so a tile of them should be tall.
+    is_tall = shape.slides > 1 and target.vector_registers > 16
+    most = 4 if isinstance(shape.columns, int) and not is_tall else 2
     columns = max(16, lanes * _even_share(_ceildiv(width, lanes), most)) // 16 * 16
-    rows = _even_share(_estimate(shape.rows), max(1, _CHAINS * lanes // columns))
+    rows = _even_share(
+        _estimate(shape.rows), max(1, (14 if is_tall else _CHAINS) * lanes // columns)
+    )
     return {
         "rows": rows,
         "columns": columns,
@@ -353,12 +373,11 @@ def _elementwise_tile(root: GenericOp, target: CpuTarget) -> tuple[int, int]:
     if period > 1 or not has_borders(root):
         # Several vectors at a time for a short body; one for a long one, which has work to overlap.
         return 1, max(lanes * (1 if len(list(root.body)) > 24 else 2), _lanes(root, target))
-    if wraps_at_unknown(root):
-        # Two rows share the work of finding where each lane reads.
+    if not isinstance(width, int):
+        # Two rows share the work of finding where each lane reads. More would upset prefetching.
         return 2, lanes
     # In a tile that is a whole row, the borders are at known lanes.
-    is_short = isinstance(width, int) and width <= 4 * lanes
-    return 1, _ceildiv(_estimate(width), 16) * 16 if is_short else lanes
+    return 1, _ceildiv(width, 16) * 16 if width <= 4 * lanes else lanes
 
 
 def _elementwise(root: GenericOp, anchor: GenericOp, target: CpuTarget) -> dict[str, int]:
