@@ -53,6 +53,16 @@ def test_matrix_units_are_used_where_they_fit(kind, dtype, precision, variant):
     np.testing.assert_allclose(model(x), expected, rtol=np.finfo(dtype).eps, atol=2e-5)
 
 
+@pytest.mark.parametrize("kind", ["new-lavapipe", "swiftshader"])
+def test_nibbles_take_dot_products(kind):
+    random = np.random.default_rng(0)
+    text = "g (float[n, 128] x) => (float[n, 64] y) { y = MatMul(x, w) }"
+    source = parse_model(text, w=random.standard_normal((128, 64), np.float32))
+    model, x = load_on(kind, source, precision="int4"), random.standard_normal((5, 128), np.float32)
+    assert model.variant == "vulkan-dot"
+    np.testing.assert_allclose(model(x), load_on("cpu", source, precision="int4")(x), atol=1e-4)
+
+
 def test_f64_has_no_variant_without_float64():
     source = parse_model("double (double[n] x) => (double[n] y) { y = Mul(x, x) }")
     x = np.array([1 + 2**-26])

@@ -194,6 +194,22 @@ def test_the_subnormals_of_f16_are_asked_for(poser, monkeypatch, independence, h
     assert [n for n in (16, 32, 64) if struct.pack("<2I", 4459, n) in asked[0]] == widths
 
 
+def test_the_drivers_pipelines_are_kept_for_the_next_run_unless_damaged(
+    poser, monkeypatch, tmp_path
+):
+    monkeypatch.setenv("VARIFORM_CACHE", str(tmp_path))
+    module, calls = (
+        variform.compile(parse_model(PRODUCT), targets="vulkan"),
+        poser.watch("vkCreatePipelineCache"),
+    )
+    for run in range(3):
+        poser.open()
+        variform.load(module, device="vulkan")(A, B)
+        (file,) = (tmp_path / "pipelines").iterdir()
+        file.write_bytes(file.read_bytes() + b"?" * run)
+    assert [bool(call[1].initialDataSize) for call in calls] == [False, True, False]
+
+
 def test_the_largest_buffer_is_heeded(poser):
     poser.claim("Properties", api.PhysicalDeviceMaintenance4Properties, maxBufferSize=100_000)
     poser.open()

@@ -15,7 +15,7 @@ from variform.codegen.spirv.features import narrowed
 from variform.codegen.spirv.requirements import deduce_requirements
 from variform.codegen.spirv.serializer import serialize
 from variform.codegen.spirv.steps import finish_mapping, steps_for
-from variform.codegen.spirv.targets import WIDE_SUBGROUP, VulkanTarget
+from variform.codegen.spirv.targets import DOT_CAPABILITIES, WIDE_SUBGROUP, VulkanTarget
 from variform.dialects import gpu, memref
 from variform.dialects.func import FuncOp
 from variform.dialects.interfaces import shaped_type
@@ -62,7 +62,8 @@ def plan_kernel(kernel: FuncOp, target: VulkanTarget, plain: bool = False) -> Pl
     target, kernel = narrowed(target, kernel), kernel.clone()
     prepare_kernel(kernel)
     correct_rounded_quotients(kernel)
-    expand_byte_dots(kernel)
+    if DOT_CAPABILITIES[0] not in target.capabilities:
+        expand_byte_dots(kernel)
     expand_math(kernel)
     found = Classification.of(kernel)
     found = found._replace(family="plain") if plain else found

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from variform.codegen.spirv.targets import VulkanTarget
 from variform.dialects import tensor
+from variform.dialects.flow import Role
 from variform.dialects.interfaces import DestinationStyle
 from variform.dialects.linalg import FillOp, GenericOp
 from variform.dialects.sizes import loop_sizes
@@ -35,7 +36,7 @@ def choose(kernel: Classification, target: VulkanTarget) -> tuple[str, dict[str,
         return "elementwise", {"columns": _columns(root, -1), "threads": 128}
     if kernel.family == "reduction":
         return "reduction", _reduction(root, anchor, target)
-    return "contraction", _contraction(_ThreadProduct.of(anchor), target)
+    return "contraction", _contraction(_ThreadProduct.of(anchor, kernel.roles), target)
 
 
 def _estimate(size: Size, unknown: int = TYPICAL_SIZE) -> int:
@@ -114,9 +115,11 @@ class _ThreadProduct(NamedTuple):
     # Whether one operand is the same along the columns, as in a matrix product.
     is_outer_product: bool
     element_bytes: int
+    # Whether one step takes a whole run of weights in bytes or nibbles.
+    takes_runs: bool
 
     @staticmethod
-    def of(op: GenericOp) -> "_ThreadProduct":
+    def of(op: GenericOp, roles: tuple[Role, ...]) -> "_ThreadProduct":
         sizes, parallel = list(map(for_one_item, loop_sizes(op))), op.parallel_loops
         lane = parallel[-1] if parallel else None
         sharing = sharing_loops(op)
@@ -132,6 +135,7 @@ class _ThreadProduct(NamedTuple):
             is_nested=len(op.reduction_loops) > 1,
             is_outer_product=any(lane not in map.used_dims for _, map in read_inputs(op)),
             element_bytes=max(byte_width(argument.type) for argument in op.body.arguments),
+            takes_runs={"bytes", "codes"} <= {*roles},
         )
 
     @property
@@ -141,6 +145,8 @@ class _ThreadProduct(NamedTuple):
     @property
     def unroll(self) -> int:
         """Divides a nested reduction's inner loop: threads can't share one that has a remainder."""
+        if self.takes_runs:
+            return 1
         if not self.is_nested or self.run % LANES == 0:
             return LANES
         return self.run if self.run in (2, 3, 5, 7) and isinstance(self.run, int) else 1
@@ -161,7 +167,7 @@ def _contraction(shape: _ThreadProduct, target: VulkanTarget) -> dict[str, int]:
     tall_enough = shape.lines * _estimate(shape.rows) >= 16 and _estimate(shape.columns) >= 16
     if target.matrix_unit and shape.is_outer_product and shape.unroll == LANES and tall_enough:
         return _on_matrix_units(shape, target.matrix_unit)
-    if shape.element_bytes > 4 or not shape.is_outer_product:
+    if shape.element_bytes > 4 or shape.takes_runs or not shape.is_outer_product:
         most_rows, most_columns = 2, 4
     elif not target.is_wide or shape.outputs >= 1 << 20:
         most_rows, most_columns = 8, 8

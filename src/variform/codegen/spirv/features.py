@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from variform.codegen.spirv.targets import SUBGROUP_ARITHMETIC, VulkanTarget
-from variform.dialects import arith
+from variform.codegen.spirv.targets import DOT_CAPABILITIES, SUBGROUP_ARITHMETIC, VulkanTarget
+from variform.dialects import arith, nn
 from variform.dialects.func import FuncOp
 from variform.dialects.linalg import GenericOp
 from variform.dialects.spirv.types import scalar_capability
@@ -32,6 +32,8 @@ def narrowed(target: VulkanTarget, kernel: FuncOp) -> VulkanTarget:
     factors = [_factors(op) for op in reducing]
     if not all(factors):
         useful.add(SUBGROUP_ARITHMETIC)
+    if kernel.find_all(nn.DotBytesOp):
+        useful.update(DOT_CAPABILITIES)
     may_round = target.precision == "f16" or all(map(_is_widened_half, sum(factors, ())))
     has_units = target.matrix_unit is not None and len(factors) == 1 and all(factors) and may_round
     return replace(

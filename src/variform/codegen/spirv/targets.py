@@ -8,12 +8,14 @@ from variform.transforms.gpu.matrices import MatrixUnit
 # Subgroups of at least this many threads mark a GPU on which shared memory pays.
 WIDE_SUBGROUP = 32
 SUBGROUP_ARITHMETIC = "GroupNonUniformArithmetic"
+DOT_CAPABILITIES = ("DotProduct", "DotProductInput4x8BitPacked")
 MATRIX_CAPABILITIES = ("CooperativeMatrixKHR", "VulkanMemoryModel", "GroupNonUniform", "Float16")
 # Vulkan 1.1 takes SPIR-V 1.3, and everything newer that is used here has an extension.
 _VERSION = (1, 3)
 _EXTENSIONS = (
     "SPV_KHR_8bit_storage",
     "SPV_KHR_cooperative_matrix",
+    "SPV_KHR_integer_dot_product",
     "SPV_KHR_physical_storage_buffer",
     "SPV_KHR_vulkan_memory_model",
 )
@@ -58,6 +60,7 @@ _NATIVE = VulkanTarget(
     ),
 )
 _WIDE = replace(_NATIVE, name="vulkan-wide", is_wide=True)
+_WITH_DOTS = (*_NATIVE.capabilities, *DOT_CAPABILITIES)
 # The first is NVIDIA's and AMD's, and the second Intel's. A pipeline asks for its subgroup size.
 _WIDE_UNITS = {
     "vulkan-matrix16": MatrixUnit(16, 16, 16, 32),
@@ -69,8 +72,10 @@ VULKAN_TARGETS = {
     target.name: target
     for target in (
         *(replace(_WIDE, name=name, matrix_unit=unit) for name, unit in _WIDE_UNITS.items()),
+        replace(_WIDE, name="vulkan-wide-dot", capabilities=_WITH_DOTS),
         _WIDE,
         replace(_NATIVE, name="vulkan-matrix8", matrix_unit=MatrixUnit(8, 8, 8, 8)),
+        replace(_NATIVE, name="vulkan-dot", capabilities=_WITH_DOTS),
         _NATIVE,
         VulkanTarget("vulkan-base"),
     )

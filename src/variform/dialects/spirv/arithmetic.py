@@ -1,9 +1,10 @@
 """The ops that compute lane by lane."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
+from variform.dialects.spirv.availability import Entry
 from variform.dialects.spirv.ops import SpirvOp
-from variform.ir.fields import Flag, Operand, Result
+from variform.ir.fields import INT32, Attr, Flag, Operand, Result
 from variform.ir.interning import Type
 from variform.ir.traits import Pure, SameOperandsAndResultType
 from variform.ir.types import I1, with_element
@@ -66,6 +67,17 @@ class IsNanOp(UnaryOp):
 class FmaOp(BinaryOp, SameOperandsAndResultType):
     name = "spirv.GL.Fma"
     addend = Operand()
+
+
+class SUDotOp(BinaryOp):
+    """The four signed bytes of one word by the unsigned ones of another. That format is 0."""
+
+    name = "spirv.SUDot"
+    packed_format = Attr(INT32)
+
+    def needs(self) -> Iterator[Entry]:
+        yield from super().needs()
+        yield Entry(0, None, ("DotProductInput4x8BitPacked",))
 
 
 IAddOp = IntegerOp.named("spirv.IAdd")

@@ -96,6 +96,7 @@ INSTRUCTIONS = {
     "GroupNonUniformSMax": E(356, (1, 3), ("GroupNonUniformArithmetic", "GroupNonUniformClustered", "GroupNonUniformPartitionedEXT")),  # noqa: E501
     "GroupNonUniformFMax": E(358, (1, 3), ("GroupNonUniformArithmetic", "GroupNonUniformClustered", "GroupNonUniformPartitionedEXT")),  # noqa: E501
     "GroupNonUniformLogicalOr": E(363, (1, 3), ("GroupNonUniformArithmetic", "GroupNonUniformClustered", "GroupNonUniformPartitionedEXT")),  # noqa: E501
+    "SUDot": E(4452, (1, 6), ("DotProduct",), ("SPV_KHR_integer_dot_product",)),
     "TypeCooperativeMatrixKHR": E(4456, None, ("CooperativeMatrixKHR",)),
     "CooperativeMatrixLoadKHR": E(4457, None, ("CooperativeMatrixKHR",)),
     "CooperativeMatrixStoreKHR": E(4458, None, ("CooperativeMatrixKHR",)),
@@ -143,6 +144,8 @@ CAPABILITIES = {
     "PhysicalStorageBufferAddresses": E(5347, (1, 5), ("Shader",), ("SPV_EXT_physical_storage_buffer", "SPV_KHR_physical_storage_buffer")),  # noqa: E501
     "VectorComputeINTEL": E(5617, None, ("VectorAnyINTEL",), ("SPV_INTEL_vector_compute",)),
     "VectorAnyINTEL": E(5619, None, (), ("SPV_INTEL_vector_compute",)),
+    "DotProductInput4x8BitPacked": E(6018, (1, 6), (), ("SPV_KHR_integer_dot_product",)),
+    "DotProduct": E(6019, (1, 6), (), ("SPV_KHR_integer_dot_product",)),
     "CooperativeMatrixKHR": E(6022, None, (), ("SPV_KHR_cooperative_matrix",)),
 }
 

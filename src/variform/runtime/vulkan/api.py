@@ -482,6 +482,13 @@ class PhysicalDeviceShaderFloat16Int8Features(Struct):
     )
 
 
+class PhysicalDeviceShaderIntegerDotProductFeatures(Struct):
+    structure_type = 1000280000
+    _fields_ = (
+        ("sType", c_int32), ("pNext", c_void_p), ("shaderIntegerDotProduct", c_uint32),
+    )
+
+
 class PhysicalDeviceSubgroupProperties(Struct):
     structure_type = 1000094000
     _fields_ = (
@@ -514,6 +521,14 @@ class PhysicalDeviceVulkanMemoryModelFeatures(Struct):
         ("sType", c_int32), ("pNext", c_void_p), ("vulkanMemoryModel", c_uint32),
         ("vulkanMemoryModelDeviceScope", c_uint32),
         ("vulkanMemoryModelAvailabilityVisibilityChains", c_uint32),
+    )
+
+
+class PipelineCacheCreateInfo(Struct):
+    structure_type = 17
+    _fields_ = (
+        ("sType", c_int32), ("pNext", c_void_p), ("flags", c_uint32), ("initialDataSize", c_size_t),
+        ("pInitialData", c_void_p),
     )
 
 
@@ -665,6 +680,9 @@ COMMANDS: dict[str, tuple[Any, ...]] = {
     "vkCreateInstance": (
         RESULTS, c_void_p, c_void_p, c_void_p,
     ),
+    "vkCreatePipelineCache": (
+        RESULTS, c_void_p, c_void_p, c_void_p, c_void_p,
+    ),
     "vkCreatePipelineLayout": (
         RESULTS, c_void_p, c_void_p, c_void_p, c_void_p,
     ),
@@ -690,6 +708,9 @@ COMMANDS: dict[str, tuple[Any, ...]] = {
         None, c_void_p, c_uint64, c_void_p,
     ),
     "vkDestroyPipeline": (
+        None, c_void_p, c_uint64, c_void_p,
+    ),
+    "vkDestroyPipelineCache": (
         None, c_void_p, c_uint64, c_void_p,
     ),
     "vkDestroyPipelineLayout": (
@@ -742,6 +763,9 @@ COMMANDS: dict[str, tuple[Any, ...]] = {
     ),
     "vkGetPhysicalDeviceQueueFamilyProperties": (
         None, c_void_p, c_void_p, c_void_p,
+    ),
+    "vkGetPipelineCacheData": (
+        RESULTS, c_void_p, c_uint64, c_void_p, c_void_p,
     ),
     "vkGetQueryPoolResults": (
         RESULTS, c_void_p, c_uint64, c_uint32, c_uint32, c_size_t, c_void_p, c_uint64, c_uint32,

@@ -16,6 +16,7 @@ from variform.runtime.vulkan.encoder import Encoder
 from variform.runtime.vulkan.hardware import Hardware
 from variform.runtime.vulkan.loader import Instance
 from variform.runtime.vulkan.memory import Memory
+from variform.runtime.vulkan.pipeline_store import PipelineStore
 from variform.runtime.vulkan.pipelines import PipelineCache, VulkanExecutable
 
 _KEPT_ENCODERS = 4
@@ -24,8 +25,8 @@ _KEPT_ENCODERS = 4
 class VulkanTemplate:
     """A Vulkan command buffer names its sizes and buffers, so the last few are kept by those."""
 
-    def __init__(self, memory: Memory, commands: Sequence[Command]) -> None:
-        self._memory, self._commands = memory, tuple(commands)
+    def __init__(self, memory: Memory, store: PipelineStore, commands: Sequence[Command]) -> None:
+        self._memory, self._store, self._commands = memory, store, tuple(commands)
         self._idle: dict[tuple[object, ...], Encoder] = {}
         self._lock = threading.Lock()
 
@@ -44,6 +45,7 @@ class VulkanTemplate:
         encoder = encoder or Encoder(self._memory, self._commands)
         if ready is None:
             encoder.encode(values, table, timed, budget)
+            self._store.save()
         fault = encoder.run(seconds)
         with self._lock:
             self._idle[key] = encoder
@@ -110,7 +112,7 @@ class VulkanDevice:
         return CallBuffer(self._memory, size, is_mappable=False, is_input=False)
 
     def prepare(self, commands: Sequence[Command]) -> VulkanTemplate:
-        return VulkanTemplate(self._memory, commands)
+        return VulkanTemplate(self._memory, self._open()[1].store, commands)
 
 
 @functools.cache

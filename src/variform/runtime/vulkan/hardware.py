@@ -70,6 +70,13 @@ _FEATURE_GROUPS = (
         {"computeFullSubgroups": None, "subgroupSizeControl": None},
     ),
     _FeatureGroup(
+        vk.PhysicalDeviceShaderIntegerDotProductFeatures,
+        (1, 3),
+        "VK_KHR_shader_integer_dot_product",
+        "SPV_KHR_integer_dot_product",
+        {"shaderIntegerDotProduct": "DotProduct"},
+    ),
+    _FeatureGroup(
         vk.PhysicalDeviceCooperativeMatrixFeaturesKHR,
         None,
         "VK_KHR_cooperative_matrix",
@@ -113,6 +120,10 @@ class Hardware:
         properties = vk.PhysicalDeviceProperties()
         instance.vkGetPhysicalDeviceProperties(handle, properties)
         self.name: str = properties.deviceName.decode(errors="replace")
+        driver = properties.vendorID, properties.deviceID, properties.driverVersion
+        self.identity = "-".join(
+            [*map("{:x}".format, driver), bytes(properties.pipelineCacheUUID).hex()]
+        )
         self.is_gpu = properties.deviceType in _GPU_TYPES
         # Discrete GPUs come first, and software last.
         self.rank = _GPU_TYPES.index(properties.deviceType) if self.is_gpu else len(_GPU_TYPES)
@@ -202,6 +213,7 @@ class Hardware:
                 self._enable(group.features, found, wanted)
             if group.spirv_extension:
                 self.answers[abi.EXTENSION, group.spirv_extension] = is_present
+        self.answers[abi.CAPABILITY, "DotProductInput4x8BitPacked"] = self.has("DotProduct")
         self.features.set("pNext", chain(enabled))
         if any(getattr(group, "subgroupSizeControl", 0) for group in enabled):
             self._read_subgroup_sizes()

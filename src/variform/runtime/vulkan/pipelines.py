@@ -10,12 +10,18 @@ from variform.runtime.vulkan import abi
 from variform.runtime.vulkan import api as vk
 from variform.runtime.vulkan.connection import Connection
 from variform.runtime.vulkan.float_controls import with_float_controls
+from variform.runtime.vulkan.pipeline_store import PipelineStore
 from variform.runtime.vulkan.structures import Struct, handles
 
 
 class Pipeline:
     def __init__(
-        self, connection: Connection, spirv: bytes, descriptors: int, subgroup_size: int
+        self,
+        connection: Connection,
+        store: PipelineStore,
+        spirv: bytes,
+        descriptors: int,
+        subgroup_size: int,
     ) -> None:
         """A `subgroup_size` other than 0 asks for full subgroups of that size."""
         api, hardware = connection.api, connection.hardware
@@ -62,7 +68,8 @@ class Pipeline:
         )
 
         def create_pipeline(device: Any, info: Struct, allocator: None, result: Any) -> None:
-            api.vkCreateComputePipelines(device, 0, 1, info, allocator, result)
+            api.vkCreateComputePipelines(device, store.handle, 1, info, allocator, result)
+            store.has_news = True
 
         info = vk.ComputePipelineCreateInfo(stage=stage, layout=self.layout)
         self.handle = connection.create(self, create_pipeline, api.vkDestroyPipeline, info)
@@ -72,7 +79,7 @@ class PipelineCache:
     """Shares a device's pipelines among the modules that have the same kernel."""
 
     def __init__(self, connection: Connection) -> None:
-        self.connection = connection
+        self.connection, self.store = connection, PipelineStore(connection)
         self._pipelines: WeakValueDictionary[tuple[bytes, int, int], Pipeline]
         self._pipelines = WeakValueDictionary()
         self._lock = threading.Lock()
@@ -82,7 +89,7 @@ class PipelineCache:
         with self._lock:
             found = self._pipelines.get(key)
         # Drivers compile here, which other threads needn't wait for.
-        pipeline = found or Pipeline(self.connection, *key)
+        pipeline = found or Pipeline(self.connection, self.store, *key)
         with self._lock:
             return self._pipelines.setdefault(key, pipeline)
 

@@ -9,7 +9,7 @@ import numpy as np
 from variform.codegen.spirv.conversion.lowering import Rule, Site
 from variform.codegen.spirv.conversion.terms import Term
 from variform.codegen.spirv.conversion.types import WORD_PAIR
-from variform.dialects import arith, math
+from variform.dialects import arith, math, nn
 from variform.dialects.spirv import arithmetic as alu
 from variform.ir.attributes import ElementsAttr, FloatAttr, IntegerAttr
 from variform.ir.core import Operation
@@ -204,6 +204,13 @@ def _cast(op: arith.CastOp, site: Site) -> Term:
     return numbers.bitcast(term, source, target)
 
 
+def _dot_bytes(op: nn.DotBytesOp, site: Site) -> Term:
+    unsigned, signed, total = site.operands
+    words = zip(signed.lanes(), unsigned.lanes(), strict=True)
+    sums = [site.code.emit(alu.SUDotOp, *pair, 0) for pair in words]
+    return total + (site.code.vector(sums) if len(sums) > 1 else sums[0])
+
+
 ARITHMETIC_RULES: dict[type[Operation], Rule] = {
     **dict.fromkeys(_INTEGER, _integer_op),
     **dict.fromkeys(_FLOAT, _float_op),
@@ -212,4 +219,5 @@ ARITHMETIC_RULES: dict[type[Operation], Rule] = {
     arith.SelectOp: _select,
     arith.ConstantOp: _constant,
     arith.CastOp: _cast,
+    nn.DotBytesOp: _dot_bytes,
 }
