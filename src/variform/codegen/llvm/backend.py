@@ -10,7 +10,7 @@ from variform.codegen.llvm.emit_wasm import emit_wasm
 from variform.codegen.llvm.targets import CpuTarget
 from variform.codegen.llvm.workgroups import assign_workgroups
 from variform.dialects.func import FuncOp
-from variform.dialects.transform.kernel import DistributeOp, MatchRootOp, WidenFactorOp
+from variform.dialects.transform.kernel import DistributeOp, MatchRootOp, VectorizeOp, WidenFactorOp
 from variform.ir.builder import Builder
 from variform.ir.builtin import ModuleOp
 from variform.transforms.kernel.families import Classification
@@ -32,11 +32,7 @@ class GeneratedKernel:
     llvm_ir: str
     launch: FuncOp
     family: str
-
-    @property
-    def is_tidy(self) -> bool:
-        """Scalar code with loops and branches of its own needs all of LLVM's passes."""
-        return self.family not in ("procedure", "plain")
+    is_tidy: bool
 
 
 def plan_kernel(kernel: FuncOp, target: CpuTarget, plain: bool = False) -> Plan:
@@ -74,6 +70,8 @@ def generate_kernel(
         sum_in_blocks(lowered)
         launch = assign_workgroups(lowered)
         emit = emit_wasm if target.is_wasm else emit_llvm
-        return GeneratedKernel(emit(lowered, target.features), launch, plan.family)
+        # Scalar code with loops and branches of its own needs all of LLVM's passes.
+        is_tidy = bool(plan.script.find_all(VectorizeOp))
+        return GeneratedKernel(emit(lowered, target.features), launch, plan.family, is_tidy)
 
     return follow_plan(partial(plan_kernel, kernel, target), generate, script, choices)
