@@ -106,7 +106,7 @@ def _prepare(folder, precisions):
     return passages
 
 
-def _race(folder, precision, passages, threads, rounds, bandwidth):
+def _race(folder, precision, passages, threads, rounds, read_rate):
     makers = {"variform": partial(Ours, folder / f"{precision}.vfm", threads)}
     for flash in False, True:
         peer = partial(Llama, folder / f"{PEERS[precision]}.gguf", threads, _CONTEXT, flash)
@@ -118,17 +118,21 @@ def _race(folder, precision, passages, threads, rounds, bandwidth):
     def ask(function, *arguments):
         return {name: each.submit(function, *arguments).result() for name, each in workers.items()}
 
-    def rates(label, function, given, tokens):
+    def rates(label, function, given, tokens, size=0):
+        """`size` is the bytes that a step must read. Memory's speed drifts, so it takes turns."""
+
         def turn(worker):
             time.sleep(PAUSE_SECONDS)
-            return worker.submit(function, given).result()
+            return worker.submit(function, given).result() if worker else size / read_rate()
 
-        times = interleave(workers, rounds, turn)
-        ours = times.pop("variform")
+        times = interleave(workers | {"memory": None} if size else workers, rounds, turn)
+        ours, reads = times.pop("variform"), times.pop("memory", None)
         best = min(times.values(), key=statistics.median)
         own, theirs = (tokens / statistics.median(each) for each in (ours, best))
         print(f"{label:16}{own:10.0f}{theirs:11.0f}{median_ratio(best, ours):7.2f}", end="")
-        return own
+        if reads:
+            bandwidth = size / statistics.median(reads)
+            print(f"  {median_ratio(reads, ours):.0%} of {bandwidth / 1e9:.0f} GB/s", end="")
 
     print(f"\n{precision} beside {PEERS[precision]}\ntokens a second   variform  llama.cpp  ratio")
     rates(f"prompt of {_PROMPT}", _time_prompt, ids[:_PROMPT], _PROMPT)
@@ -136,9 +140,8 @@ def _race(folder, precision, passages, threads, rounds, bandwidth):
     for length in _LENGTHS:
         print(flush=True)
         ask(_fill, ids[:length])
-        rate = rates(f"decode at {length}", _time_decoding, ids[:length], 1)
-        share = rate * (weights + entry * (length + _STEPS / 2)) / bandwidth
-        print(f"  {share:.0%} of the bandwidth", end="")
+        size = weights + entry * (length + _STEPS / 2)
+        rates(f"decode at {length}", _time_decoding, ids[:length], 1, size)
     ours, *theirs = ask(_peak_bytes).values()
     print(f"\n{'peak MiB':16}{ours / 2**20:10.0f}{min(theirs) / 2**20:11.0f}")
     ours, *theirs = ask(_divergence, passages, folder / "logits.npy").values()
@@ -173,7 +176,10 @@ def main():
         module.unlink()
     passages = _prepare(folder, arguments.precisions)
     variant = variform.load(folder / f"{arguments.precisions[0]}.vfm").variant
-    bandwidth = measure_peaks(variant, arguments.threads).bandwidth(1 << 29)
-    print(f"{variant}, {arguments.threads} threads; memory reads at {bandwidth / 1e9:.0f} GB/s")
+
+    def read_rate():
+        return measure_peaks(variant, arguments.threads).bandwidth(1 << 29)
+
+    print(f"{variant}, {arguments.threads} threads")
     for precision in arguments.precisions:
-        _race(folder, precision, passages, arguments.threads, arguments.rounds, bandwidth)
+        _race(folder, precision, passages, arguments.threads, arguments.rounds, read_rate)
