@@ -62,12 +62,14 @@ def _arrays(values):
 def run_case(name, device="cpu"):
     """The outcome, and the reason for it. An error that isn't one of ours passes through."""
     case = node_cases()[name]
+    # One draw of ten bits can be the expected one by luck.
+    data_sets = [*case.data_sets] * (8 if name.startswith("bernoulli") else 1)
     try:
         prepared = onnx_backend.prepare(case.model, device)
-        results = [prepared.run(_arrays(inputs)) for inputs, _ in case.data_sets]
+        results = [prepared.run(_arrays(inputs)) for inputs, _ in data_sets]
     except (variform.CompileError, variform.DeviceError) as error:
         return REFUSED, str(error)
-    for actual, (_, outputs) in zip(results, case.data_sets, strict=True):
+    for actual, (_, outputs) in zip(results, data_sets, strict=True):
         expected = _arrays(outputs)
         is_coarse = any(x.dtype.name == "bfloat16" for x in expected if hasattr(x, "dtype"))
         rtol = max(case.rtol, BFLOAT16_TOLERANCE) if is_coarse else case.rtol
