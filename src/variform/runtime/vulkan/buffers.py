@@ -13,6 +13,14 @@ from variform.runtime.vulkan.memory import Allocation, Loan, Memory, Placement
 _STAGING_BYTES = 32 << 20
 
 
+def _copy_now(memory: Memory, source: Allocation, target: Allocation, at: int, size: int) -> None:
+    commands = CommandBuffer(memory.connection)
+    commands.begin()
+    commands.copy(source.handle, 0, target.handle, at, size)
+    commands.finish()
+    commands.run()
+
+
 class CallBuffer:
     """Pooled memory for an input, a result or an arena.
 
@@ -53,11 +61,7 @@ class CallBuffer:
 
     def copy(self) -> "CallBuffer":
         twin = CallBuffer(self._memory, self.device.size, is_mappable=False, is_input=False)
-        commands = CommandBuffer(self._memory.connection)
-        commands.begin()
-        commands.copy(self.device.handle, 0, twin.device.handle, 0, self.device.size)
-        commands.finish()
-        commands.run()
+        _copy_now(self._memory, self.device, twin.device, 0, self.device.size)
         return twin
 
     def release(self) -> None:
@@ -100,11 +104,7 @@ class ConstantBuffer:
         for start in range(0, data.size, _STAGING_BYTES):
             part = data[start : start + _STAGING_BYTES]
             staging.bytes[: part.size] = part
-            commands = CommandBuffer(memory.connection)
-            commands.begin()
-            commands.copy(staging.handle, 0, target.handle, start, part.size)
-            commands.finish()
-            commands.run()
+            _copy_now(memory, staging, target, start, part.size)
         return target
 
     def read(self, offset: int, length: int) -> bytes:

@@ -6,7 +6,7 @@ be a head of keys times a repeat, however the model spelled that.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from math import inf
 from typing import Any, Literal, NamedTuple
 
@@ -54,6 +54,10 @@ class _Step(NamedTuple):
     op: linalg.GenericOp
     loops: _Axes
     key: Value
+
+    @property
+    def others(self) -> list[Access]:
+        return [read for key, read in _reads(self.op).items() if key is not self.key]
 
 
 @dataclass(frozen=True)
@@ -267,7 +271,7 @@ class CachedAttention:
     rows: list[_Factor]
     entry: _Factor
     zeroed: Literal["nan", "blind"] | None
-    stretches: list[linalg.GenericOp] = field(default_factory=list)
+    stretches: list[linalg.GenericOp]
 
     @staticmethod
     def starting_at(
@@ -281,7 +285,7 @@ class CachedAttention:
         if scores is None or [(f.in_cache, f.axis) for f in scores.axes[-1]] != [(True, rank - 2)]:
             return None
         start, zeroed = _zeroed_rows(scores.value)
-        queries = next(read for key, read in _reads(first).items() if key is not first.key)
+        queries = first.others[0]
         (entry,), factors = scores.axes[-1], [f for axis in scores.axes[:-1] for f in axis]
         if any(entry in first.loops[loop] for loop in queries.loops):
             return None
@@ -308,7 +312,7 @@ class CachedAttention:
                 if isinstance(operand.type, TensorType):
                     builder.adopt(operand)
         for op in self.stretches:
-            (source,) = (read.tensor for read in _reads(_Step(op, (), result)).values())
+            (source,) = (read.tensor for read in _reads(op).values())
             for own, full in zip(shape_of(source), shape_of(op.results[0]), strict=True):
                 message = "the mask doesn't have the size of the cache and the new tokens"
                 builder.host.require(builder.host.equal(own, full), message)
@@ -319,7 +323,7 @@ class CachedAttention:
 
     def _attended(self, keys: Tensor, values: Tensor) -> Tensor:
         builder, factors = keys.builder, [*self.heads, *self.rows]
-        read = next(read for key, read in _reads(self.first).items() if key is not self.first.key)
+        read = self.first.others[0]
         (feature,) = self.first.loops[self.first.op.reduction_loops[0]]
 
         def query(place: Sequence[Scalar], depth: Scalar) -> Scalar:
@@ -358,9 +362,8 @@ def _is_fixed(factor: _Factor) -> bool:
     return isinstance(factor.size, int)
 
 
-def _reads(step: _Step) -> dict[Value, Access]:
+def _reads(op: linalg.GenericOp) -> dict[Value, Access]:
     """By the op's own loops."""
-    op = step.op
     pairs = zip(op.body.arguments, op.inputs, op.input_maps, strict=False)
     reads = {key: Access(source, map.results) for key, source, map in pairs}
     return reads | {e.result: Access(e.tensor, ()) for e in op.find_all(tensor.ExtractOp)}
@@ -372,8 +375,8 @@ def _lines_up(weights: _Step, values: _Step, entry: _Factor, rank: int) -> bool:
     def roles(factors: Sequence[_Factor]) -> list[int | Size]:
         return [-1 - f.axis if f.in_cache else f.size for f in factors]
 
-    read_by_weights = _reads(weights)[weights.key].loops
-    read_by_values = _reads(values)[values.key].loops
+    read_by_weights = _reads(weights.op)[weights.key].loops
+    read_by_values = _reads(values.op)[values.key].loops
     for loop, (ours, theirs) in enumerate(zip(weights.loops, values.loops, strict=True)):
         if loop not in read_by_weights:
             fits = not theirs or roles(theirs) == [-rank]
@@ -389,7 +392,7 @@ def _lines_up(weights: _Step, values: _Step, entry: _Factor, rank: int) -> bool:
 def _varying(step: _Step) -> Iterator[_Factor]:
     """The factors along which an op's other inputs vary."""
     loops = {op.dim for op in step.op.find_all(linalg.IndexOp)}
-    loops.update(*(read.loops for key, read in _reads(step).items() if key is not step.key))
+    loops.update(*(read.loops for read in step.others))
     return (factor for loop in loops for factor in step.loops[loop])
 
 
@@ -425,8 +428,12 @@ def _positions(body: Body, loops: _Axes, at: Mapping[_Factor, Scalar]) -> list[S
     return positions
 
 
+def _emitter(body: Body) -> SizeEmitter:
+    return SizeEmitter(Builder(body.builder.block, body.builder.location))
+
+
 def _element(body: Body, read: Access, loops: Sequence[Size]) -> Value:
-    emitter = SizeEmitter(Builder(body.builder.block, body.builder.location))
+    emitter = _emitter(body)
     indices = [emitter.value(at_loops(index, loops)) for index in read.indices]
     return body.builder.insert(tensor.ExtractOp(read.tensor, indices)).result
 
@@ -450,9 +457,7 @@ def _inlined(body: Body, step: _Step, at: Mapping[_Factor, Scalar], score: Value
             )
     for inner in op.body.without_terminator():
         if isinstance(inner, linalg.IndexOp):
-            values[inner.result] = SizeEmitter(
-                Builder(body.builder.block, body.builder.location)
-            ).value(loops[inner.dim])
+            values[inner.result] = _emitter(body).value(loops[inner.dim])
         else:
             body.builder.insert(inner.clone(values))
     last = op.body.terminator.operands[0]
