@@ -12,7 +12,7 @@ from rich.console import Console
 from rich.table import Table
 
 import variform
-from benchmarks import chart, commits, costs, host, precision, race, tuning, vulkan
+from benchmarks import chart, commits, costs, host, precision, race, sizes, tuning, vulkan
 from benchmarks.cases import APPLICATION_CASES, CASES, DEFAULT_CASES, QUANTIZED_CASES
 from benchmarks.models import model_path
 
@@ -139,6 +139,16 @@ def vulkan_command(
     select([name for name in names if name != vulkan.MATMUL.name])
     rows = [race.in_fresh_process(vulkan.race, name, device, rounds, iree_target) for name in names]
     report(rows, json_path)
+
+
+@app.command("sizes")
+def sizes_command(
+    device: Annotated[str, typer.Option(help="As `variform devices` names it.")] = "vulkan",
+    rounds: Rounds = 20,
+    json_path: Json = None,
+):
+    """What a call of MiniLM with new sizes costs the host, beside a repeated call."""
+    report([sizes.measure(device, rounds)], json_path)
 
 
 @app.command("compile")

@@ -4,7 +4,7 @@ Objects free what they hold when the last reference to them goes. Failures are `
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -30,21 +30,31 @@ class Buffer(Protocol):
 class RemoteBuffer(Buffer, Protocol):
     """One in memory that the host may only reach by copying."""
 
-    def to_resident(self, dtype: np.dtype[Any], shape: tuple[int, ...]) -> "Resident":
-        """From now on its contents stay on the device."""
+    def stay_on_device(self) -> None:
+        """Says that the host isn't expected to read this one, nor those that take its place."""
 
     def copy(self) -> "RemoteBuffer": ...
 
 
-class Resident(NamedTuple):
-    """A tensor that stays on its device between calls, as a stream's storage does."""
+@dataclass(frozen=True, eq=False, repr=False)
+class DeviceArray:
+    """A tensor that stays on its device between calls. `np.asarray` fetches a copy."""
 
     buffer: RemoteBuffer
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
+    device: "Device"
 
-    def copy(self) -> "Resident":
-        return self._replace(buffer=self.buffer.copy())
+    def copy(self) -> "DeviceArray":
+        return replace(self, buffer=self.buffer.copy())
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        if copy is False:
+            raise ValueError("an array on a device can't be read without a copy")
+        return np.asarray(self.buffer.to_array(self.dtype, self.shape), dtype)
+
+    def __repr__(self) -> str:
+        return f"<{self.dtype}{list(self.shape)} on {self.device.description}>"
 
 
 class Executable(Protocol):

@@ -1,6 +1,7 @@
 """Loading a module and calling it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from functools import partial
 from types import TracebackType
 from typing import Any, NoReturn, Self
 
@@ -10,7 +11,7 @@ from variform.errors import Error, InputError
 from variform.files import PathLike
 from variform.format import Archive, Module
 from variform.runtime.devices import NamedDevice, accelerators, check_system, find_device
-from variform.runtime.driver import Array
+from variform.runtime.driver import Array, Device, DeviceArray
 from variform.runtime.interpreter import getter
 from variform.runtime.recording import Timing
 from variform.runtime.session import Function, Session
@@ -32,8 +33,9 @@ _CONTIGUOUS_AND_ALIGNED = 0x101  # NPY_ARRAY_C_CONTIGUOUS | NPY_ARRAY_ALIGNED
 class EntryPoint:
     """A function of a model. Any number of threads may call it at once."""
 
-    def __init__(self, row: Mapping[str, Any], function: Function) -> None:
+    def __init__(self, row: Mapping[str, Any], function: Function, device: NamedDevice) -> None:
         self.name: str = row["name"]
+        self._remote: Device | None = None if device.family == "cpu" else device.device
         self.inputs = tuple(map(TensorSpec.from_json, row["inputs"]))
         self.outputs = tuple(map(TensorSpec.from_json, row["outputs"]))
         self._input_names = [spec.name for spec in self.inputs]
@@ -43,9 +45,21 @@ class EntryPoint:
         self._state = list(map(TensorSpec.from_json, row.get("state", ())))
         self._kinds = [port["kind"] for port in row.get("state", ())]
 
-    def run(self, inputs: Mapping[str, Any]) -> dict[str, Array]:
-        """The outputs by name, in the model's order. They belong to the caller."""
-        return self._call(self._ordered(inputs), None)
+    def run(
+        self, inputs: Mapping[str, Any], *, on_device: Collection[str] = ()
+    ) -> dict[str, Array]:
+        """The outputs by name, in the model's order. They belong to the caller.
+
+        Those that `on_device` names stay on a GPU, as inputs for any model there.
+        """
+        return self._call(self._ordered(inputs), None, None, on_device and self._kept(on_device))
+
+    def _kept(self, names: Collection[str]) -> Collection[str]:
+        names = [names] if isinstance(names, str) else list(names)
+        if unknown := [name for name in names if name not in (n.name for n in self.outputs)]:
+            known = describe(self.outputs)
+            raise InputError(f"there is no output {unknown[0]!r}. The model gives {known}")
+        return names if self._remote else ()
 
     def __call__(self, *inputs: Any) -> Any:
         """The only output, or a tuple of them all."""
@@ -99,6 +113,7 @@ class EntryPoint:
         values: Sequence[Any],
         profile: list[Timing] | None,
         state: Sequence[Array] | None = None,
+        on_device: Collection[str] = (),
     ) -> dict[str, Array]:
         """Given `state`, even an empty one, the outputs end with the next."""
         if (function := self._function) is None:
@@ -109,9 +124,11 @@ class EntryPoint:
                 type(array) is not np.ndarray
                 or array.dtype is not spec.dtype
                 or array.flags.num & _CONTIGUOUS_AND_ALIGNED != _CONTIGUOUS_AND_ALIGNED
-            ):
+            ) and not self._is_here(array, spec):
                 array = convert(array, spec)
             arrays.append(array)
+        if on_device:
+            function = partial(function, on_device=on_device)
         try:
             if not self._state:
                 return function(arrays, profile)
@@ -125,6 +142,10 @@ class EntryPoint:
                 f"{error} ({', '.join(given)})" if adds_shapes else str(error)
             ) from None
 
+    def _is_here(self, value: Any, spec: TensorSpec) -> bool:
+        is_resident = type(value) is DeviceArray and value.device is self._remote
+        return is_resident and bool(value.dtype == spec.dtype)
+
 
 class Model(EntryPoint):
     """A module on a device. It is its own first entry point; `model[name]` gives any of them."""
@@ -133,8 +154,10 @@ class Model(EntryPoint):
         self.device = device.name
         self.variant, functions = _start(archive, device, variant)
         first, *others = archive.manifest["entry_points"]
-        super().__init__(first, functions[first["name"]])
-        self._others = {row["name"]: EntryPoint(row, functions[row["name"]]) for row in others}
+        super().__init__(first, functions[first["name"]], device)
+        self._others = {
+            row["name"]: EntryPoint(row, functions[row["name"]], device) for row in others
+        }
 
     @property
     def entry_points(self) -> list[str]:

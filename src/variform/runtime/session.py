@@ -1,6 +1,6 @@
 """One family's host program, initialized on one device for the interpreter."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,7 +8,7 @@ import numpy as np
 from variform.format import WEIGHTS, Archive, with_state
 from variform.runtime import upgrading
 from variform.runtime.devices import NamedDevice
-from variform.runtime.driver import Array, Buffer, Code, Resident
+from variform.runtime.driver import Array, Buffer, Code, DeviceArray
 from variform.runtime.hal import HalTranslator, LoadedExecutable, StatusError
 from variform.runtime.interpreter import PROFILE, Block
 from variform.runtime.recording import Timing
@@ -16,7 +16,8 @@ from variform.runtime.signature import TensorSpec
 from variform.runtime.variants import Choice
 
 # An entry point. It takes contiguous arrays of the right types, and perhaps a list for a profile.
-Function = Callable[[Sequence[Array], list[Timing] | None], dict[str, Array]]
+# The interpreter's also take the names of outputs that stay on the device, as state does.
+Function = Callable[..., dict[str, Array]]
 
 
 class Session:
@@ -73,19 +74,30 @@ class Session:
         # A function's parameters take the registers right after the profile's.
         start = slice(PROFILE, PROFILE + 1 + len(parameters))
         specs, imported = list(map(TensorSpec.from_json, outputs)), self.device.import_array
-        is_storage = [port.get("kind") == "storage" for port in outputs]
+        is_state = [port.get("kind") in ("storage", "value") for port in outputs]
 
-        def call(arrays: Sequence[Any], profile: list[Timing] | None) -> dict[str, Array]:
+        def call(
+            arrays: Sequence[Any], profile: list[Timing] | None, on_device: Container[str] = ()
+        ) -> dict[str, Array]:
             registers = initial.copy()
-            views = [x if type(x) is Resident else (imported(x), x.shape, x.dtype) for x in arrays]
+            views = [
+                (x.buffer if type(x) is DeviceArray else imported(x), x.shape, x.dtype)
+                for x in arrays
+            ]
             registers[start] = profile, *views
             for step in steps:
                 step(registers)
             return {
-                spec.name: view[0].to_resident(spec.dtype, view[1])
-                if stays and hasattr(view[0], "to_resident")
+                spec.name: self._kept(view[0], spec.dtype, view[1])
+                if stays or spec.name in on_device
                 else view[0].to_array(spec.dtype, view[1])
-                for view, spec, stays in zip(results(registers), specs, is_storage, strict=True)
+                for view, spec, stays in zip(results(registers), specs, is_state, strict=True)
             }
 
         return call
+
+    def _kept(self, buffer: Any, dtype: np.dtype[Any], shape: tuple[int, ...]) -> Any:
+        if not hasattr(buffer, "stay_on_device"):
+            return buffer.to_array(dtype, shape)
+        buffer.stay_on_device()
+        return DeviceArray(buffer, shape, dtype, self.device)

@@ -16,7 +16,7 @@ from tests.support.vulkan import BASE, device_name, find_device, load_on, only
 from variform.errors import DeviceError
 from variform.runtime import vulkan
 from variform.runtime.driver import Barrier, Binding, Copy
-from variform.runtime.vulkan import api, device, loader
+from variform.runtime.vulkan import api, encoder, loader
 from variform.runtime.vulkan.device import VulkanDevice
 from variform.runtime.vulkan.hardware import Hardware
 
@@ -82,7 +82,7 @@ def test_a_repeated_call_records_nothing(monkeypatch):
     sizes = [(2, 37), (1, 3)]
     for size in sizes * 2:
         model.run(sample_inputs(*size))
-    monkeypatch.setattr(device.Encoder, "encode", None)
+    monkeypatch.setattr(encoder.Encoder, "encode", None)
     for size in sizes * 2:
         model.run(sample_inputs(*size))
 

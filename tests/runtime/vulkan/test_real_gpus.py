@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 
 import variform
-from tests.support import decoders
 from tests.support.modules import sample_inputs, sample_module
 from tests.support.onnx_models import parse_model
 from tests.support.vulkan import find_device, validate
@@ -228,14 +227,3 @@ def test_results_come_through_cached_memory_even_if_it_is_not_coherent(poser):
     opened.types, opened.find_type = [every & ~coherent], lambda *_: 0
     np.testing.assert_allclose(model(A, B), A @ B, atol=1e-4)
     assert len(calls) == 1
-
-
-def test_a_cache_stays_on_a_discrete_device(poser):
-    poser.open(is_discrete=True)
-    stream = loaded(decoders.history(), state="auto").stream()
-    stream.run({"x": np.ones((100, 3))})
-    twin, copies = stream.copy(), poser.watch("vkCmdCopyBuffer")
-    totals = [each.run({"x": np.ones((1, 3))})["y"][0, 0] for each in (stream, stream, twin)]
-    assert totals == [101, 102, 101]
-    assert {region.size for *_, region in copies} == {12}
-    assert stream.run({"x": np.ones((200, 3))})["y"][0, 0] == 302

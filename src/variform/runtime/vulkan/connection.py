@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 from variform.errors import DeviceError
+from variform.runtime.vulkan import abi
 from variform.runtime.vulkan import api as vk
 from variform.runtime.vulkan.hardware import Hardware
 from variform.runtime.vulkan.pacing import Pace
@@ -22,16 +23,19 @@ _PATIENCE_SECONDS = {True: 60, False: 3600}
 _STAGES = vk.PIPELINE_STAGE_COMPUTE_SHADER_BIT | vk.PIPELINE_STAGE_TRANSFER_BIT
 _WRITES = vk.ACCESS_SHADER_WRITE_BIT | vk.ACCESS_TRANSFER_WRITE_BIT
 _BEGIN = vk.CommandBufferBeginInfo()
+_COMPUTE, _PUSHED = vk.PIPELINE_BIND_POINT_COMPUTE, 4 * abi.PUSH_CONSTANT_WORDS
 
 
-def _after_writes(stages: int, accesses: int) -> tuple[int, bytes]:
-    return stages, bytes(vk.MemoryBarrier(srcAccessMask=_WRITES, dstAccessMask=accesses))
+def _after_writes(stages: int, accesses: int) -> tuple[object, ...]:
+    """The arguments of a pipeline barrier."""
+    barrier = bytes(vk.MemoryBarrier(srcAccessMask=_WRITES, dstAccessMask=accesses))
+    return _STAGES, stages, 0, 1, barrier, 0, None, 0, None
 
 
-_DEVICE_ACCESSES = _after_writes(
+_BEFORE_DEVICE = _after_writes(
     _STAGES, _WRITES | vk.ACCESS_SHADER_READ_BIT | vk.ACCESS_TRANSFER_READ_BIT
 )
-_HOST_READS = _after_writes(vk.PIPELINE_STAGE_HOST_BIT, vk.ACCESS_HOST_READ_BIT)
+_BEFORE_HOST = _after_writes(vk.PIPELINE_STAGE_HOST_BIT, vk.ACCESS_HOST_READ_BIT)
 
 
 class Connection:
@@ -128,21 +132,37 @@ class CommandBuffer:
         self._api.vkResetCommandPool(self._connection.handle, self._pool, 0)
         self._api.vkBeginCommandBuffer(self.handle, _BEGIN)
         # Earlier submissions may have written what this one reads.
+        self._needs_barrier = True
         self.barrier()
 
-    def barrier(self, before: tuple[int, bytes] = _DEVICE_ACCESSES) -> None:
-        """Orders what the device has written so far before later accesses."""
-        self._api.vkCmdPipelineBarrier(
-            self.handle, _STAGES, before[0], 0, 1, before[1], 0, None, 0, None
-        )
+    def barrier(self) -> None:
+        """Orders what the device has done so far before later accesses."""
+        if self._needs_barrier:
+            self._needs_barrier = False
+            self._api.vkCmdPipelineBarrier(self.handle, *_BEFORE_DEVICE)
+
+    def dispatch(
+        self, pipeline: object, layout: object, sets: object, pushed: int, count: int
+    ) -> None:
+        """`pushed` is the address of the push constants."""
+        api, handle, self._needs_barrier = self._api, self.handle, True
+        api.vkCmdBindPipeline(handle, _COMPUTE, pipeline)
+        api.vkCmdBindDescriptorSets(handle, _COMPUTE, layout, 0, 1, sets, 0, None)
+        api.vkCmdPushConstants(handle, layout, vk.SHADER_STAGE_COMPUTE_BIT, 0, _PUSHED, pushed)
+        api.vkCmdDispatch(handle, count, 1, 1)
 
     def copy(self, source: int, source_offset: int, target: int, offset: int, length: int) -> None:
         if length:
+            self._needs_barrier = True
             region = vk.BufferCopy(srcOffset=source_offset, dstOffset=offset, size=length)
             self._api.vkCmdCopyBuffer(self.handle, source, target, 1, region)
 
+    def fill(self, target: int, offset: int, length: int, word: int) -> None:
+        self._needs_barrier = True
+        self._api.vkCmdFillBuffer(self.handle, target, offset, length, word)
+
     def finish(self) -> None:
-        self.barrier(_HOST_READS)
+        self._api.vkCmdPipelineBarrier(self.handle, *_BEFORE_HOST)
         self._api.vkEndCommandBuffer(self.handle)
 
     def run(self) -> None:

@@ -3,63 +3,19 @@
 import functools
 import threading
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 from variform.errors import DeviceError
-from variform.runtime.driver import Array, Buffer, Code, Command, Device, Fault, Span
-from variform.runtime.vulkan.buffers import CallBuffer, ConstantBuffer, VulkanBuffer
+from variform.runtime.driver import Array, Code, Command, Device
+from variform.runtime.vulkan.buffers import CallBuffer, ConstantBuffer
 from variform.runtime.vulkan.connection import Connection
-from variform.runtime.vulkan.encoder import Encoder
 from variform.runtime.vulkan.hardware import Hardware
 from variform.runtime.vulkan.loader import Instance
 from variform.runtime.vulkan.memory import Memory
-from variform.runtime.vulkan.pipeline_store import PipelineStore
 from variform.runtime.vulkan.pipelines import PipelineCache, VulkanExecutable
-
-_KEPT_ENCODERS = 4
-
-
-class VulkanTemplate:
-    """A Vulkan command buffer names its sizes and buffers, so the last few are kept by those."""
-
-    def __init__(self, memory: Memory, store: PipelineStore, commands: Sequence[Command]) -> None:
-        self._memory, self._store, self._commands = memory, store, tuple(commands)
-        self._idle: dict[tuple[object, ...], Encoder] = {}
-        self._lock = threading.Lock()
-
-    def record(self, values: Sequence[int]) -> "VulkanRecording":
-        return VulkanRecording(self, tuple(map(int, values)))
-
-    def execute(
-        self, values: tuple[int, ...], table: Sequence[VulkanBuffer], seconds: list[float] | None
-    ) -> Fault | None:
-        timed, budget = seconds is not None, self._memory.connection.pace.budget
-        key = (values, timed, budget, *[buffer.key for buffer in table])
-        with self._lock:
-            encoder = ready = self._idle.pop(key, None)
-            if encoder is None and len(self._idle) >= _KEPT_ENCODERS:
-                encoder = self._idle.pop(next(iter(self._idle)))
-        encoder = encoder or Encoder(self._memory, self._commands)
-        if ready is None:
-            encoder.encode(values, table, timed, budget)
-            self._store.save()
-        fault = encoder.run(seconds)
-        with self._lock:
-            self._idle[key] = encoder
-        return fault
-
-
-class VulkanRecording(NamedTuple):
-    template: VulkanTemplate
-    values: tuple[int, ...]
-
-    def execute(
-        self, table: Sequence[Buffer], seconds: list[float] | None, spans: list[Span] | None = None
-    ) -> Fault | None:
-        return self.template.execute(self.values, cast(Sequence[VulkanBuffer], table), seconds)
+from variform.runtime.vulkan.template import VulkanTemplate
 
 
 class VulkanDevice:
@@ -101,15 +57,13 @@ class VulkanDevice:
         return ConstantBuffer(self._memory, data)
 
     def import_array(self, array: Array) -> CallBuffer:
-        buffer = CallBuffer(self._memory, array.nbytes, is_mappable=True, is_input=True)
-        buffer.host.bytes[: array.nbytes] = array.reshape(-1).view(np.uint8)
-        return buffer
+        return CallBuffer.holding(self._memory, array)
 
     def allocate_mappable(self, size: int) -> CallBuffer:
-        return CallBuffer(self._memory, size, is_mappable=True, is_input=False)
+        return CallBuffer(self._memory, size, is_mappable=True)
 
     def allocate_transient(self, size: int) -> CallBuffer:
-        return CallBuffer(self._memory, size, is_mappable=False, is_input=False)
+        return CallBuffer(self._memory, size, is_mappable=False)
 
     def prepare(self, commands: Sequence[Command]) -> VulkanTemplate:
         return VulkanTemplate(self._memory, self._open()[1].store, commands)
