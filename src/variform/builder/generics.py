@@ -37,6 +37,14 @@ class Access(NamedTuple):
             return False
         return loop in self.loops and loop not in dims_in(self.indices[-1] - dim(loop))
 
+    def runs_along(self, loop: int) -> bool:
+        """Whether it is contiguous along the loop, at least within blocks."""
+        sizes = shape_of(self.tensor)[-1:]
+        is_blocked = any(
+            isinstance(n, int) and n > 1 and self.indices[-1] == dim(loop) % n for n in sizes
+        )
+        return is_blocked or self.is_contiguous_along(loop)
+
 
 class BodyBuilder(Builder):
     """Builds one generic. Scalar ops are folded and merged with their equals as they come."""

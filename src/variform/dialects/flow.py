@@ -79,8 +79,9 @@ KernelFamily = Literal[
 ]
 # What a kernel's main product reads: a factor that was laid out for it, bytes that are
 # multiplied four at a time, weights so small that two such products sum to 16 bits, bf16 numbers
-# that are multiplied two at a time, or weights that are decoded from a few bits each.
-Role = Literal["packed", "bytes", "small_pairs", "bf16", "codes"]
+# that are multiplied two at a time, or weights that are decoded from a few bits each. Or else
+# that it is only run with few rows.
+Role = Literal["packed", "bytes", "small_pairs", "bf16", "codes", "few_rows"]
 
 
 class KernelAttr(Attribute):
@@ -232,6 +233,8 @@ class DispatchOp(Pure, KnowsShape, SymbolUser):
 
     `result_sizes` lists the dynamic sizes of all results. `tied[i]` is the position in `tensors`
     that result i overwrites, or -1. `messages[code - 1]` explains a failed guard.
+    `small_kernel` gives the same results, and runs instead if no size of the workload exceeds its
+    number in `small_limits`, where -1 is no limit.
     """
 
     name = "flow.dispatch"
@@ -241,7 +244,17 @@ class DispatchOp(Pure, KnowsShape, SymbolUser):
     result_sizes = Operands(INDEX)
     tied = Attr(INT64S)
     messages = OptionalAttr(array_of(STRING))
+    small_kernel = OptionalAttr(SYMBOL)
+    small_limits = OptionalAttr(INT64S)
     outputs = Results(TensorType)
+
+    @property
+    def kernels(self) -> list[str]:
+        return [self.kernel, self.small_kernel] if self.small_kernel else [self.kernel]
+
+    def check(self) -> None:
+        if len(self.small_limits or ()) != len(self.workload) * bool(self.small_kernel):
+            self.fail("needs a small kernel to have a limit for each size of the workload")
 
     def result_shape(self, index: int) -> list[Mixed]:
         start = sum(shaped_type(result).shape.count(DYNAMIC) for result in self.results[:index])
@@ -249,12 +262,13 @@ class DispatchOp(Pure, KnowsShape, SymbolUser):
         return join_mixed(self.result_sizes[start:], shape, DYNAMIC)
 
     def check_references(self, symbols: SymbolCache) -> None:
-        kernel = symbols.lookup(self, self.kernel)
-        kind = kernel.attributes.get(KERNEL) if kernel else None
-        if kernel is None or not isinstance(kind, KernelAttr):
-            self.fail(f"needs @{self.kernel} to be a function with a #{KERNEL} attribute")
-        if not kind.fits(kernel):
-            self.fail(f"runs @{self.kernel}, whose ops don't fit its {kind}")
+        for name in self.kernels:
+            kernel = symbols.lookup(self, name)
+            kind = kernel.attributes.get(KERNEL) if kernel else None
+            if kernel is None or not isinstance(kind, KernelAttr):
+                self.fail(f"needs @{name} to be a function with a #{KERNEL} attribute")
+            if not kind.fits(kernel):
+                self.fail(f"runs @{name}, whose ops don't fit its {kind}")
 
 
 FLOW = Dialect.of_module("flow", globals(), INLINE_ANYWHERE)

@@ -4,13 +4,17 @@ from variform.dialects.vector import KIND
 from variform.ir.attributes import DenseArrayAttr
 from variform.ir.context import Dialect
 from variform.ir.core import Operation
-from variform.ir.fields import INT64, Attr, Operand, Result, numbered_enum
+from variform.ir.fields import INT64, Attr, Flag, Operand, Result, numbered_enum
 from variform.ir.interning import Type
 from variform.ir.traits import Pure, ReadOnly, SameOperandsAndResultType
 from variform.ir.types import I1, INDEX, MemRefType
 
 # On a kernel: its threads along x, y and z. Neighbours along x have neighbouring numbers.
 BLOCK_SIZE = "gpu.known_block_size"
+# On a kernel: the arguments that its barriers order the accesses to, as they do shared memory's.
+COMMON_SCRATCH = "gpu.common_scratch"
+# On a loop: the threads of a workgroup are to take its iterations in turn.
+DEALT = "gpu.dealt"
 AXES = ("x", "y", "z")
 
 
@@ -20,9 +24,13 @@ def block_size(kernel: Operation) -> tuple[int, ...]:
 
 
 class BlockIdOp(Pure):
-    """The workgroup's number. Workgroups lie along one axis."""
+    """The workgroup's number. Workgroups lie along one axis.
+
+    A driver may run a dispatch in parts. The number `in_part` counts from the start of this one.
+    """
 
     name = "gpu.block_id"
+    in_part = Flag()
     result = Result(INDEX)
 
 

@@ -115,7 +115,8 @@ class CommandBuffer(NamedTuple):
                 shares[span.command].append(span)
             rows = zip(self.commands, self.notes, seconds, shares, strict=True)
             for command, note, time, share in rows:
-                if _bindings(command):
+                is_idle = isinstance(command, Dispatch) and not self.values[command.workgroups[0]]
+                if _bindings(command) and not is_idle:
                     profile.append(self._timing(command, arenas, note, time, share))
 
     def _timing(

@@ -131,7 +131,8 @@ def _roles(root: ModuleOp) -> Iterator[tuple[str, tuple[tuple[int, ...], tuple[b
         if movable and all(value.producer in fixed for value in op.operands):
             fixed.add(op)
         if isinstance(op, flow.DispatchOp):
-            yield op.kernel, (tuple(op.tied), tuple(v.producer in fixed for v in op.tensors))
+            roles = tuple(op.tied), tuple(value.producer in fixed for value in op.tensors)
+            yield from ((name, roles) for name in op.kernels)
 
 
 def _workloads(shares: Mapping[tuple[int, ...], float]) -> tuple[Workload, ...]:

@@ -10,6 +10,7 @@ from variform.dialects.sizes import size_of
 from variform.ir.builder import Builder
 from variform.ir.core import Block, Value
 from variform.ir.expressions import Size, terms_of
+from variform.ir.traits import ReadOnly
 from variform.ir.types import F16, F32, I32, VectorType
 from variform.transforms.gpu.dependence import written_buffers
 from variform.transforms.gpu.staging import LANES
@@ -33,12 +34,20 @@ def is_aligned(op: vector.LoadOp | vector.StoreOp) -> bool:
     return lanes in (2, LANES) and _common_factor(size_of(op.indices[0])) % lanes == 0
 
 
+def _changing_blocks(buffer: Value) -> set[Block | None]:
+    stores = (user for user in buffer.users if not isinstance(user, ReadOnly))
+    return {op.block for store in stores for op in (store, *store.ancestors())}
+
+
 def merge_neighbouring_loads(function: FuncOp) -> None:
-    """Makes one vector load of four aligned scalar loads from a buffer that never changes."""
+    """Makes one vector load of four aligned scalar loads from a buffer that their block leaves
+    as it is."""
     groups: dict[tuple[Block | None, Value, Size], dict[int, memref.LoadOp]] = defaultdict(dict)
     constant = set(function.entry.arguments) - written_buffers(function)
+    scratch = {op.result: _changing_blocks(op.result) for op in function.find_all(memref.AllocaOp)}
     for load in function.find_all(memref.LoadOp):
-        if load.buffer in constant and load.result.type in (F32, I32, F16):
+        is_steady = load.buffer in scratch and load.block not in scratch[load.buffer]
+        if (load.buffer in constant or is_steady) and load.result.type in (F32, I32, F16):
             address = size_of(load.indices[0])
             lane = terms_of(address).get((), 0) % LANES
             groups[load.block, load.buffer, address - lane].setdefault(lane, load)

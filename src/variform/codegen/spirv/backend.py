@@ -30,6 +30,7 @@ from variform.runtime.vulkan import abi
 from variform.transforms.dce import eliminate_dead_code
 from variform.transforms.gpu.emitter import SHARED
 from variform.transforms.gpu.mapping import workgroup_loop
+from variform.transforms.gpu.scratch import move_to_buffers
 from variform.transforms.kernel.families import Classification
 from variform.transforms.kernel.plain_dots import expand_byte_dots
 from variform.transforms.kernel.preparing import prepare_kernel
@@ -127,7 +128,8 @@ def _take_workgroup_loop(kernel: FuncOp) -> FuncOp:
     """Leaves the code of one workgroup, and gives the function that counts them."""
     loop = workgroup_loop(kernel)
     sizes = [argument for argument in kernel.entry.arguments if argument.type is INDEX]
-    launch = launch_function(kernel, sizes, [size_of(loop.upper_bounds[0]), 1, 1, 0])
+    scratch = move_to_buffers(kernel)
+    launch = launch_function(kernel, sizes, [size_of(loop.upper_bounds[0]), 1, 1, scratch])
 
     loop.induction_variables[0].replace_uses(Builder.before(loop).emit(gpu.BlockIdOp()))
     for op in loop.body.without_terminator():

@@ -36,7 +36,13 @@ def choose(kernel: Classification, target: VulkanTarget) -> tuple[str, dict[str,
         return "elementwise", {"columns": _columns(root, -1), "threads": 128}
     if kernel.family == "reduction":
         return "reduction", _reduction(root, anchor, target)
-    return "contraction", _contraction(_ThreadProduct.of(anchor, kernel.roles), target)
+    shape = _ThreadProduct.of(anchor, kernel.roles)
+    has_few_rows = "few_rows" in kernel.roles or shape.rows == shape.lines == 1
+    if kernel.family == "attention":
+        return "attention", _attention(shape, has_few_rows, target)
+    if has_few_rows and shape.is_outer_product:
+        return "matrix_vector", _matrix_vector(shape, target)
+    return "contraction", _contraction(shape, target)
 
 
 def _estimate(size: Size, unknown: int = TYPICAL_SIZE) -> int:
@@ -198,6 +204,36 @@ def _contraction(shape: _ThreadProduct, target: VulkanTarget) -> dict[str, int]:
         "staged_steps": 4 if is_staged and max(x, y) <= 16 and shape.unroll <= LANES else 0,
         "matrix_units": 0,
     }
+
+
+def _matrix_vector(shape: _ThreadProduct, target: VulkanTarget) -> dict[str, int]:
+    threads, wanted = (128, _WIDE_THREADS) if target.is_wide else (64, _NARROW_THREADS)
+    columns = shape.fitting_columns(LANES)
+    tiles = shape.batch * -(-_estimate(shape.columns) // columns)
+    # At least a panel of weights lies side by side, so that whole lines are fetched.
+    depth = _power_of_two(wanted / tiles, min(_estimate(shape.run) // shape.unroll, threads // 4))
+    return {
+        "columns": columns,
+        "unroll": shape.unroll,
+        "column_threads": _power_of_two(tiles, threads // depth),
+        "depth_threads": depth,
+    }
+
+
+def _attention(second: _ThreadProduct, has_few_rows: bool, target: VulkanTarget) -> dict[str, int]:
+    """The second product sums over the entries, and its columns are the features."""
+    features, is_aligned = _estimate(second.columns), second.run % LANES == 0
+    entries = LANES if is_aligned or not target.is_wide else 1
+    if has_few_rows:
+        most = target.limits.max_compute_workgroup_invocations if target.is_wide else 16
+        threads = max(_power_of_two(_estimate(second.run, 1024) / entries, most), 8)
+        choices = 1, _power_of_two(features, 16), threads
+    else:
+        threads = 32 if target.is_wide else 8
+        rows = _power_of_two(_estimate(second.rows), 8)
+        choices = rows, _power_of_two(features / threads, 8), threads
+    named = dict(zip(("rows", "features", "threads"), choices, strict=True))
+    return {**named, "entries": entries, "share_sums": has_few_rows}
 
 
 def _on_matrix_units(shape: _ThreadProduct, unit: MatrixUnit) -> dict[str, int]:

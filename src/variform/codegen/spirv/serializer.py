@@ -163,9 +163,11 @@ class _Serializer:
         if isinstance(type, types.ArrayType | types.RuntimeArrayType) and type.stride:
             self.decorate(id, "ArrayStride", type.stride)
         elif isinstance(type, types.StructType):
-            decoration = ENUMS["Decoration"]["Offset"].number
+            at, coherent = (ENUMS["Decoration"][name].number for name in ("Offset", "Coherent"))
             for member, offset in enumerate(type.offsets):
-                self.write(_Section.DECORATIONS, "MemberDecorate", id, member, decoration, offset)
+                self.write(_Section.DECORATIONS, "MemberDecorate", id, member, at, offset)
+                if type.is_coherent:
+                    self.write(_Section.DECORATIONS, "MemberDecorate", id, member, coherent)
             # Structures aren't nested, so one with a layout is a whole buffer's.
             if type.offsets:
                 self.decorate(id, "Block")

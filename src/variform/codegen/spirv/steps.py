@@ -23,6 +23,7 @@ from variform.transforms.gpu.reducing import (
     share_iterations,
 )
 from variform.transforms.gpu.staging import LANES, stage_operands
+from variform.transforms.kernel.in_place import update_in_place
 from variform.transforms.kernel.lowering import lower_kernel
 from variform.transforms.kernel.structure import Inapplicable
 from variform.transforms.schedule.state import Payload, State
@@ -42,7 +43,14 @@ def steps_for(target: VulkanTarget) -> Mapping[type[Operation], Step]:
             apply(kernel, target, numbers)
         return []
 
-    return {**STEPS, **{kind: partial(run, apply) for kind, apply in _KERNEL_STEPS.items()}}
+    own = {kind: partial(run, apply) for kind, apply in _KERNEL_STEPS.items()}
+    return {**STEPS, **own, gpu_steps.DealToThreadsOp: _deal_to_threads}
+
+
+def _deal_to_threads(op: gpu_steps.DealToThreadsOp, state: State) -> Sequence[Payload]:
+    for loop in payload_of(state, op.loops, scf.ForOp):
+        loop.attributes[gpu.DEALT] = UNIT
+    return []
 
 
 def finish_mapping(kernel: FuncOp, target: VulkanTarget) -> None:
@@ -56,7 +64,9 @@ def _lower(kernel: FuncOp, target: VulkanTarget, numbers: Sequence[int] = ()) ->
         return
     # An emulated 64-bit integer is itself a vector.
     has_word_pairs = I64 in scalar_types(kernel) and "Int64" not in target.capabilities
-    lowered = lower_kernel(kernel, 1 if has_word_pairs else LANES)
+    # A thread that is dealt some columns has all their rows, so those lie together.
+    is_dealt = any(gpu.DEALT in loop.attributes for loop in kernel.find_all(scf.ForOp))
+    lowered = lower_kernel(kernel, 1 if has_word_pairs else LANES, column_major=is_dealt)
     merge_neighbouring_loads(lowered)
     # The script holds a handle to this op, so it takes the new body.
     kernel.body.blocks.clear()
@@ -80,7 +90,8 @@ def _map_to_workgroups(kernel: FuncOp, target: VulkanTarget, threads: Sequence[i
     _check_threads(threads, 1)
     _lower(kernel, target)
     kinds = SUBGROUP_REDUCTIONS if SUBGROUP_ARITHMETIC in target.capabilities else ()
-    map_to_workgroups(kernel, threads[0], WorkgroupReducer(kinds))
+    room = target.limits.max_compute_shared_memory_size // 2
+    map_to_workgroups(kernel, threads[0], WorkgroupReducer(kinds), room)
 
 
 def _main_accumulation(kernel: FuncOp) -> Accumulation | None:
@@ -111,6 +122,7 @@ def _use_matrix_units(kernel: FuncOp, target: VulkanTarget, steps: Sequence[int]
 
 _KERNEL_STEPS: Mapping[type[Operation], _KernelStep] = {
     gpu_steps.RecomputeProducersOp: lambda kernel, *_: recompute_producers(kernel),
+    gpu_steps.UpdateInPlaceOp: lambda kernel, *_: update_in_place(kernel),
     gpu_steps.LowerToLoopsOp: _lower,
     gpu_steps.MapToThreadsOp: _map_to_threads,
     gpu_steps.MapToWorkgroupsOp: _map_to_workgroups,

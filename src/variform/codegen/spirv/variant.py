@@ -11,7 +11,9 @@ from variform.dialects.func import FuncOp
 from variform.ir.builtin import ModuleOp
 from variform.ir.printer import print_op
 from variform.runtime.vulkan import abi
+from variform.transforms.graph.attention import FuseAttention
 from variform.transforms.graph.families import FamilyPasses
+from variform.transforms.graph.few_rows import AddFewRowKernels
 from variform.transforms.graph.outlining import OutlineKernels
 from variform.transforms.graph.widening import KeepOperandsNarrow
 
@@ -74,5 +76,10 @@ def _targets(precision: str) -> dict[str, list[VulkanVariant]]:
     return {"vulkan": [VulkanVariant(replace(row, precision=own)) for row in rows]}
 
 
-_PASSES = FamilyPasses((OutlineKernels(for_gpu=True),), before_grouping=(KeepOperandsNarrow(),))
+_PASSES = FamilyPasses(
+    before_grouping=(KeepOperandsNarrow(),),
+    after_grouping=(FuseAttention(),),
+    outlining=(OutlineKernels(for_gpu=True),),
+    finishing=(AddFewRowKernels(),),
+)
 VULKAN = DeviceFamily(VulkanVariant.family, _PASSES, _targets, "vulkan", is_optional=True)

@@ -177,6 +177,7 @@ ENUMS = {
         "BuiltIn": E(11),
         "Aliased": E(20),
         "Constant": E(22, None, ("Kernel",)),
+        "Coherent": E(23),
         "NonWritable": E(24),
         "Uniform": E(26, None, ("Shader", "UniformDecoration")),
         "Binding": E(33, None, ("Shader",)),
@@ -213,6 +214,7 @@ ENUMS = {
     },
     "MemorySemantics": {
         "AcquireRelease": E(8),
+        "UniformMemory": E(64, None, ("Shader",)),
         "WorkgroupMemory": E(256),
         "MakeAvailable": E(8192, (1, 5), ("VulkanMemoryModel",), ("SPV_KHR_vulkan_memory_model",)),
         "MakeVisible": E(16384, (1, 5), ("VulkanMemoryModel",), ("SPV_KHR_vulkan_memory_model",)),

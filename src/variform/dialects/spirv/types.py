@@ -105,21 +105,27 @@ class StructType(Type):
     name = "spirv.struct"
     members: tuple[Type, ...]
     offsets: tuple[int, ...] = ()
+    is_coherent: bool = False
 
     def print_parameters(self, printer: AttributePrinter) -> str:
         members = [printer.type(member) for member in self.members]
         for position, offset in enumerate(self.offsets):
-            members[position] += f" [{offset}]"
+            members[position] += f" [{offset}{', Coherent' * self.is_coherent}]"
         return f"<({', '.join(members)})>"
 
     @classmethod
     def parse_parameters(cls, parser: AttributeParser) -> Self:
         offsets: list[int] = []
+        is_coherent = False
 
         def member() -> Type:
+            nonlocal is_coherent
             type = parser.type()
             if parser.accept("["):
                 offsets.append(parser.int64())
+                if parser.accept(","):
+                    parser.expect("Coherent")
+                    is_coherent = True
                 parser.expect("]")
             return type
 
@@ -128,7 +134,7 @@ class StructType(Type):
         if len(offsets) not in (0, len(members)):
             parser.fail("offsets must be given for all members or for none")
         parser.expect(">")
-        return cls(tuple(members), tuple(offsets))
+        return cls(tuple(members), tuple(offsets), is_coherent)
 
 
 class CooperativeMatrixType(Type):

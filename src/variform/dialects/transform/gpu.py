@@ -1,4 +1,4 @@
-"""The steps of a schedule that only GPUs have. Each takes a whole kernel."""
+"""The steps of a schedule that only GPUs have."""
 
 from variform.dialects.mixed import MixedList
 from variform.dialects.transform.base import TYPES, AnyOpType, ParamType, TransformOp, check_mixed
@@ -15,6 +15,24 @@ class RecomputeProducersOp(KernelStepOp):
     """Copies elementwise ops into the ops that read them, so that no row is kept in memory."""
 
     name = "transform.variform.recompute_producers"
+
+
+class UpdateInPlaceOp(KernelStepOp):
+    """Has each elementwise op overwrite an input that the kernel made and no longer needs."""
+
+    name = "transform.variform.update_in_place"
+
+
+class DealToThreadsOp(TransformOp):
+    """Marks loops over tiles, whose iterations `map_to_workgroups` then deals to the threads.
+
+    What they write is common to the workgroup: in shared memory if it fits, and else in a buffer.
+    """
+
+    name = "transform.variform.deal_to_threads"
+    changes_payload = True
+    loops = Operand(AnyOpType)
+    syntax = f"$loops {TYPES}"
 
 
 class LowerToLoopsOp(KernelStepOp):

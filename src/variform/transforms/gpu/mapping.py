@@ -4,7 +4,7 @@ Afterwards the kernel's one `scf.forall` counts workgroups, and it states its bl
 """
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from variform.dialects import gpu, memref, scf
 from variform.dialects.func import FuncOp
@@ -18,6 +18,8 @@ from variform.ir.types import I32
 from variform.transforms.gpu.dependence import has_effects, origins_of, written_buffers
 from variform.transforms.gpu.emitter import Emitter
 from variform.transforms.gpu.reducing import Accumulation, WorkgroupReducer, share_iterations
+from variform.transforms.gpu.scratch import make_common
+from variform.transforms.gpu.turns import separate_turns
 from variform.transforms.kernel.structure import Inapplicable
 
 
@@ -66,10 +68,11 @@ def map_to_threads(kernel: FuncOp, x: int, y: int = 1, z: int = 1) -> None:
     _finish(loop, code)
 
 
-def map_to_workgroups(kernel: FuncOp, threads: int, reducer: WorkgroupReducer) -> None:
+def map_to_workgroups(kernel: FuncOp, threads: int, reducer: WorkgroupReducer, room: int) -> None:
     """Each iteration becomes a workgroup, whose threads share out the loops inside it.
 
-    All threads compute whatever lies between those loops, and the first stores it.
+    All threads compute whatever lies between those loops, and the first stores it. `room` is
+    how many bytes of shared memory may hold what dealt loops hand on.
     """
     loop = _parallel_loop(kernel)
     outputs = written_buffers(kernel)
@@ -83,25 +86,51 @@ def map_to_workgroups(kernel: FuncOp, threads: int, reducer: WorkgroupReducer) -
         variable.replace_uses(code.index(digit))
     code.builder.block.extend(loop.body.without_terminator())
     _finish(loop, code)
-    _share_block(code.builder.block, outputs, reducer)
+    common = _common_scratch(kernel)
+    make_common(common, room)
+    buffers = {op.result for op in common}
+    split = set(_share_block(code.builder.block, outputs | buffers, reducer))
+    separate_turns(code.builder.block, buffers, split)
 
 
-def _share_block(block: Block, outputs: set[Value], reducer: WorkgroupReducer) -> None:
+def _common_scratch(kernel: FuncOp) -> list[memref.AllocaOp]:
+    """If any loop is dealt: the scratch memory that loops write."""
+    loops = kernel.find_all(scf.ForOp)
+    dealt = [loop for loop in loops if gpu.DEALT in loop.attributes]
+    origins = origins_of(kernel, {loop.induction_variable: loop for loop in dealt})
+    for loop in dealt:
+        stores = [op for op in loop.find_all(memref.IndexedOp) if not isinstance(op, ReadOnly)]
+        if loop.inits or any(loop not in origins[op.indices[0]] for op in stores):
+            raise Inapplicable("a dealt loop's iterations must each write places of their own")
+    return [
+        op
+        for op in (kernel.find_all(memref.AllocaOp) if dealt else ())
+        if any(not isinstance(u, ReadOnly) and u.enclosing(scf.ForOp) for u in op.result.users)
+    ]
+
+
+def _share_block(
+    block: Block, outputs: set[Value], reducer: WorkgroupReducer
+) -> Iterator[Operation]:
+    """Gives the ops that threads no longer go through together."""
     for op in list(block):
         code = Emitter.before(op)
         if isinstance(op, scf.ForOp) and (accumulation := Accumulation.of(op)) is not None:
             accumulation.make_partial("x", reducer.reduce)
             share_iterations(accumulation.loops[-1], "x")
-        elif isinstance(op, scf.ForOp) and _only_fills(op):
+            yield op
+        elif isinstance(op, scf.ForOp) and (gpu.DEALT in op.attributes or _only_fills(op)):
             share_iterations(op, "x")
+            yield op
         elif op.regions:
             for region in op.regions:
                 for inner in region.blocks:
-                    _share_block(inner, outputs, reducer)
-        elif outputs.intersection(op.operands):
+                    yield from _share_block(inner, outputs, reducer)
+        elif outputs.intersection(op.operands) and not isinstance(op, ReadOnly):
             block_of_first = Block()
-            code.insert(scf.IfOp(code.below((code.thread("x"), 1)), block_of_first))
+            branch = code.insert(scf.IfOp(code.below((code.thread("x"), 1)), block_of_first))
             block_of_first.extend([op, scf.YieldOp()])
+            yield branch
 
 
 def _only_fills(loop: scf.ForOp) -> bool:

@@ -75,4 +75,5 @@ def dispatch_passes(families: Mapping[str, FamilyPasses]) -> list[Pass]:
         CSE(),
         *(ForFamily(name, own.outlining) for name, own in families.items()),
         PassOffsets(),
+        *(ForFamily(name, own.finishing) for name, own in families.items()),
     ]

@@ -61,7 +61,7 @@ def _is_product(group: Group) -> bool:
     if nest.rank < 2 or len(nest.reductions) != 1 or roles.weights_of(nest):
         return False
     row, lane = nest.rank - 2, nest.rank - 1
-    return any(r.is_contiguous_along(lane) and row not in r.loops for r in nest.reads.values())
+    return any(read.runs_along(lane) and row not in read.loops for read in nest.reads.values())
 
 
 def _is_row_work(group: Group) -> bool:

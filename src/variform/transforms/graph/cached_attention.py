@@ -5,13 +5,14 @@ axis on the way is a run of factors, which reshapes only regroup. So a head of q
 be a head of keys times a repeat, however the model spelled that.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from math import inf
 from typing import Any, Literal, NamedTuple
 
 from variform.builder import Scalar, Tensor, TensorBuilder, arrays
 from variform.builder.attention import Attention, attend
+from variform.builder.attention_products import attend_by_products
 from variform.builder.dtypes import FLOAT32
 from variform.builder.generics import Access
 from variform.builder.procedures import either_form
@@ -303,7 +304,7 @@ class CachedAttention:
         return None
 
     def rewrite(self, keys: Value, values: Value) -> None:
-        """Takes the caches' storage. A device without procedures keeps the model's own ops."""
+        """Takes the caches' storage."""
         result = self.second.op.results[0]
         users = set(result.users)
         builder = TensorBuilder(Builder.after(self.second.op))
@@ -318,10 +319,14 @@ class CachedAttention:
                 builder.host.require(builder.host.equal(own, full), message)
         original = builder.adopt(result)
         storage = builder.adopt(keys), builder.adopt(values)
-        (chosen,) = either_form(original, lambda: [self._attended(*storage)], lambda: [original])
+        (chosen,) = either_form(
+            original,
+            lambda: [self._attended(attend, *storage)],
+            lambda: [self._attended(attend_by_products, *storage)],
+        )
         result.replace_uses(builder.with_shape(chosen, original.shape).value, users.__contains__)
 
-    def _attended(self, keys: Tensor, values: Tensor) -> Tensor:
+    def _attended(self, form: Callable[..., Tensor], keys: Tensor, values: Tensor) -> Tensor:
         builder, factors = keys.builder, [*self.heads, *self.rows]
         read = self.first.others[0]
         (feature,) = self.first.loops[self.first.op.reduction_loops[0]]
@@ -349,7 +354,7 @@ class CachedAttention:
             max((n + 1 for n, factor in enumerate(self.rows) if factor in varying), default=0),
             self.zeroed,
         )
-        result = attend(attention, keys, values)
+        result = form(attention, keys, values)
         written = _after(self.weights, self.second).axes
         order = [f for axis in written for f in axis]
         moved = arrays.transpose(

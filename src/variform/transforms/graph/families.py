@@ -17,6 +17,7 @@ class FamilyPasses(NamedTuple):
     before_grouping: tuple[Pass, ...] = ()
     after_grouping: tuple[Pass, ...] = ()
     after_packing: tuple[Pass, ...] = ()
+    finishing: tuple[Pass, ...] = ()
     runs_procedures: bool = False
 
 

@@ -271,20 +271,21 @@ def _vector_axis(nest: Nest) -> tuple[int, Value, Value] | None:
         for key, other in ((lhs, rhs), (rhs, lhs))
         for loop in roles.own_loops(nest, key, other)
         if loop in nest.reads[key].positions
+        or nest.reads[key].runs_along(loop)
         or (not nest.has_window and any(step_along(i, loop) == 1 for i in nest.reads[key].indices))
     ]
 
     def merit(choice: tuple[int, Value, Value]) -> tuple[bool, bool, int]:
         loop, key, _ = choice
         is_wide = roles.typical(nest.sizes[loop]) >= _FEW_CHANNELS
-        return is_wide, nest.reads[key].is_contiguous_along(loop), loop
+        return is_wide, nest.reads[key].runs_along(loop), loop
 
     if not choices:
         return None
     loop, key, other = max(choices, key=merit)
     rows = (nest.sizes[row] for row in roles.own_loops(nest, other, key))
     is_worth_copying = any(_are_many(size, nest.sizes[loop]) for size in rows)
-    if is_worth_copying or nest.reads[key].is_contiguous_along(loop):
+    if is_worth_copying or nest.reads[key].runs_along(loop):
         return loop, key, other
     return None
 

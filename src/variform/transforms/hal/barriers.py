@@ -8,6 +8,9 @@ from variform.ir.builder import Builder
 from variform.ir.core import Operation, Value
 from variform.ir.passes import Pass
 
+# On a command that only has work if the one before it, with the same accesses, has none.
+INSTEAD = "hal.instead"
+
 
 class PlaceBarriers(Pass):
     """Put a barrier before each command that conflicts with one since the last barrier.
@@ -26,6 +29,8 @@ def place_barriers(create: commands.CreateOp) -> None:
     pending: dict[Value, list[BufferUse]] = {}
     stages = Stage(0)
     for command in create.commands():
+        if command.attributes.pop(INSTEAD, None):
+            continue
         accesses = command.accesses()
         hazard = any(_conflict(a, b) for a in accesses for b in pending.get(_origin(a.buffer), ()))
         if hazard:

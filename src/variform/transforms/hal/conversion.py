@@ -15,7 +15,7 @@ from variform.dialects.hal.flags import MemoryType, Usage
 from variform.dialects.hal.types import BUFFER_VIEW
 from variform.dialects.interfaces import shaped_type
 from variform.dialects.mixed import Mixed
-from variform.ir.attributes import ElementsAttr, IntegerAttr, StringAttr
+from variform.ir.attributes import UNIT, ElementsAttr, IntegerAttr, StringAttr
 from variform.ir.builder import Builder
 from variform.ir.builtin import ModuleOp
 from variform.ir.conversion import (
@@ -32,7 +32,8 @@ from variform.ir.diagnostics import IRError
 from variform.ir.interning import Type
 from variform.ir.passes import Pass
 from variform.ir.traits import constant_of
-from variform.ir.types import DYNAMIC, I32, INDEX, TensorType, byte_width
+from variform.ir.types import DYNAMIC, I1, I32, INDEX, TensorType, byte_width
+from variform.transforms.hal.barriers import INSTEAD
 from variform.transforms.hal.executables import (
     EXECUTABLE_NAME,
     VariantDescription,
@@ -182,24 +183,31 @@ class _Conversion:
                 bound.append(self._allocate(op, shape, element, at))
             results.append(_Tensor(bound[position].buffer, shape, element, bound[position].length))
 
-        handles, segment, export = (
-            self._handles_of(op),
-            self._segments[op],
-            (EXECUTABLE_NAME, op.kernel),
-        )
-        counts = executables.CalculateWorkgroupsOp(handles.device, export, op.workload)
-        command = commands.DispatchOp(
-            segment.commands,
-            handles.executable,
-            at.emit(executables.LookupFunctionOp(handles.executable, export)),
-            at.insert(counts).results,
-            [_narrow(at, segment, value) for value in op.workload],
-            [item.buffer for item in bound],
-            [_index(at, 0)] * len(bound),
-            [item.length for item in bound],
-            op.messages or None,
-        )
-        at.insert(command)
+        handles, segment = self._handles_of(op), self._segments[op]
+        is_small = _is_small(at, op) if op.small_kernel else None
+        for name in op.kernels:
+            export = EXECUTABLE_NAME, name
+            counts = executables.CalculateWorkgroupsOp(handles.device, export, op.workload)
+            function = at.emit(executables.LookupFunctionOp(handles.executable, export))
+            x, y, z = at.insert(counts).results
+            if is_small is not None:
+                # The one that isn't chosen gets no workgroups, so the segment stays whole.
+                sides = (x, _index(at, 0)) if name == op.small_kernel else (_index(at, 0), x)
+                x = at.emit(arith.SelectOp(is_small, *sides))
+            command = commands.DispatchOp(
+                segment.commands,
+                handles.executable,
+                function,
+                [x, y, z],
+                [_narrow(at, segment, value) for value in op.workload],
+                [item.buffer for item in bound],
+                [_index(at, 0)] * len(bound),
+                [item.length for item in bound],
+                op.messages or None,
+            )
+            if name == op.small_kernel:
+                command.attributes[INSTEAD] = UNIT
+            at.insert(command)
         at.replace(op, [_make_view(at, result) for result in results])
         return True
 
@@ -219,6 +227,15 @@ class _Conversion:
 
 def _index(at: Builder, value: Mixed) -> Value:
     return at.emit(arith.constant(value, INDEX)) if isinstance(value, int) else value
+
+
+def _is_small(at: Builder, op: flow.DispatchOp) -> Value:
+    holds = at.emit(arith.constant(True, I1))
+    for size, most in zip(op.workload, op.small_limits or (), strict=True):
+        if most >= 0:
+            fits = at.emit(arith.CmpIOp("sle", size, _index(at, most)))
+            holds = at.emit(arith.AndIOp(holds, fits))
+    return holds
 
 
 def _length(at: Builder, shape: Sequence[Mixed], element: Type) -> Value:

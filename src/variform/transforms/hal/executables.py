@@ -53,7 +53,7 @@ def device_target(variants: Sequence[VariantDescription]) -> DeviceTargetAttr:
 def declare_executable(module: ModuleOp, variants: Sequence[VariantDescription]) -> None:
     """Adds the device and the executable. Each variant gets a copy of every kernel in use."""
     kernels = {op.sym_name: op for op in module.body if isinstance(op, FuncOp)}
-    layouts = {op.kernel: _layout(op) for op in module.find_all(flow.DispatchOp)}
+    layouts = {n: _layout(op) for op in module.find_all(flow.DispatchOp) for n in op.kernels}
     for dispatch in module.find_all(flow.DispatchOp):
         if _layout(dispatch) is not layouts[dispatch.kernel]:
             dispatch.fail(f"ties the results of @{dispatch.kernel} unlike its other dispatches")

@@ -12,15 +12,17 @@ from variform.dialects import arith, flow, func, memref, scf, tensor, tile, vect
 from variform.dialects.func import FuncOp
 from variform.dialects.interfaces import DestinationStyle, shaped_type
 from variform.dialects.sizes import SizeEmitter, shape_of, size_of
+from variform.ir.affine import MapArgument
 from variform.ir.builder import Builder
 from variform.ir.core import Block, Operation, Region, Value
-from variform.ir.expressions import Size, product, substitute, total, unknowns
+from variform.ir.expressions import Size, product, substitute, terms_of, total, unknowns
 from variform.ir.types import DYNAMIC, INDEX, MemRefType, TensorType
 from variform.transforms.kernel.tile_sizes import upper_bound
 
 Use = tuple[Operation, int]
 # A prefetch's locality. The nearest cache is too small for what is fetched that far ahead.
 _SECOND_LEVEL = 2
+_ROW = (MapArgument("d", 0),)
 
 
 @dataclass(frozen=True)
@@ -43,9 +45,12 @@ class View:
         return View(self.buffer, self.address([size_of(at) for at in op.offsets]), tuple(strides))
 
 
-def bufferize(kernel: FuncOp) -> FuncOp:
-    """The kernel as a function of its sizes, then one flat buffer for each binding."""
-    return _Bufferizer(kernel).run()
+def bufferize(kernel: FuncOp, column_major: bool = False) -> FuncOp:
+    """The kernel as a function of its sizes, then one flat buffer for each binding.
+
+    `column_major` is the layout of its scratch memory.
+    """
+    return _Bufferizer(kernel, column_major).run()
 
 
 def _is_tensor(value: Value) -> bool:
@@ -76,13 +81,15 @@ def _first_destination(op: Operation) -> int:
 
 
 class _Bufferizer:
-    def __init__(self, kernel: FuncOp) -> None:
-        self.kernel = kernel
+    def __init__(self, kernel: FuncOp, column_major: bool) -> None:
+        self.kernel, self.column_major = kernel, column_major
         self.entry = Block()
         self.values: dict[Value, Value] = {}
         self.views: dict[Value, View] = {}
         self.placed: dict[Use, View] = {}
         self.overwritten: set[Value] = set()
+        # For scratch memory that is column-major: how long a column is.
+        self.heights: dict[Value, Size] = {}
 
     def run(self) -> FuncOp:
         for argument in self.kernel.entry.arguments:
@@ -134,7 +141,11 @@ class _Bufferizer:
         static = DYNAMIC if sizes else count
         assert isinstance(static, int)
         type = MemRefType((static,), shaped_type(empty).element)
-        return View.dense(builder.emit(memref.AllocaOp(sizes, type=type)), shape)
+        buffer = builder.emit(memref.AllocaOp(sizes, type=type))
+        if self.column_major:
+            self.heights[buffer] = next((size for size in shape if size != 1), 1)
+            return View(buffer, 0, View.dense(buffer, shape[::-1]).strides[::-1])
+        return View.dense(buffer, shape)
 
     def _moved(self, size: Size) -> Size:
         """An expression over the old function's values, over the new one's."""
@@ -198,7 +209,12 @@ class _Bufferizer:
         view = self._view(op, 0) if isinstance(op, tile.ReadOp) else self._take(op, 1)
         address = self._moved(view.address(op.indices(size_of)))
         map, symbols = tile.access_map([address], op.map.dim_count)
-        operands = view.buffer, symbols, self._mapped(op.limits), map
+        limits = self._mapped(op.limits)
+        lanes = getattr((op.result if isinstance(op, tile.ReadOp) else op.value).type, "shape", ())
+        if lanes and self.heights.get(view.buffer) == lanes[0] and terms_of(address).get(_ROW) == 1:
+            # The column has room for all the tile's rows, so they need no mask.
+            limits[0] = SizeEmitter(builder).value(lanes[0])
+        operands = view.buffer, symbols, limits, map
         if isinstance(op, tile.ReadOp):
             self.values[op.result] = builder.emit(tile.ReadOp(*operands, type=op.result.type))
         else:

@@ -10,10 +10,12 @@ from variform.transforms.kernel.unrolling import unroll_tiles
 from variform.transforms.kernel.vectorizing import vectorize
 
 
-def lower_kernel(kernel: FuncOp, native_width: int, hoists: bool = False) -> FuncOp:
+def lower_kernel(
+    kernel: FuncOp, native_width: int, hoists: bool = False, column_major: bool = False
+) -> FuncOp:
     """A scheduled kernel as a new function on flat buffers and hardware vectors."""
     scalarize_remaining(kernel)
-    return unroll_tiles(bufferize(kernel), native_width, hoists)
+    return unroll_tiles(bufferize(kernel, column_major), native_width, hoists)
 
 
 def scalarize_remaining(kernel: FuncOp) -> None:

@@ -34,6 +34,8 @@ def _built_in(name: str) -> Rule:
 def _block_id(op: gpu.BlockIdOp, site: Site) -> Term:
     interface = site.kernel.interface
     within_dispatch = interface.built_in(site.code, "WorkgroupId").lane(0)
+    if op.in_part:
+        return _as_index(within_dispatch, site)
     return _as_index(interface.push_constant(site.code, 0) + within_dispatch, site)
 
 

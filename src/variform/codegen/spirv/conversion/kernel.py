@@ -1,6 +1,7 @@
 """Converting a whole kernel."""
 
 import math
+from collections.abc import Container
 from dataclasses import dataclass
 
 from variform.codegen.spirv.alignment import is_aligned
@@ -21,7 +22,8 @@ from variform.dialects.sizes import size_of
 from variform.dialects.spirv import arithmetic as alu
 from variform.dialects.spirv import ops
 from variform.dialects.spirv.attributes import TARGET_ENV, StorageClassAttr
-from variform.dialects.spirv.types import PointerType
+from variform.dialects.spirv.types import PointerType, StructType
+from variform.ir.attributes import DenseArrayAttr
 from variform.ir.builder import Builder
 from variform.ir.conversion import (
     ConversionPattern,
@@ -72,6 +74,10 @@ def convert_kernel(function: FuncOp, converter: SpirvTypeConverter) -> Interface
         },
     )
 
+    common = function.attributes.get(gpu.COMMON_SCRATCH)
+    arguments = common.values if isinstance(common, DenseArrayAttr) else ()
+    coherent = [bindings[function.entry.arguments[at]].number for at in arguments]
+
     def convert_function(op: FuncOp, adaptor: FuncOp, rewriter: ConversionRewriter) -> bool:
         _convert_function(op, rewriter, kernel, bindings)
         return True
@@ -82,6 +88,8 @@ def convert_kernel(function: FuncOp, converter: SpirvTypeConverter) -> Interface
 
     if uses_matrices:
         _order_shared_memory(module)
+    if coherent:
+        _order_buffers(kernel.interface, coherent)
     end = Builder(module.body, module.location)
     built_ins = [name for name, variable in kernel.interface.variables.items() if variable.built_in]
     end.insert(ops.EntryPointOp("GLCompute", abi.ENTRY_POINT, built_ins))
@@ -104,6 +112,20 @@ def _order_shared_memory(module: ops.ModuleOp) -> None:
             op.memory_access = "NonPrivatePointer"
         else:
             op.memory_operand = "NonPrivatePointer"
+
+
+def _order_buffers(interface: Interface, bindings: Container[int]) -> None:
+    """A barrier orders the accesses to a buffer only if that is coherent, and if it says so."""
+    for name, variable in interface.variables.items():
+        if variable.binding in bindings:
+            block = variable.pointer_type.pointee
+            assert isinstance(block, StructType)
+            type = PointerType(StructType(block.members, block.offsets, True), "StorageBuffer")
+            variable.pointer_type = type
+            for op in interface.module.find_all(ops.AddressOfOp):
+                op.result.type = type if op.variable == name else op.result.type
+    for barrier in interface.module.find_all(ops.ControlBarrierOp):
+        barrier.memory_semantics += "|UniformMemory"
 
 
 def _assign_storage_classes(function: FuncOp) -> None:
