@@ -82,11 +82,13 @@ def kernels(model, target):
 DENSE, WINDOW = "contraction:packed", "convolution:packed"
 # The middle two derive the transformed weights at load, and multiply by them.
 WINOGRAD = f"winograd contraction {DENSE} winograd"
-ENCODER = f"{DENSE} {DENSE} {DENSE} elementwise {{}} {DENSE} reduction {DENSE} {DENSE} reduction"
+ENCODER = (
+    f"{DENSE} {DENSE} {DENSE} elementwise attention {DENSE} reduction {DENSE} {DENSE} reduction"
+)
 DECODER = f"reduction {DENSE} elementwise {DENSE} reduction reduction contraction" + f" {DENSE}" * 3
 EXPECTED = {
-    (encoder_layer, "x86-64-v3"): ENCODER.format("attention"),
-    (encoder_layer, "vulkan"): ENCODER.format("contraction reduction contraction"),
+    (encoder_layer, "x86-64-v3"): ENCODER,
+    (encoder_layer, "vulkan"): ENCODER,
     (decoder_step, "x86-64-v3"): DECODER,
     (decoder_step, "vulkan"): DECODER,
     (residual_block, "x86-64-v3"): f"{DENSE} {WINOGRAD} {WINOGRAD} contraction",

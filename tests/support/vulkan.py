@@ -121,16 +121,17 @@ class VulkanKernel:
 
     def run(self, device, sizes, inputs, like):
         """Gives the fault and the result. Nothing past the result may be written."""
-        count = int(run_function(self.generated.launch, sizes)[0])
+        count, _, _, scratch = map(int, run_function(self.generated.launch, sizes))
         output = device.allocate_mappable(like.nbytes + _SLACK_BYTES)
         table = [*map(device.import_array, map(np.ascontiguousarray, inputs)), output]
         lengths = [array.nbytes for array in (*inputs, like)]
-        values = [0, 1, count, like.nbytes + _SLACK_BYTES, *lengths, *sizes]
+        values = [0, 1, count, like.nbytes + _SLACK_BYTES, *lengths, scratch, *sizes]
         bindings = tuple(Binding(slot, 0, 4 + slot) for slot in range(len(table)))
-        constants = tuple(range(4 + len(table), len(values)))
+        constants = tuple(range(5 + len(table), len(values)))
         whole = Binding(len(inputs), 0, 3)
         bindings = (*bindings[:-1], whole)
-        dispatch = Dispatch(device.load_executable(self.code), 0, (2, 1, 1), 0, constants, bindings)
+        executable = device.load_executable(self.code)
+        dispatch = Dispatch(executable, 0, (2, 1, 1), 4 + len(table), constants, bindings)
         commands = [Fill(whole, 0x7B7B_7B7B), Barrier(), dispatch]
         fault = device.prepare(commands).record(values).execute(table, None)
         assert output.read(like.nbytes, _SLACK_BYTES) == b"\x7b" * _SLACK_BYTES

@@ -33,7 +33,7 @@ from variform.transforms.schedule.choices import Choices, fill_choices
 KERNEL, FAMILY, TARGET = _SELECTORS = "variform.kernel", "variform.family", "variform.target"
 # The family of a script that is for the whole model.
 MODEL = "model"
-_KIND = re.compile(r"flow\.kernel = #flow\.kernel<[^>]*>")
+_KIND = re.compile(r"flow\.kernel = #flow\.kernel<(?![^>]*few_rows)[^>]*>")
 
 ScheduleFiles = PathLike | Iterable[PathLike] | None
 
@@ -61,7 +61,10 @@ class Blueprint:
 
     @property
     def kernel_digest(self) -> str:
-        """Leaves out the family and roles, as the digests in users' files always have."""
+        """Leaves out the family and roles, as the digests in users' files always have.
+
+        A kernel for few rows differs from its twin in nothing else, so it keeps them.
+        """
         return digest(_KIND.sub(flow.KERNEL, self.text, count=1))
 
     @property

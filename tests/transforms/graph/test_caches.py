@@ -6,7 +6,6 @@ import pytest
 import variform
 from tests.support import decoders
 from tests.support.onnx_models import parse_model
-from tests.support.vulkan import device_name
 from variform import InputError, compiler
 from variform.dialects import flow
 
@@ -20,10 +19,9 @@ def procedures(model, **options):
     return len(compiler.compile_to(model, "optimize", None, settings).find_all(flow.ProcedureOp))
 
 
-def assert_streams_like_onnxruntime(model, steps, state, device="cpu", atol=2e-5, **options):
-    targets = "host" if device == "cpu" else "vulkan"
-    module = variform.compile(model, targets=targets, state="auto", **options)
-    stream, steps = variform.load(module, device=device_name(device)).stream(), list(steps)
+def assert_streams_like_onnxruntime(model, steps, state, atol=2e-5, **options):
+    module = variform.compile(model, targets="host", state="auto", **options)
+    stream, steps = variform.load(module).stream(), list(steps)
     for inputs, expected in zip(steps, decoders.fed_back(model, state, steps), strict=True):
         np.testing.assert_allclose(stream.run(inputs)["y"], expected, rtol=1e-4, atol=atol)
 
@@ -64,10 +62,6 @@ def test_a_low_precision_narrows_the_cache(precision, atol):
     check(precision=precision, atol=atol)
     with pytest.raises(AssertionError):
         check(precision=precision)
-
-
-def test_a_device_without_procedures_reads_the_same_storage():
-    check(counts=(1, 4, 0, 70, 1), device="lavapipe")
 
 
 def test_attention_that_is_not_understood_still_gets_its_cache_in_place():

@@ -88,8 +88,9 @@ def attention_inputs(batch, length):
 
 
 @pytest.mark.parametrize("scores", _SCORES.values(), ids=_SCORES)
-def test_attention_is_one_kernel_on_the_cpu(scores):
-    kinds = dispatch_checked(attention(scores), *attention_inputs(2, 9)).kinds
+@pytest.mark.parametrize("family", ["cpu", "vulkan"])
+def test_attention_is_one_kernel(scores, family):
+    kinds = dispatch_checked(attention(scores), *attention_inputs(2, 9), families=(family,)).kinds
     assert kinds[-1] == "attention" and set(kinds[:-1]) == {"elementwise"}
 
 
@@ -100,8 +101,8 @@ def test_attention_compiles(declared, batch, length):
 
 
 # The CPU also copies the keys into whole panels and a last, partial one.
-@pytest.mark.parametrize(("outputs", "family", "copies"), [("y p", "cpu", 3), ("y", "vulkan", 1)])
-def test_attention_stays_apart_if_its_weights_are_wanted_or_on_a_gpu(outputs, family, copies):
+@pytest.mark.parametrize(("outputs", "family", "copies"), [("y p", "cpu", 3), ("y p", "vulkan", 1)])
+def test_attention_stays_apart_if_its_weights_are_wanted(outputs, family, copies):
     model = attention(_SCORES["divided and masked"], outputs=outputs)
     result = dispatch_checked(model, *attention_inputs(2, 9), families=(family,))
     assert result.kinds == [*["elementwise"] * copies, "contraction", "reduction", "contraction"]

@@ -31,7 +31,7 @@ def make_common(allocations: list[memref.AllocaOp], room: int) -> None:
 def _static_bytes(op: memref.AllocaOp) -> int:
     type = shaped_type(op.result)
     count = 0 if op.operands else type.element_count
-    return ceildiv(count * max(byte_width(type.element), 4), _ALIGNMENT) * _ALIGNMENT
+    return math.ceil(count * max(byte_width(type.element), 4) / _ALIGNMENT) * _ALIGNMENT
 
 
 def move_to_buffers(kernel: FuncOp) -> Size:

@@ -189,16 +189,17 @@ class _Conversion:
             export = EXECUTABLE_NAME, name
             counts = executables.CalculateWorkgroupsOp(handles.device, export, op.workload)
             function = at.emit(executables.LookupFunctionOp(handles.executable, export))
-            x, y, z = at.insert(counts).results
+            grid: list[Value] = [*at.insert(counts).results]
             if is_small is not None:
                 # The one that isn't chosen gets no workgroups, so the segment stays whole.
-                sides = (x, _index(at, 0)) if name == op.small_kernel else (_index(at, 0), x)
-                x = at.emit(arith.SelectOp(is_small, *sides))
+                x, none = grid[0], _index(at, 0)
+                sides = (x, none) if name == op.small_kernel else (none, x)
+                grid[0] = at.emit(arith.SelectOp(is_small, *sides))
             command = commands.DispatchOp(
                 segment.commands,
                 handles.executable,
                 function,
-                [x, y, z],
+                grid,
                 [_narrow(at, segment, value) for value in op.workload],
                 [item.buffer for item in bound],
                 [_index(at, 0)] * len(bound),
