@@ -13,6 +13,7 @@ import typer
 import variform
 from tests.support import checkpoints
 from tests.support.modules import sample_inputs, sample_module
+from tests.support.vulkan import device_name
 from variform import onnx_backend
 from variform.cli import opt
 from variform.cli.commands import app
@@ -66,6 +67,12 @@ def test_objects(tmp_path):
     }
     for row, instance in objects.items():
         assert_has_members(instance, row)
+
+
+def test_outputs_on_a_device():
+    model = variform.load(sample_module("vulkan"), device=device_name("lavapipe"))
+    kept = model.run(sample_inputs(), on_device=["text"])["text"]
+    assert_has_members(kept, "an output that [stays on a device](vulkan.md#staying-on-the-device)")
 
 
 def test_generators():

@@ -3,7 +3,8 @@
 Push constants hold the number of the dispatch's first workgroup, then the kernel's sizes.
 Descriptor i is binding i. A kernel may also have a *parameter block*, in the descriptor after
 its bindings. The *addressed form* of a kernel has only that descriptor, and finds its bindings
-by their device addresses.
+by their device addresses. Bindings beyond the dispatch's own are all one buffer of scratch memory,
+in which a workgroup's part follows from its number within the Vulkan command.
 
 The words of a parameter block are: a status, the sizes that push constants have no room for,
 and in the addressed form, from an even word on, a low and a high word for each binding.

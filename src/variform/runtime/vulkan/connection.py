@@ -9,7 +9,6 @@ from collections.abc import Callable
 from typing import Any
 
 from variform.errors import DeviceError
-from variform.runtime.vulkan import abi
 from variform.runtime.vulkan import api as vk
 from variform.runtime.vulkan.hardware import Hardware
 from variform.runtime.vulkan.pacing import Pace
@@ -23,7 +22,7 @@ _PATIENCE_SECONDS = {True: 60, False: 3600}
 _STAGES = vk.PIPELINE_STAGE_COMPUTE_SHADER_BIT | vk.PIPELINE_STAGE_TRANSFER_BIT
 _WRITES = vk.ACCESS_SHADER_WRITE_BIT | vk.ACCESS_TRANSFER_WRITE_BIT
 _BEGIN = vk.CommandBufferBeginInfo()
-_COMPUTE, _PUSHED = vk.PIPELINE_BIND_POINT_COMPUTE, 4 * abi.PUSH_CONSTANT_WORDS
+_COMPUTE = vk.PIPELINE_BIND_POINT_COMPUTE
 
 
 def _after_writes(stages: int, accesses: int) -> tuple[object, ...]:
@@ -125,14 +124,14 @@ class CommandBuffer:
         buffers = (ctypes.c_void_p * 1)()
         info = vk.CommandBufferAllocateInfo(commandPool=self._pool, commandBufferCount=1)
         api.vkAllocateCommandBuffers(connection.handle, info, buffers)
-        self.handle = buffers[0]
+        self.handle = ctypes.c_void_p(buffers[0])
         self._submission = vk.SubmitInfo(commandBufferCount=1, pCommandBuffers=buffers)
 
     def begin(self) -> None:
         self._api.vkResetCommandPool(self._connection.handle, self._pool, 0)
         self._api.vkBeginCommandBuffer(self.handle, _BEGIN)
         # Earlier submissions may have written what this one reads.
-        self._needs_barrier = True
+        self._needs_barrier, self._pushed = True, b""
         self.barrier()
 
     def barrier(self) -> None:
@@ -142,13 +141,15 @@ class CommandBuffer:
             self._api.vkCmdPipelineBarrier(self.handle, *_BEFORE_DEVICE)
 
     def dispatch(
-        self, pipeline: object, layout: object, sets: object, pushed: int, count: int
+        self, pipeline: object, layout: object, sets: object, pushed: bytes, count: int
     ) -> None:
-        """`pushed` is the address of the push constants."""
         api, handle, self._needs_barrier = self._api, self.handle, True
         api.vkCmdBindPipeline(handle, _COMPUTE, pipeline)
         api.vkCmdBindDescriptorSets(handle, _COMPUTE, layout, 0, 1, sets, 0, None)
-        api.vkCmdPushConstants(handle, layout, vk.SHADER_STAGE_COMPUTE_BIT, 0, _PUSHED, pushed)
+        # All layouts have the same range of push constants, so those outlast a pipeline.
+        if pushed != self._pushed:
+            self._pushed, stage = pushed, vk.SHADER_STAGE_COMPUTE_BIT
+            api.vkCmdPushConstants(handle, layout, stage, 0, len(pushed), pushed)
         api.vkCmdDispatch(handle, count, 1, 1)
 
     def copy(self, source: int, source_offset: int, target: int, offset: int, length: int) -> None:

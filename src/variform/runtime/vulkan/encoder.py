@@ -110,13 +110,20 @@ class Encoder:
 
     def _record(self, job: Job, launches: Launches, bound: Sequence[Bound | None]) -> None:
         values, table, timed, numbers = job.values, job.table, job.is_timed, itertools.count()
+        most = self._hardware.limits.workgroup_count
         if timed:
             self._reset_timestamps()
-        self._pushed_address = launches.pushed.ctypes.data
         for position, command in enumerate(self._commands):
             if type(command) is Dispatch:
                 if own := bound[number := next(numbers)]:
-                    self._dispatch(job, launches, number, own, values[command.scratch_bytes])
+                    count, work = launches.workgroups[number], launches.work[number]
+                    pushed = launches.pushed[number * _PUSHED_BYTES : (number + 1) * _PUSHED_BYTES]
+                    scratch = values[command.scratch_bytes]
+                    if scratch or count > most or self._work[-1] + work > job.budget:
+                        self._dispatch_in_parts(job, own, pushed, count, work, scratch)
+                    else:
+                        self._work[-1] += work
+                        self._buffer.dispatch(own.pipeline, own.layout, own.sets, pushed, count)
             elif type(command) is Barrier:
                 self._buffer.barrier()
             elif type(command) is Copy:
@@ -147,24 +154,21 @@ class Encoder:
             self._buffer.fill(buffer, start, middle, rotated)
         self._buffer.copy(self._blocks.handle, block + head, buffer, start + middle, tail)
 
-    def _dispatch(
-        self, job: Job, launches: Launches, number: int, bound: Bound, scratch_bytes: int
+    def _dispatch_in_parts(
+        self, job: Job, bound: Bound, pushed: bytes, count: int, work: int, scratch_bytes: int
     ) -> None:
-        """It goes in parts if it exceeds the device's workgroups, the budget or scratch memory."""
-        count, work = launches.workgroups[number], launches.work[number]
+        """Each part fits the device's count of workgroups, the budget and the scratch memory."""
         step = min(self._hardware.limits.workgroup_count, count * job.budget // work or 1)
         if scratch_bytes:
             step = min(step, job.values[-1] // scratch_bytes)
-        pushed = self._pushed_address + number * _PUSHED_BYTES
         for first in range(0, count, step):
             part = min(step, count - first)
             if self._work[-1] and self._work[-1] + work * part / count > job.budget:
                 self._start_submission()
             self._work[-1] += work * part / count
-            if first:
-                launches.pushed[number, 0] = first
             if scratch_bytes:
                 self._buffer.barrier()
+            pushed = first.to_bytes(WORD, "little") + pushed[WORD:]
             self._buffer.dispatch(bound.pipeline, bound.layout, bound.sets, pushed, part)
 
     def _reset_timestamps(self) -> None:

@@ -37,7 +37,7 @@ class Launches(NamedTuple):
     workgroups: list[int]
     work: list[int]
     ranges: NDArray[np.uint64]
-    pushed: NDArray[np.int32]
+    pushed: bytes
     # What follows the status in the parameter blocks that have more.
     parameters: dict[int, list[int]]
     addressed: set[int]
@@ -53,17 +53,19 @@ class Launcher:
             [*each.bindings, *[_SCRATCH] * (len(export.writes) - len(each.bindings))]
             for each, export in zip(dispatches, exports, strict=True)
         ]
-        counts = _numbers([len(bindings) for bindings in own])
         self.starts = [0, *itertools.accumulate(map(len, own))]
-        self._firsts, self._owners = _numbers(self.starts), np.arange(len(own)).repeat(counts)
+        self._firsts = _numbers(self.starts[:-1])
+        self._owners = [number for number, bindings in enumerate(own) for _ in bindings]
         self._bindings = bindings = list(itertools.chain.from_iterable(own))
         self._offsets = _numbers([binding.offset for binding in bindings])
         self._lengths = _numbers([binding.length for binding in bindings])
-        self._slots = _numbers([n if isinstance(n, int) else 0 for n, *_ in bindings])
-        self._is_fixed = np.array([not isinstance(n, int) for n, *_ in bindings], bool)
-        fixed = [0 if isinstance(n, int) else _handle(cast(VulkanBuffer, n)) for n, *_ in bindings]
-        self._handles = np.array(fixed, np.uint64)
-        self._capacities = _numbers([min(n, 1 << 62) for e in exports for n in e.capacities])
+        # A binding has a slot or a handle of its own. A 0 follows the table's handles.
+        buffers = [binding.buffer for binding in bindings]
+        self._slots = _numbers([n - (n < 0) if isinstance(n, int) else -1 for n in buffers])
+        fixed = [0 if isinstance(n, int) else _handle(cast(VulkanBuffer, n)) for n in buffers]
+        self._fixed_handles = np.array(fixed, np.uint64)
+        self._capacities = [capacity for export in exports for capacity in export.capacities]
+        self._reaches = _numbers([n for export in exports for n in _reaches(export, hardware)])
         self._workgroups = _numbers([each.workgroups[0] for each in dispatches])
         self._operations = _numbers(
             [_ZERO if each.operations is None else each.operations for each in dispatches]
@@ -72,36 +74,38 @@ class Launcher:
         for row, each in zip(self._pushed, dispatches, strict=True):
             row[1 : 1 + len(each.constants)] = each.constants[: abi.PUSHED_SIZES]
         self.has_block = np.array([export.has_parameter_block for export in exports], bool)
-        self._is_crowded = counts + self.has_block > hardware.limits.buffers_per_kernel
         self._long = [n for n, d in enumerate(dispatches) if len(d.constants) > abi.PUSHED_SIZES]
 
     def launches(self, values: Sequence[int], table: Sequence[VulkanBuffer]) -> Launches:
-        numbers, limits = _numbers(values), self._hardware.limits
+        numbers = _numbers(values)
         workgroups, lengths = numbers[self._workgroups], numbers[self._lengths]
-        is_used = workgroups[self._owners] > 0
+        # An empty range may lie at the very end of its buffer, where no descriptor can start.
+        offsets = numbers[self._offsets] * (lengths > 0)
         ranges = np.empty((len(lengths), 3), np.uint64)
         handles = np.array([*map(_handle, table), 0], np.uint64)
-        ranges[:, 0] = np.where(self._is_fixed, self._handles, handles[self._slots])
-        # An empty range may lie at the very end of its buffer, where no descriptor can start.
-        ranges[:, 1] = numbers[self._offsets] * (lengths > 0)
-        ranges[:, 2] = padded = np.maximum(lengths + -lengths % WORD, WORD)
-        is_apart = (ranges[:, 0] == 0) | (ranges[:, 1] % limits.buffer_alignment != 0)
-        for at in (is_apart & is_used).nonzero()[0].tolist():
-            allocation, ranges[at, 1], _ = locate(self._bindings[at], values, table)
-            ranges[at, 0] = allocation.handle
-        if (too_long := lengths[(lengths > self._capacities) & is_used]).size:
-            raise DeviceError(
-                f"a tensor of {too_long[0]:,} bytes has more elements than a Vulkan kernel can"
-                " index"
-            )
-        addressed = {*self._owners[(padded > limits.buffer_range) & is_used].tolist()}
-        addressed.update((self._is_crowded & (workgroups > 0)).nonzero()[0].tolist())
+        ranges[:, 0] = handles = handles[self._slots] + self._fixed_handles
+        ranges[:, 1], ranges[:, 2] = offsets, np.maximum(lengths + -lengths % WORD, WORD)
+        is_odd = (handles == 0) | (offsets % self._hardware.limits.buffer_alignment > 0)
+        addressed = set()
+        for at in (is_odd | (lengths > self._reaches)).nonzero()[0].tolist():
+            if workgroups[number := self._owners[at]]:
+                self._check_capacity(at, values)
+                allocation, ranges[at, 1], length = locate(self._bindings[at], values, table)
+                ranges[at, 0] = allocation.handle
+                if length > self._reaches[at]:
+                    addressed.add(number)
         parameters = {n: self._parameters(n, values, table, n in addressed) for n in self._long}
         parameters |= {n: self._parameters(n, values, table, True) for n in addressed}
-        touched = np.diff(np.append(0, lengths.cumsum())[self._firsts])
-        work = 1 + numbers[self._operations] + OPERATIONS_PER_BYTE * touched
-        pushed = numbers[self._pushed].astype(np.int32)
+        touched = np.add.reduceat(lengths, self._firsts)
+        work = numbers[self._operations] + (OPERATIONS_PER_BYTE * touched + 1)
+        pushed = numbers[self._pushed].astype(np.int32).tobytes()
         return Launches(workgroups.tolist(), work.tolist(), ranges, pushed, parameters, addressed)
+
+    def _check_capacity(self, at: int, values: Sequence[int]) -> None:
+        if (length := values[self._bindings[at].length]) > self._capacities[at]:
+            raise DeviceError(
+                f"a tensor of {length:,} bytes has more elements than a Vulkan kernel can index"
+            )
 
     def _parameters(
         self, number: int, values: Sequence[int], table: Sequence[VulkanBuffer], addressed: bool
@@ -135,6 +139,14 @@ def locate(
     given, length = binding.buffer, values[binding.length]
     buffer = table[given] if isinstance(given, int) else cast(VulkanBuffer, given)
     return buffer.locate(values[binding.offset] if length else 0, length)
+
+
+def _reaches(export: abi.Export, hardware: Hardware) -> list[int]:
+    """The most bytes that a descriptor can give each binding; -1 if there are too few of them."""
+    limits = hardware.limits
+    if len(export.writes) + export.has_parameter_block > limits.buffers_per_kernel:
+        return [-1] * len(export.writes)
+    return [min(capacity, limits.buffer_range // WORD * WORD) for capacity in export.capacities]
 
 
 def _handle(buffer: VulkanBuffer) -> int:

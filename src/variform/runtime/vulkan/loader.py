@@ -29,6 +29,16 @@ LIBRARIES, _SOURCE = {
 # The newest version that the driver knows. It works with devices from 1.1 on.
 NEWEST_VERSION = (1, 3)
 
+# Converting arguments takes most of these commands' time, and each dispatch needs them. So their
+# callers give every handle as a ctypes object, and no integer of more than 32 bits.
+_UNCHECKED = (
+    "vkCmdBindDescriptorSets",
+    "vkCmdBindPipeline",
+    "vkCmdDispatch",
+    "vkCmdPipelineBarrier",
+    "vkCmdPushConstants",
+)
+
 _NO_DEVICE = "no Vulkan device was found: install the Vulkan driver for your GPU"
 
 
@@ -94,7 +104,7 @@ class Instance:
         if not address:
             raise DeviceError(f"the Vulkan loader lacks {name}: Vulkan 1.1 or later is needed")
         result, *parameters = vk.COMMANDS[name]
-        can_fail = result is vk.RESULTS
+        can_fail, parameters = result is vk.RESULTS, [] if name in _UNCHECKED else parameters
         command = ctypes.CFUNCTYPE(ctypes.c_int32 if can_fail else result, *parameters)(address)
 
         def checked(*arguments: Any) -> int:
