@@ -1,5 +1,6 @@
 """Python on other CPUs, through qemu."""
 
+import atexit
 import os
 import pickle
 import platform
@@ -77,4 +78,6 @@ class EmulatedArm:
         }
         command = [*options["command"], "-S", "-c", _SERVER]
         pipe = subprocess.PIPE
-        return subprocess.Popen(command, env=environment, stdin=pipe, stdout=pipe)
+        process = subprocess.Popen(command, env=environment, stdin=pipe, stdout=pipe)
+        atexit.register(process.__exit__, None, None, None)
+        return process
