@@ -83,12 +83,13 @@ class MatrixType(Type):
 
 
 class MatrixLoadOp(ReadOnly):
-    """Rows are `stride` elements of the buffer apart."""
+    """Rows, or with `transpose` columns, are `stride` elements of the buffer apart."""
 
     name = "gpu.subgroup_mma_load_matrix"
     buffer = Operand(MemRefType)
     index = Operand(INDEX)
     stride = Attr(INT64)
+    transpose = Flag()
     result = Result(MatrixType)
 
 
@@ -106,8 +107,17 @@ class MatrixSplatOp(Pure):
     result = Result(MatrixType)
 
 
+class MatrixDifferenceOp(SameOperandsAndResultType):
+    """Of integers, element by element."""
+
+    name = "gpu.subgroup_mma_subi"
+    lhs = Operand(MatrixType)
+    rhs = Operand(MatrixType)
+    result = Result()
+
+
 class MatrixProductOp(Operation):
-    """`a @ b + c`."""
+    """`a @ b + c`. Integers are signed."""
 
     name = "gpu.subgroup_mma_compute"
     a = Operand(MatrixType)

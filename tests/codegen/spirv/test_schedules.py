@@ -70,7 +70,8 @@ def convolution(height, channels, filters, stride, element=F32):
 
 def tiles(rows, columns, x, y, z=1, steps=0, unroll=4):
     threads = {"column_threads": x, "row_threads": y, "depth_threads": z}
-    return {"rows": rows, "columns": columns, "unroll": unroll, "staged_steps": steps, **threads}
+    staging = {"staging": int(steps > 0), "staged_steps": steps or 1, "matrix_units": 0}
+    return {"rows": rows, "columns": columns, "unroll": unroll, **staging, **threads}
 
 
 TILINGS = {
@@ -114,7 +115,7 @@ def test_a_knob_changes_the_code():
     [
         (tiles(4, 4, 64, 64), "4,096 threads in a workgroup, and the target has 128"),
         (tiles(8, 8, 8, 16, steps=32), "bytes of shared memory, and the target has 16,384"),
-        ({"matrix_units": 1}, "no matrix units"),
+        (tiles(4, 4, 8, 8, steps=4) | {"matrix_units": 1}, "no matrix units"),
     ],
 )
 def test_choices_beyond_the_target_are_refused(choices, message):

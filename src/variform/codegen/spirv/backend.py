@@ -32,9 +32,10 @@ from variform.transforms.gpu.emitter import SHARED
 from variform.transforms.gpu.mapping import workgroup_loop
 from variform.transforms.gpu.scratch import move_to_buffers
 from variform.transforms.kernel.families import Classification
-from variform.transforms.kernel.plain_dots import expand_byte_dots
+from variform.transforms.kernel.plain_dots import expand_bf16_dots, expand_byte_dots
 from variform.transforms.kernel.preparing import prepare_kernel
 from variform.transforms.kernel.summing import sum_in_blocks
+from variform.transforms.kernel.word_products import group_into_words
 from variform.transforms.math import expand_math
 from variform.transforms.math.quotient import correct_rounded_quotients
 from variform.transforms.schedule.choices import Choices
@@ -63,8 +64,8 @@ def plan_kernel(kernel: FuncOp, target: VulkanTarget, plain: bool = False) -> Pl
     target, kernel = narrowed(target, kernel), kernel.clone()
     prepare_kernel(kernel)
     correct_rounded_quotients(kernel)
-    if DOT_CAPABILITIES[0] not in target.capabilities:
-        expand_byte_dots(kernel)
+    group_into_words(kernel)
+    expand_bf16_dots(kernel)
     expand_math(kernel)
     found = Classification.of(kernel)
     found = found._replace(family="plain") if plain else found
@@ -89,6 +90,8 @@ def _generate(
     kernel = plan.kernel
     apply_script(plan.script, kernel, steps_for(target))
     finish_mapping(kernel, target)
+    if DOT_CAPABILITIES[0] not in target.capabilities:
+        expand_byte_dots(kernel)
     sum_in_blocks(kernel)
     launch = _take_workgroup_loop(kernel)
     eliminate_dead_code(kernel)
@@ -167,6 +170,8 @@ def _limits(kernel: FuncOp, target: VulkanTarget) -> list[Requirement]:
     ]
     if target.is_wide:
         limits.append(Requirement(abi.PROPERTY, "subgroup_size", WIDE_SUBGROUP))
+    if target.is_small:
+        limits.append(Requirement(abi.PROPERTY, "is_gpu"))
     if target.matrix_unit and kernel.find_all(gpu.MatrixProductOp):
         limits.append(Requirement(abi.PROPERTY, abi.matrix_key(*target.matrix_unit)))
     return [limit for limit in limits if limit.minimum != 0]

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from variform.codegen.spirv.targets import VulkanTarget
+from variform.codegen.spirv.tile_model import StagedProduct, best_tile
 from variform.dialects import tensor
 from variform.dialects.flow import Role
 from variform.dialects.interfaces import DestinationStyle
@@ -11,7 +12,6 @@ from variform.dialects.sizes import loop_sizes
 from variform.ir.core import Block, Value
 from variform.ir.expressions import TYPICAL_SIZE, Size, estimate, product
 from variform.ir.types import byte_width
-from variform.transforms.gpu.matrices import MatrixUnit
 from variform.transforms.gpu.staging import LANES
 from variform.transforms.kernel.families import Classification, reduces_along_memory
 from variform.transforms.kernel.preparing import sharing_loops
@@ -22,8 +22,11 @@ from variform.transforms.kernel.vectorizing import can_reduce_in_lanes
 
 # A dynamic batch is smaller than other dynamic sizes.
 _TYPICAL_BATCH = 2
-# Threads that keep a large GPU busy, and a small device.
+# A tile is chosen for dynamic sizes both typical and large.
+_LARGE_SIZE = 1024
+# Threads that keep a large GPU busy, a phone's, and a device in software.
 _WIDE_THREADS = 1 << 15
+_SMALL_THREADS = 1 << 12
 _NARROW_THREADS = 64
 
 
@@ -123,6 +126,8 @@ class _ThreadProduct(NamedTuple):
     element_bytes: int
     # Whether one step takes a whole run of weights in bytes or nibbles.
     takes_runs: bool
+    # Whether it takes two bf16 numbers.
+    takes_pairs: bool
 
     @staticmethod
     def of(op: GenericOp, roles: tuple[Role, ...]) -> "_ThreadProduct":
@@ -142,20 +147,33 @@ class _ThreadProduct(NamedTuple):
             is_outer_product=any(lane not in map.used_dims for _, map in read_inputs(op)),
             element_bytes=max(byte_width(argument.type) for argument in op.body.arguments),
             takes_runs={"bytes", "codes"} <= {*roles},
+            takes_pairs="bf16" in roles,
         )
-
-    @property
-    def outputs(self) -> int:
-        return self.batch * self.lines * _estimate(self.rows) * _estimate(self.columns)
 
     @property
     def unroll(self) -> int:
         """Divides a nested reduction's inner loop: threads can't share one that has a remainder."""
         if self.takes_runs:
             return 1
+        if self.takes_pairs:
+            return 2 if self.run % 2 == 0 else 1
         if not self.is_nested or self.run % LANES == 0:
             return LANES
         return self.run if self.run in (2, 3, 5, 7) and isinstance(self.run, int) else 1
+
+    def staged(self, unknown: int) -> StagedProduct:
+        rows, columns = self.lines * _estimate(self.rows, unknown), _estimate(self.columns, unknown)
+        depth = self.depth // _estimate(self.run) * _estimate(self.run, unknown)
+        words = self.unroll * (1 + self.takes_pairs)
+        # A run is eight words with a scale, and on one side a sum.
+        step = (10, 9, 12) if self.takes_runs else (words,) * 3
+        return StagedProduct(self.batch, rows, columns, depth // self.unroll, *step)
+
+    @property
+    def is_worth_staging(self) -> bool:
+        usual = self.staged(TYPICAL_SIZE)
+        is_large = min(usual.rows, usual.columns) >= 16 and usual.steps >= 4
+        return is_large and self.is_outer_product and self.element_bytes <= 4
 
     def fitting_rows(self, most: int) -> int:
         """The tile height with the least cost: each tile pays for its rows, and for its loads."""
@@ -169,45 +187,50 @@ class _ThreadProduct(NamedTuple):
         return _power_of_two(_estimate(self.columns), most) if _estimate(self.columns) > 2 else 1
 
 
+def _threads(target: VulkanTarget) -> tuple[int, int]:
+    """Those of a workgroup, and those that keep the device busy."""
+    if target.is_wide:
+        return 128, _WIDE_THREADS
+    return 64, _SMALL_THREADS if target.is_small else _NARROW_THREADS
+
+
 def _contraction(shape: _ThreadProduct, target: VulkanTarget) -> dict[str, int]:
-    tall_enough = shape.lines * _estimate(shape.rows) >= 16 and _estimate(shape.columns) >= 16
-    if target.matrix_unit and shape.is_outer_product and shape.unroll == LANES and tall_enough:
-        return _on_matrix_units(shape, target.matrix_unit)
+    unit = target.matrix_unit if shape.unroll == LANES else None
+    if (target.is_wide or unit) and shape.is_worth_staging:
+        tile = best_tile([shape.staged(TYPICAL_SIZE), shape.staged(_LARGE_SIZE)], unit)._asdict()
+        return {**tile, "unroll": shape.unroll, "staging": 1, "matrix_units": int(bool(unit))}
     if shape.element_bytes > 4 or shape.takes_runs or not shape.is_outer_product:
         most_rows, most_columns = 2, 4
-    elif not target.is_wide or shape.outputs >= 1 << 20:
-        most_rows, most_columns = 8, 8
     else:
-        most_rows, most_columns = 4, 4
+        most_rows, most_columns = (4, 4) if target.is_wide or target.is_small else (8, 8)
     rows, columns = shape.fitting_rows(most_rows), shape.fitting_columns(most_columns)
     row_tiles = shape.lines * -(-_estimate(shape.rows) // rows)
     column_tiles = -(-_estimate(shape.columns) // columns)
     tiles = shape.batch * row_tiles * column_tiles
 
-    threads = 128 if target.is_wide else 64
-    wanted = _WIDE_THREADS if target.is_wide else _NARROW_THREADS
-    steps = _estimate(shape.run) // shape.unroll
+    threads, wanted = _threads(target)
+    # Four steps of the largest tile are more code than a CPU keeps decoded.
+    unroll = 2 if shape.unroll == LANES and rows * columns >= 64 else shape.unroll
+    steps = _estimate(shape.run) // unroll
     # Partial results meet in shared memory.
     has_room = 128 * rows * columns * max(shape.element_bytes, 4) <= 16384
     depth = _power_of_two(wanted / tiles, min(steps // 2, threads // 4) if has_room else 1)
     x = _power_of_two(column_tiles, min(8, threads // depth))
     y = _power_of_two(row_tiles, threads // depth // x)
     x = _power_of_two(column_tiles * shape.batch, threads // depth // y)
-    is_staged = target.is_wide and shape.is_outer_product and depth == 1 and steps >= 8
     return {
         "rows": rows,
         "columns": columns,
-        "unroll": shape.unroll,
+        "unroll": unroll,
         "column_threads": x,
         "row_threads": y,
         "depth_threads": depth,
-        "staged_steps": 4 if is_staged and max(x, y) <= 16 and shape.unroll <= LANES else 0,
-        "matrix_units": 0,
+        "staging": 0,
     }
 
 
 def _matrix_vector(shape: _ThreadProduct, target: VulkanTarget) -> dict[str, int]:
-    threads, wanted = (128, _WIDE_THREADS) if target.is_wide else (64, _NARROW_THREADS)
+    threads, wanted = _threads(target)
     columns = shape.fitting_columns(LANES)
     tiles = shape.batch * -(-_estimate(shape.columns) // columns)
     # At least a panel of weights lies side by side, so that whole lines are fetched.
@@ -234,18 +257,3 @@ def _attention(second: _ThreadProduct, has_few_rows: bool, target: VulkanTarget)
         choices = rows, _power_of_two(features / threads, 8), threads
     named = dict(zip(("rows", "features", "threads"), choices, strict=True))
     return {**named, "entries": entries, "share_sums": has_few_rows}
-
-
-def _on_matrix_units(shape: _ThreadProduct, unit: MatrixUnit) -> dict[str, int]:
-    """A workgroup's tile is four of the unit's each way, and two deep."""
-    x, y = 8, 16
-    return {
-        "rows": min(4 * unit.rows // y, 4 if shape.fitting_rows(4) > 2 else 2),
-        "columns": 4 * unit.columns // x,
-        "unroll": LANES,
-        "column_threads": x,
-        "row_threads": y,
-        "depth_threads": 1,
-        "staged_steps": 2 * unit.depth // LANES,
-        "matrix_units": 1,
-    }

@@ -3,14 +3,15 @@
 from dataclasses import replace
 
 from variform.codegen.spirv.targets import DOT_CAPABILITIES, SUBGROUP_ARITHMETIC, VulkanTarget
-from variform.dialects import arith, nn
+from variform.dialects import arith
 from variform.dialects.func import FuncOp
 from variform.dialects.linalg import GenericOp
 from variform.dialects.spirv.types import scalar_capability
 from variform.ir.core import Value
 from variform.ir.interning import Type
 from variform.ir.types import F16, F32, F64, I1, I8, I64, INDEX, TensorType, element_type
-from variform.transforms.kernel.structure import accumulation_of
+from variform.transforms.kernel.structure import accumulation_of, kind_of
+from variform.transforms.kernel.word_products import has_byte_product
 
 
 def scalar_types(kernel: FuncOp) -> set[Type]:
@@ -32,16 +33,21 @@ def narrowed(target: VulkanTarget, kernel: FuncOp) -> VulkanTarget:
     factors = [_factors(op) for op in reducing]
     if not all(factors):
         useful.add(SUBGROUP_ARITHMETIC)
-    if kernel.find_all(nn.DotBytesOp):
+    if has_byte_product(kernel):
         useful.update(DOT_CAPABILITIES)
     may_round = target.precision == "f16" or all(map(_is_widened_half, sum(factors, ())))
-    has_units = target.matrix_unit is not None and len(factors) == 1 and all(factors) and may_round
+    roles = kind_of(kernel).roles
+    takes_bytes = "bytes" in roles and "codes" not in roles
+    takes_halves = all(factors) and may_round and "bf16" not in roles
+    units = [u for u in target.matrix_units if (takes_bytes if u.of_bytes else takes_halves)]
+    units = units if len(reducing) == 1 and "few_rows" not in roles else []
     return replace(
         target,
         capabilities=tuple(name for name in target.capabilities if name in useful),
         is_wide=target.is_wide and bool(reducing),
-        matrix_unit=target.matrix_unit if has_units else None,
-        precision=target.precision if has_units else "f32",
+        is_small=target.is_small and kind_of(kernel).family == "contraction",
+        matrix_units=tuple(units),
+        precision=target.precision if units else "f32",
     )
 
 

@@ -14,7 +14,7 @@ from variform.ir.attributes import UNIT
 from variform.ir.core import Operation
 from variform.ir.types import I64
 from variform.transforms.gpu.mapping import map_to_threads, map_to_workgroups, workgroup_loop
-from variform.transforms.gpu.matrices import multiply_on_units
+from variform.transforms.gpu.matrices import MatrixUnit
 from variform.transforms.gpu.recomputing import recompute_producers
 from variform.transforms.gpu.reducing import (
     Accumulation,
@@ -22,7 +22,8 @@ from variform.transforms.gpu.reducing import (
     reduce_along_z,
     share_iterations,
 )
-from variform.transforms.gpu.staging import LANES, stage_operands
+from variform.transforms.gpu.staging import LANES
+from variform.transforms.gpu.tiles import Tiling, map_to_tiles
 from variform.transforms.kernel.in_place import update_in_place
 from variform.transforms.kernel.lowering import lower_kernel
 from variform.transforms.kernel.structure import Inapplicable
@@ -67,7 +68,8 @@ def _lower(kernel: FuncOp, target: VulkanTarget, numbers: Sequence[int] = ()) ->
     # A thread that is dealt some columns has all their rows, so those lie together.
     is_dealt = any(gpu.DEALT in loop.attributes for loop in kernel.find_all(scf.ForOp))
     lowered = lower_kernel(kernel, 1 if has_word_pairs else LANES, column_major=is_dealt)
-    merge_neighbouring_loads(lowered)
+    for lanes in LANES, 2:
+        merge_neighbouring_loads(lowered, lanes)
     # The script holds a handle to this op, so it takes the new body.
     kernel.body.blocks.clear()
     kernel.body.add_block(lowered.entry)
@@ -100,24 +102,29 @@ def _main_accumulation(kernel: FuncOp) -> Accumulation | None:
     return None if loop is None else Accumulation.of(loop)
 
 
-def _share_reduction(kernel: FuncOp, target: VulkanTarget, steps: Sequence[int]) -> None:
-    if (accumulation := _main_accumulation(kernel)) is None:
-        return
-    is_split = gpu.block_size(kernel)[2] > 1
-    if is_split:
+def _share_reduction(kernel: FuncOp, target: VulkanTarget, numbers: Sequence[int]) -> None:
+    accumulation = _main_accumulation(kernel)
+    if accumulation is not None and gpu.block_size(kernel)[2] > 1:
         accumulation.make_partial("z", reduce_along_z)
-    innermost = accumulation.loops[-1]
-    if steps[0]:
-        innermost = stage_operands(innermost, steps[0])
-    if is_split:
-        share_iterations(innermost, "z")
+        share_iterations(accumulation.loops[-1], "z")
 
 
-def _use_matrix_units(kernel: FuncOp, target: VulkanTarget, steps: Sequence[int]) -> None:
+def _map_to_tiles(
+    kernel: FuncOp, target: VulkanTarget, numbers: Sequence[int], unit: MatrixUnit | None = None
+) -> None:
+    if min(numbers) < 1:
+        raise Inapplicable("its tile, its threads and its steps must each be at least 1")
+    rows, columns, x, y, z, steps = numbers
+    if x * y * z > (most := target.limits.max_compute_workgroup_invocations):
+        raise Inapplicable(f"it needs {x * y * z:,} threads, and the target has {most:,}")
+    _lower(kernel, target)
+    map_to_tiles(kernel, Tiling(rows, -(-columns // LANES), x, y, z, steps), unit)
+
+
+def _map_to_matrix_units(kernel: FuncOp, target: VulkanTarget, numbers: Sequence[int]) -> None:
     if target.matrix_unit is None:
         raise Inapplicable("the target has no matrix units, or may not round these operands to f16")
-    if steps[0] and (accumulation := _main_accumulation(kernel)) is not None:
-        multiply_on_units(accumulation.loops, target.matrix_unit, steps[0])
+    _map_to_tiles(kernel, target, numbers, target.matrix_unit)
 
 
 _KERNEL_STEPS: Mapping[type[Operation], _KernelStep] = {
@@ -127,5 +134,6 @@ _KERNEL_STEPS: Mapping[type[Operation], _KernelStep] = {
     gpu_steps.MapToThreadsOp: _map_to_threads,
     gpu_steps.MapToWorkgroupsOp: _map_to_workgroups,
     gpu_steps.ShareReductionOp: _share_reduction,
-    gpu_steps.UseMatrixUnitsOp: _use_matrix_units,
+    gpu_steps.MapToTilesOp: _map_to_tiles,
+    gpu_steps.MapToMatrixUnitsOp: _map_to_matrix_units,
 }

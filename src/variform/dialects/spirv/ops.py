@@ -317,6 +317,7 @@ class MatrixMulAddOp(SpirvOp):
     a = Operand()
     b = Operand()
     c = Operand()
+    matrix_operands = OptionalAttr(INT32)
     result = Result(like="c")
 
 

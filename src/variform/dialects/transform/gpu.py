@@ -67,24 +67,39 @@ class MapToWorkgroupsOp(MappingOp):
     name = "transform.variform.map_to_workgroups"
 
 
-class ReductionStepOp(KernelStepOp):
-    steps = Operand(ParamType)
-    syntax = f"$kernel `staged_steps` $steps {TYPES}"
-
-
-class ShareReductionOp(ReductionStepOp):
-    """Splits a product's reduction among the threads that were mapped to it.
-
-    Unless `steps` is 0, the operands of so many iterations at a time go through shared memory.
-    """
+class ShareReductionOp(KernelStepOp):
+    """Splits a product's reduction among the threads that were mapped to it."""
 
     name = "transform.variform.share_reduction"
 
 
-class UseMatrixUnitsOp(ReductionStepOp):
-    """Stages a product's operands as f16, and multiplies them as cooperative matrices.
+class TilingOp(KernelStepOp):
+    rows = Operand(ParamType)
+    columns = Operand(ParamType)
+    x = Operand(ParamType)
+    y = Operand(ParamType)
+    z = Operand(ParamType)
+    steps = Operand(ParamType)
+    syntax = (
+        "$kernel `tile` ` ` `[` $rows `,` $columns `]` `threads` ` ` `[` $x `,` $y `,` $z `]`"
+        f" `staged_steps` $steps {TYPES}"
+    )
 
-    A kernel stays as it is unless its loop is unrolled four times and the units divide its tile.
+
+class MapToTilesOp(TilingOp):
+    """Gives each workgroup a tile of a product, and stages its operands in shared memory.
+
+    An iteration of the parallel loop must be one row and four columns. Each thread gets `rows` by
+    `columns` results, and `steps` trips of the reduction are staged at a time.
     """
 
-    name = "transform.variform.use_matrix_units"
+    name = "transform.variform.map_to_tiles"
+
+
+class MapToMatrixUnitsOp(TilingOp):
+    """As `map_to_tiles`, but multiplies cooperative matrices of f16 or of bytes.
+
+    That takes a loop that is unrolled four times, and a tile that the units divide.
+    """
+
+    name = "transform.variform.map_to_matrix_units"

@@ -46,6 +46,9 @@ def first_address(size_count: int) -> int:
     return 1 + max(size_count - PUSHED_SIZES, 0) // 2
 
 
-def matrix_key(rows: int, columns: int, depth: int, subgroup_size: int) -> str:
-    """Names a cooperative product of f16 matrices into f32."""
-    return f"matrix_{rows}x{columns}x{depth}_subgroup_{subgroup_size}"
+def matrix_key(rows: int, columns: int, depth: int, subgroup_size: int, of_bytes: bool) -> str:
+    """Names a cooperative product of f16 matrices into f32, or of signed bytes into i32.
+
+    A kernel that has one is loaded so that its conversions to f16 round to the nearest.
+    """
+    return f"{'byte_' * of_bytes}matrix_{rows}x{columns}x{depth}_subgroup_{subgroup_size}"

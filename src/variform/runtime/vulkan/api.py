@@ -18,6 +18,8 @@ BUFFER_USAGE_TRANSFER_DST_BIT = 2
 BUFFER_USAGE_TRANSFER_SRC_BIT = 1
 COMPONENT_TYPE_FLOAT16_KHR = 0
 COMPONENT_TYPE_FLOAT32_KHR = 1
+COMPONENT_TYPE_SINT32_KHR = 5
+COMPONENT_TYPE_SINT8_KHR = 3
 DESCRIPTOR_TYPE_STORAGE_BUFFER = 7
 ERROR_DEVICE_LOST = -4
 ERROR_EXTENSION_NOT_PRESENT = -7
@@ -133,12 +135,6 @@ class CooperativeMatrixPropertiesKHR(Struct):
         ("sType", c_int32), ("pNext", c_void_p), ("MSize", c_uint32), ("NSize", c_uint32),
         ("KSize", c_uint32), ("AType", c_int32), ("BType", c_int32), ("CType", c_int32),
         ("ResultType", c_int32), ("saturatingAccumulation", c_uint32), ("scope", c_int32),
-    )
-
-
-class DescriptorBufferInfo(Struct):
-    _fields_ = (
-        ("buffer", c_uint64), ("offset", c_uint64), ("range", c_uint64),
     )
 
 

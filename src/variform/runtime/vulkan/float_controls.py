@@ -2,7 +2,7 @@
 
 Otherwise it may take `x - x` and `x * 0` to be 0, and so any f16 below 0.00006.
 Only some devices can be asked, so the request is added to a kernel when it is loaded, and no
-variant depends on it.
+variant depends on it. Kernels on matrix units also ask for rounding to the nearest.
 """
 
 import struct
@@ -10,16 +10,17 @@ from collections.abc import Sequence
 
 _HEADER_BYTES = 20
 _EXTENSION, _IMPORT, _EXECUTION_MODE, _CAPABILITY = 10, 11, 16, 17
-# The numbers of SignedZeroInfNanPreserve and DenormPreserve, as capabilities and execution modes.
-_SPECIAL_VALUES, _SUBNORMALS = (4466, 4461), (4464, 4459)
+# SignedZeroInfNanPreserve, DenormPreserve and RoundingModeRTE, as capabilities and execution modes.
+_MODES = (4466, 4461), (4464, 4459), (4467, 4462)
 _EXTENSION_NAME = struct.unpack("<6I", b"SPV_KHR_float_controls\0\0")
 
 
-def with_float_controls(spirv: bytes, special: Sequence[int], subnormal: Sequence[int]) -> bytes:
+def with_float_controls(
+    spirv: bytes, special: Sequence[int], subnormal: Sequence[int], nearest: Sequence[int] = ()
+) -> bytes:
     """A kernel that asks for each in the float types of these widths."""
-    wanted = {
-        n: widths for n, widths in ((_SPECIAL_VALUES, special), (_SUBNORMALS, subnormal)) if widths
-    }
+    pairs = zip(_MODES, (special, subnormal, nearest), strict=True)
+    wanted = {mode: widths for mode, widths in pairs if widths}
     if not wanted:
         return spirv
     extensions_end, modes = _find(spirv, _IMPORT), _find(spirv, _EXECUTION_MODE)

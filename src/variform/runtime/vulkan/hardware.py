@@ -96,11 +96,22 @@ _GPU_TYPES = (
 # Drivers that don't wholly conform must be told that their user knows it.
 _PORTABILITY = "VK_KHR_portability_subset"
 _FLOAT_CONTROLS = "VK_KHR_shader_float_controls"
-_SUBNORMAL_GROUPS: Mapping[int, tuple[int, ...]] = {
+_WIDTHS_WITH_F16: Mapping[int, tuple[int, ...]] = {
     vk.SHADER_FLOAT_CONTROLS_INDEPENDENCE_ALL: (16,),
     vk.SHADER_FLOAT_CONTROLS_INDEPENDENCE_32_BIT_ONLY: (16, 64),
     vk.SHADER_FLOAT_CONTROLS_INDEPENDENCE_NONE: (16, 32, 64),
 }
+# Whether each is a product of bytes.
+_MATRIX_TYPES = {
+    (vk.COMPONENT_TYPE_FLOAT16_KHR,) * 2 + (vk.COMPONENT_TYPE_FLOAT32_KHR,) * 2: False,
+    (vk.COMPONENT_TYPE_SINT8_KHR,) * 2 + (vk.COMPONENT_TYPE_SINT32_KHR,) * 2: True,
+}
+
+
+def _widths_with(controls: Struct, mode: str, independence: int) -> tuple[int, ...]:
+    """Asking for a mode in f16 may take asking for it in other widths too."""
+    together = _WIDTHS_WITH_F16[independence]
+    return together if all(getattr(controls, f"{mode}Float{n}") for n in together) else ()
 
 
 class Limits(NamedTuple):
@@ -175,6 +186,7 @@ class Hardware:
             "shared_memory_bytes": limits.maxComputeSharedMemorySize,
             "buffers_per_kernel": self.limits.buffers_per_kernel,
             "subgroup_size": self.subgroup_size,
+            "is_gpu": self.is_gpu,
         }
         self.answers["hal.executable.format", abi.FORMAT] = True
         self.answers |= {(abi.PROPERTY, key): value for key, value in properties_by_key.items()}
@@ -244,10 +256,12 @@ class Hardware:
             for width in (32, 64)
             if getattr(controls, f"shaderSignedZeroInfNanPreserveFloat{width}")
         ]
-        # Keeping the subnormals of f16 may take keeping those of other widths too.
-        together = _SUBNORMAL_GROUPS[controls.denormBehaviorIndependence]
-        can_keep = all(getattr(controls, f"shaderDenormPreserveFloat{n}") for n in together)
-        self.subnormal_widths = together if can_keep else ()
+        self.subnormal_widths = _widths_with(
+            controls, "shaderDenormPreserve", controls.denormBehaviorIndependence
+        )
+        self.rounding_widths = _widths_with(
+            controls, "shaderRoundingModeRTE", controls.roundingModeIndependence
+        )
 
     def _enable(self, features: Mapping[str, str | None], found: Struct, wanted: Struct) -> None:
         for feature, capability in features.items():
@@ -257,10 +271,10 @@ class Hardware:
 
     def _read_matrix_shapes(self) -> None:
         command = self.instance.vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR
-        half, single = vk.COMPONENT_TYPE_FLOAT16_KHR, vk.COMPONENT_TYPE_FLOAT32_KHR
         for shape in listed(vk.CooperativeMatrixPropertiesKHR, command, self.handle):
-            types = shape.AType, shape.BType, shape.CType, shape.ResultType
-            if types == (half, half, single, single) and shape.scope == vk.SCOPE_SUBGROUP_KHR:
+            of_bytes = _MATRIX_TYPES.get((shape.AType, shape.BType, shape.CType, shape.ResultType))
+            is_plain = shape.scope == vk.SCOPE_SUBGROUP_KHR and not shape.saturatingAccumulation
+            if of_bytes is not None and is_plain and self.rounding_widths:
                 for size in self.requirable_subgroups or [self.subgroup_size]:
-                    key = abi.matrix_key(shape.MSize, shape.NSize, shape.KSize, size)
+                    key = abi.matrix_key(shape.MSize, shape.NSize, shape.KSize, size, of_bytes)
                     self.answers[abi.PROPERTY, key] = True

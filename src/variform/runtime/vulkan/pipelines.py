@@ -51,7 +51,8 @@ class Pipeline:
         self.layout = connection.create(
             self, api.vkCreatePipelineLayout, api.vkDestroyPipelineLayout, layout
         )
-        spirv = with_float_controls(spirv, hardware.preserving_widths, hardware.subnormal_widths)
+        modes = hardware.preserving_widths, hardware.subnormal_widths
+        spirv = with_float_controls(spirv, *modes, hardware.rounding_widths * bool(subgroup_size))
         words = (ctypes.c_uint32 * (len(spirv) // 4)).from_buffer_copy(spirv)
         module = vk.ShaderModuleCreateInfo(codeSize=len(spirv), pCode=words)
         required = vk.PipelineShaderStageRequiredSubgroupSizeCreateInfo(

@@ -1,190 +1,229 @@
-"""Running a product on a GPU's matrix units, which multiply f16 and add in f32."""
+"""Running a product on a GPU's matrix units, which take f16 into f32, or bytes into i32."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
-from variform.dialects import arith, gpu, scf, vector
+from variform.dialects import arith, gpu, nn, vector
 from variform.dialects.math import FmaOp
 from variform.ir.core import Value
 from variform.ir.expressions import Expr, Size
-from variform.ir.types import F16, F32
-from variform.transforms.gpu.dependence import has_effects
+from variform.ir.interning import Type
+from variform.ir.types import F16, F32, I8, I32, VectorType, element_type
+from variform.transforms.gpu.cells import Template
 from variform.transforms.gpu.emitter import Emitter
 from variform.transforms.gpu.staging import (
     LANES,
     QUAD,
+    WORD_QUAD,
+    Chunks,
     Panel,
-    counts_from_zero,
     fetched_operands,
-    run_in_chunks,
+    lies_along_steps,
 )
 
-_HALF_QUAD = QUAD.with_element(F16)
-# In quads. It keeps rows 16-byte aligned, and shifts each by a few banks.
-_PADDING = 2
+# It keeps the rows of an operand aligned, and shifts each by a few banks.
+_PADDING_BYTES = 16
+_SHARED_BYTES = 32768
+# Makers' units multiply only bytes of one sign, so 128 is taken from each unsigned one.
+_SIGN_BITS, _SHIFT = -0x7F7F_7F80, -128
 
 
 class MatrixUnit(NamedTuple):
-    """The shape of the product that one subgroup does at once."""
+    """The shape of the product that one subgroup does at once, and whether it is of bytes."""
 
     rows: int
     columns: int
     depth: int
     subgroup_size: int
+    of_bytes: bool = False
+
+    @property
+    def step_depth(self) -> int:
+        """The terms in a step, which is four halves or four words."""
+        return 4 * LANES if self.of_bytes else LANES
+
+    @property
+    def step_bytes(self) -> int:
+        return 4 * LANES if self.of_bytes else 2 * LANES
+
+    def operand_bytes(self, rows: int, columns: int, steps: int) -> int:
+        return (rows + columns) * (steps * self.step_bytes + _PADDING_BYTES)
+
+    def subgroup_grid(self, rows: int, columns: int, threads: int) -> tuple[int, int] | None:
+        """How subgroups divide a tile so that each loads the fewest matrices, if they can."""
+        count, spare = divmod(threads, self.subgroup_size)
+        grids = [
+            (down, count // down)
+            for down in range(1, count + 1)
+            if not (spare or count % down or rows % (down * self.rows))
+            if not columns % (count // down * self.columns)
+        ]
+        return min(grids, key=lambda grid: rows // grid[0] + columns // grid[1], default=None)
 
 
-class _OuterProducts(NamedTuple):
-    """A loop body that adds, to accumulator (i, j), `rows[i][k] * columns[j][k]` for four k."""
-
-    rows: list[tuple[Value, ...]]
-    columns: list[tuple[Value, ...]]
-    places: list[tuple[int, int]]
-
-    @staticmethod
-    def of(loop: scf.ForOp) -> _OuterProducts | None:
-        fetched = fetched_operands(loop)
-        found = _OuterProducts([], [], [])
-        for accumulator, value in zip(loop.carried, loop.body.terminator.operands, strict=True):
-            terms = []
-            while isinstance(op := value.producer, FmaOp):
-                row, column = (op.b, op.a) if op.a in fetched["x"] else (op.a, op.b)
-                is_spread = isinstance(row.producer, vector.BroadcastOp)
-                if not is_spread or column not in fetched["x"] or column.type is not QUAD:
-                    return None
-                assert row.producer is not None
-                terms.append((row.producer.operands[0], column))
-                value = op.c
-            if value is not accumulator or len(terms) != LANES:
-                return None
-            rows, columns = zip(*reversed(terms), strict=True)
-            if not set(rows) <= set(fetched["y"]):
-                return None
-            found.places.append((_position(found.rows, rows), _position(found.columns, columns)))
-        return found
-
-
-def _position(seen: list[tuple[Value, ...]], item: tuple[Value, ...]) -> int:
-    if item not in seen:
-        seen.append(item)
-    return seen.index(item)
-
-
-def multiply_on_units(loops: Sequence[scf.ForOp], unit: MatrixUnit, steps: int) -> bool:
-    """Rewrites nested loops that pass their accumulators straight on, if they are a product
-    whose tile the unit divides. Says whether they were. The operands are rounded to f16."""
-    products = _OuterProducts.of(loops[-1]) if counts_from_zero(loops[-1]) else None
-    if products is None or has_effects(loops[0]):
+def multiply_on_units(code: Emitter, template: Template, unit: MatrixUnit, steps: int) -> bool:
+    """Emits a workgroup's code, if it is a product whose tile the unit divides, and says whether
+    it is. Floats are rounded to f16."""
+    x, y, z = gpu.block_size(code.kernel)
+    factors = _factors(template, unit)
+    grid = unit.subgroup_grid(template.rows, template.columns * LANES, x * y)
+    if factors is None or grid is None or z > 1 or steps * unit.step_depth % unit.depth:
         return False
-    x, y, z = gpu.block_size(Emitter.before(loops[0]).kernel)
-    rows, columns = y * len(products.rows), x * len(products.columns) * LANES
-    if z > 1 or rows % unit.rows or columns % unit.columns or steps * LANES % unit.depth:
-        return False
-    subgroups, spare_threads = divmod(x * y, unit.subgroup_size)
-    grid = _subgroup_grid(rows // unit.rows, columns // unit.columns, subgroups)
-    if spare_threads or grid is None:
-        return False
-    _MatrixUnitProduct(loops[0], products, unit, steps, (rows, columns), grid).replace(loops)
+    _Product(code, template, unit, steps, grid).run(code, *factors)
     return True
 
 
-def _subgroup_grid(rows: int, columns: int, subgroups: int) -> tuple[int, int] | None:
-    """The arrangement in which each subgroup loads the fewest matrices."""
-    grids = [(n, subgroups // n) for n in range(1, subgroups + 1) if subgroups % n == 0]
-    fitting = [grid for grid in grids if rows % grid[0] == 0 and columns % grid[1] == 0]
-    return min(fitting, key=lambda grid: rows // grid[0] + columns // grid[1], default=None)
+def _factors(template: Template, unit: MatrixUnit) -> tuple[list[Value], list[Value]] | None:
+    """A step's four scalars and four vectors, if it only adds their products to the sum."""
+    loop, fetched = template.loops[-1], fetched_operands(template)
+    rows: list[Value] = []
+    columns: list[Value] = []
+    value, *others = loop.body.terminator.operands
+    kind, quad = (nn.DotBytesOp, WORD_QUAD) if unit.of_bytes else (FmaOp, QUAD)
+    while isinstance(op := value.producer, kind):
+        row, column, value = op.operands
+        if row in fetched["x"] and not unit.of_bytes:
+            row, column = column, row
+        if not isinstance(row.producer, vector.BroadcastOp) or column.type is not quad:
+            return None
+        rows.insert(0, row.producer.source)
+        columns.insert(0, column)
+    are_fetched = set(rows) <= set(fetched["y"]) and set(columns) <= set(fetched["x"])
+    is_product = not others and value is loop.carried[0] and len(rows) == LANES and are_fetched
+    return (list(map(_unwidened, rows)), list(map(_unwidened, columns))) if is_product else None
 
 
-class _MatrixUnitProduct:
-    """The operands and the result are row-major in shared memory. Positions there count quads."""
+def _unwidened(value: Value) -> Value:
+    op = value.producer
+    is_half = isinstance(op, arith.ExtFOp) and element_type(op.operand.type) is F16
+    return op.operands[0] if op and is_half else value
+
+
+class _Product:
+    """In shared memory, both operands lie along the reduction, a step in each element."""
 
     def __init__(
-        self,
-        outermost: scf.ForOp,
-        products: _OuterProducts,
-        unit: MatrixUnit,
-        steps: int,
-        shape: tuple[int, int],
-        grid: tuple[int, int],
+        self, code: Emitter, template: Template, unit: MatrixUnit, steps: int, grid: tuple[int, int]
     ) -> None:
-        self.products, self.unit, self.steps = products, unit, steps
-        self.code = code = Emitter.before(outermost)
-        self.x, self.y, _ = gpu.block_size(code.kernel)
-        rows, columns = shape
-        self.lhs_pitch, self.rhs_pitch = steps + _PADDING, columns // LANES + _PADDING
-        self.result_pitch = columns // LANES
-        self.lhs = code.shared_array(rows * self.lhs_pitch, _HALF_QUAD)
-        self.rhs = code.shared_array(steps * LANES * self.rhs_pitch, _HALF_QUAD)
-        self.result = code.shared_array(rows * self.result_pitch, QUAD)
-        down, across = code.split(Expr.of(code.emit(gpu.SubgroupIdOp())), grid)
-        height, width = rows // grid[0], columns // grid[1]
-        self.rows = [down * height + row for row in range(0, height, unit.rows)]
-        self.quads = [(across * width + at) // LANES for at in range(0, width, unit.columns)]
+        self.template, self.unit, self.grid = template, unit, grid
+        self.chunks = Chunks(code, template, steps)
+        self.factor, self.sum = (I8, I32) if unit.of_bytes else (F16, F32)
+        self.stored = WORD_QUAD if unit.of_bytes else QUAD.with_element(F16)
+        self.pitch = steps + _PADDING_BYTES // unit.step_bytes
+        rows, columns = template.rows, template.columns * LANES
+        self.lhs = code.shared_array(rows * self.pitch, self.stored)
+        self.rhs = code.shared_array(columns * self.pitch, self.stored)
+        self.room = _SHARED_BYTES - unit.operand_bytes(rows, columns, steps)
+        self.subgroup = Expr.of(code.emit(gpu.SubgroupIdOp()))
+        self.height, self.width = rows // grid[0], columns // grid[1]
+        down, across = code.split(self.subgroup, grid)
+        self.rows = [down * self.height + n for n in range(0, self.height, unit.rows)]
+        self.columns = [across * self.width + n for n in range(0, self.width, unit.columns)]
 
-    def replace(self, loops: Sequence[scf.ForOp]) -> None:
-        code, unit = self.code, self.unit
-        type = gpu.MatrixType(unit.rows, unit.columns, F32, "COp")
-        zero = code.emit(gpu.MatrixSplatOp(code.splat(0, F32), type=type))
-        sums = self._accumulate(loops, [zero] * (len(self.rows) * len(self.quads)))
+    def run(self, code: Emitter, rows: Sequence[Value], columns: Sequence[Value]) -> None:
+        unit, across = self.unit, len(self.columns)
+        zero = self._splat(code, 0, gpu.MatrixType(unit.rows, unit.columns, self.sum, "COp"))
+        panels = [
+            Panel("y", rows, lies_along_steps(self.template, rows), self._put_row),
+            Panel("x", columns, True, self._put_columns),
+        ]
+        # For bytes, a last row of matrices sums what the shift takes away.
+        count = len(self.rows) * across
+        inits = [zero] * (count + across * unit.of_bytes)
+        sums = self.chunks.run(code, panels, inits, self._multiply)
+        if unit.of_bytes:
+            pairs = zip(sums[:count], list(sums[count:]) * len(self.rows), strict=True)
+            sums = [code.emit(gpu.MatrixDifferenceOp(*pair)) for pair in pairs]
+        self._finish(code, sums)
 
-        outermost = loops[0]
-        code = Emitter.after(outermost)
-        corners = [row * self.result_pitch + quad for row in self.rows for quad in self.quads]
-        for matrix, corner in zip(sums, corners, strict=True):
-            code.insert(
-                gpu.MatrixStoreOp(matrix, self.result, code.index(corner), self.result_pitch)
-            )
-        code.barrier()
-        x, y = code.thread("x"), code.thread("y")
-        old = zip(outermost.results, outermost.inits, self.products.places, strict=False)
-        for result, init, (i, j) in old:
-            mine = code.load(self.result, (i * self.y + y) * self.result_pitch + j * self.x + x)
-            result.replace_uses(code.emit(arith.AddFOp(init, mine)))
-        outermost.erase()
+    def _splat(self, code: Emitter, number: int, type: gpu.MatrixType) -> Value:
+        return code.emit(gpu.MatrixSplatOp(code.splat(number, type.element), type=type))
 
-    def _accumulate(self, loops: Sequence[scf.ForOp], sums: Sequence[Value]) -> Sequence[Value]:
-        """Emits, before the first loop, a copy of the nest that carries matrices."""
-        loop, *inner = loops
-        if not inner:
-            lhs = Panel("y", self.products.rows, self._put_lhs)
-            by_step = [[value] for column in self.products.columns for value in column]
-            rhs = Panel("x", by_step, self._put_rhs)
-            return run_in_chunks(loop, [lhs, rhs], self.steps, sums, self._multiply)
-        bounds = loop.lower_bound, loop.upper_bound, loop.step
-        new = Emitter.before(loop).insert(scf.ForOp.build(*bounds, sums))
-        loop.induction_variable.replace_uses(new.induction_variable)
-        new.body.extend(loop.body.without_terminator())
-        end = new.body.insert(scf.YieldOp())
-        end.values = self._accumulate(inner, new.carried)
-        loop.body.terminator.erase()
-        inner[0].erase()
-        return new.results
+    def _kept(self, code: Emitter, quad: Value, exists: Value | None) -> Value:
+        """As it is stored. A step past the end gives zeros."""
+        if quad.type is not self.stored:
+            quad = code.emit(arith.TruncFOp(quad, type=self.stored))
+        if exists is None:
+            return quad
+        lanes = code.pack([exists] * LANES)
+        return code.emit(arith.SelectOp(lanes, quad, code.splat(0, self.stored)))
 
-    def _put_lhs(self, code: Emitter, quad: Value, row: int, thread: Size, step: Size) -> None:
-        halves = code.emit(arith.TruncFOp(quad, type=_HALF_QUAD))
-        code.store(halves, self.lhs, (row * self.y + thread) * self.lhs_pitch + step)
+    def _put_row(
+        self, code: Emitter, values: Sequence[Value], row: Size, step: Size, exists: Value | None
+    ) -> None:
+        quad = self._kept(code, code.pack(values), exists)
+        if self.unit.of_bytes:
+            quad = code.emit(arith.XOrIOp(quad, code.splat(_SIGN_BITS, WORD_QUAD)))
+        code.store(quad, self.lhs, row * self.pitch + step)
 
-    def _put_rhs(self, code: Emitter, quad: Value, number: int, thread: Size, step: Size) -> None:
-        column, depth = divmod(number, LANES)
-        halves = code.emit(arith.TruncFOp(quad, type=_HALF_QUAD))
-        code.store(
-            halves, self.rhs, (step * LANES + depth) * self.rhs_pitch + column * self.x + thread
-        )
+    def _put_columns(
+        self, code: Emitter, values: Sequence[Value], cell: Size, step: Size, exists: Value | None
+    ) -> None:
+        for lane in range(LANES):
+            quad = self._kept(code, code.pack([code.lane(v, lane) for v in values]), exists)
+            code.store(quad, self.rhs, (cell * LANES + lane) * self.pitch + step)
 
     def _multiply(self, code: Emitter, chunk: Size, sums: Sequence[Value]) -> Sequence[Value]:
         unit = self.unit
-        lhs_type = gpu.MatrixType(unit.rows, unit.depth, F16, "AOp")
-        rhs_type = gpu.MatrixType(unit.depth, unit.columns, F16, "BOp")
+        lhs_type = gpu.MatrixType(unit.rows, unit.depth, self.factor, "AOp")
+        rhs_type = gpu.MatrixType(unit.depth, unit.columns, self.factor, "BOp")
 
-        def load(array: Value, row: Size, pitch: int, quad: Size, type: gpu.MatrixType) -> Value:
+        def load(array: Value, line: Size, step: int, type: gpu.MatrixType) -> Value:
+            index, is_rhs = code.index(line * self.pitch + step), type is rhs_type
             return code.emit(
-                gpu.MatrixLoadOp(array, code.index(row * pitch + quad), pitch, type=type)
+                gpu.MatrixLoadOp(array, index, self.pitch, transpose=is_rhs, type=type)
             )
 
-        for depth in range(0, self.steps * LANES, unit.depth):
-            lhs = [load(self.lhs, at, self.lhs_pitch, depth // LANES, lhs_type) for at in self.rows]
-            rhs = [load(self.rhs, depth, self.rhs_pitch, at, rhs_type) for at in self.quads]
-            pairs = zip(((a, b) for a in lhs for b in rhs), sums, strict=True)
-            sums = [code.emit(gpu.MatrixProductOp(a, b, c)) for (a, b), c in pairs]
+        for step in range(0, self.chunks.steps, unit.depth // unit.step_depth):
+            rhs = [load(self.rhs, column, step, rhs_type) for column in self.columns]
+            before, after = iter(sums), []
+            for row in [*self.rows, *[None] * unit.of_bytes]:
+                if row is None:
+                    lhs = self._splat(code, _SHIFT, lhs_type)
+                else:
+                    lhs = load(self.lhs, row, step, lhs_type)
+                after += [code.emit(gpu.MatrixProductOp(lhs, b, next(before))) for b in rhs]
+            sums = after
         return sums
+
+    def _finish(self, code: Emitter, sums: Sequence[Value]) -> None:
+        """Results reach their cells through shared memory, a few of each subgroup's at a time."""
+        unit, across, subgroups = self.unit, len(self.columns), math.prod(self.grid)
+        fitting = self.room // (subgroups * unit.rows * unit.columns * 4)
+        together = max(n for n in range(1, across + 1) if across % n == 0 and n <= max(fitting, 1))
+        pitch, threads = together * unit.columns // LANES, subgroups * unit.subgroup_size
+        length = subgroups * unit.rows * pitch
+        quad: Type = VectorType((LANES,), self.sum)
+        results = code.shared_array(length, quad)
+
+        def store(first: int, code: Emitter) -> None:
+            for number, matrix in enumerate(sums[first : first + together]):
+                corner = self.subgroup * unit.rows * pitch + number * unit.columns // LANES
+                code.insert(gpu.MatrixStoreOp(matrix, results, code.index(corner), pitch))
+
+        def take(code: Emitter, turn: Size, place: Size) -> None:
+            down, over, row, column = code.split(place, [*self.grid, unit.rows, pitch])
+            band, part = code.split(turn, [len(self.rows), across // together])
+            x = over * (self.width // LANES) + part * pitch + column
+            cell = self.template.cell(code, x, down * self.height + band * unit.rows + row)
+            (start,) = cell.compute(code, self.template.loops[0].inits)
+            add = arith.AddIOp if unit.of_bytes else arith.AddFOp
+            self.template.finish(code, cell, [code.emit(add(start, code.load(results, place)))])
+
+        def pass_on(code: Emitter, turn: Size, _: Sequence[Value]) -> list[Value]:
+            def take_round(code: Emitter, number: Size, _: Sequence[Value]) -> list[Value]:
+                take(code, turn, code.thread_number() + number * threads)
+                return []
+
+            for first in range(0, len(sums), together):
+                code.when(code.below((turn - first // together, 1)), partial(store, first))
+            code.barrier()
+            code.repeat((0, length // threads), [], take_round)
+            code.barrier()
+            return []
+
+        code.repeat((0, len(sums) // together), [], pass_on)

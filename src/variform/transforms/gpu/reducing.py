@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from functools import reduce
 
-from variform.dialects import arith, gpu, scf, tile, vector
+from variform.dialects import arith, gpu, nn, scf, tile, vector
 from variform.dialects import math as math_ops
 from variform.ir.core import Operation, Value
 from variform.ir.expressions import Expr, Size
@@ -19,6 +20,8 @@ from variform.transforms.gpu.emitter import Emitter
 Combiner = type[Operation]
 # Gives the totals of partial results.
 Reduce = Callable[[Emitter, Sequence[Value], Sequence[Combiner]], Sequence[Value]]
+# Ops that add products to their last operand.
+_ADDING: dict[Combiner, Combiner] = {math_ops.FmaOp: arith.AddFOp, nn.DotBytesOp: arith.AddIOp}
 
 
 def share_iterations(loop: scf.ForOp, axis: str) -> None:
@@ -53,18 +56,24 @@ class Accumulation:
         """Readies the loops for the threads along an axis to take some iterations each."""
         outermost = self.loops[0]
         code = Emitter.before(outermost)
-        is_first = code.below((code.thread(axis), 1))
-        inits = list(outermost.inits)
-        for position, combiner in enumerate(self.combiners):
-            type = inits[position].type
-            neutral = code.splat(vector.neutral_value(combiner, element_type(type)), type)
-            inits[position] = code.emit(arith.SelectOp(is_first, inits[position], neutral))
-        outermost.inits = inits
+        outermost.inits = self.partial_starts(code, axis, outermost.inits)
         partial = outermost.results
         users = [set(result.users) for result in partial]
-        totals = _reduce_in_parts(Emitter.after(outermost), partial, self.combiners, reduce)
+        totals = self.totals(Emitter.after(outermost), partial, reduce)
         for result, earlier, total in zip(partial, users, totals, strict=True):
             result.replace_uses(total, earlier.__contains__)
+
+    def partial_starts(self, code: Emitter, axis: str, inits: Sequence[Value]) -> list[Value]:
+        """Only the first thread keeps the `inits`. They may be those of several such nests."""
+        is_first, starts = code.below((code.thread(axis), 1)), []
+        for init, combiner in zip(inits, itertools.cycle(self.combiners)):
+            neutral = code.splat(vector.neutral_value(combiner, element_type(init.type)), init.type)
+            starts.append(code.emit(arith.SelectOp(is_first, init, neutral)))
+        return starts
+
+    def totals(self, code: Emitter, partial: Sequence[Value], reduce: Reduce) -> list[Value]:
+        combiners = [*self.combiners] * (len(partial) // len(self.combiners))
+        return _reduce_in_parts(code, partial, combiners, reduce)
 
 
 def _reduce_in_parts(
@@ -100,10 +109,10 @@ def _combiner_between(value: Value, last: Value) -> Combiner | None:
     kinds: set[Combiner] = set()
     while sum(value.users.values()) == 1 and value is not last:
         (user,) = value.users
-        is_addend = isinstance(user, math_ops.FmaOp) and user.c is value
-        if not is_addend and type(user) not in vector.KIND_OF:
+        kind = _ADDING.get(type(user)) if user.operands[-1] is value else None
+        if kind is None and type(user) not in vector.KIND_OF:
             return None
-        kinds.add(arith.AddFOp if is_addend else type(user))
+        kinds.add(kind or type(user))
         value = user.results[0]
     return kinds.pop() if len(kinds) == 1 and sum(value.users.values()) == 1 else None
 

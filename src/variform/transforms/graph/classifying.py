@@ -23,15 +23,14 @@ def classify(
     """`stated` and `packed` are what the passes that built the kernel said of it, and
     `small_pairs` what its weights prove.
 
-    GPUs don't multiply bytes in fours, and treat a convolution as any other contraction.
+    GPUs treat a convolution as any other contraction.
     """
     if kernel.find_all(flow.ProcedureOp):
         return flow.KernelAttr("procedure")
     # A family is a claim about the loops that its schedule will see.
     kernel = kernel.clone()
     prepare_kernel(kernel)
-    if not for_gpu:
-        group_into_words(kernel)
+    group_into_words(kernel)
     ops = [op for op in kernel.entry if isinstance(op, GenericOp)]
     if not ops or not all(map(_has_regular_tiles, ops)):
         return flow.KernelAttr("plain")

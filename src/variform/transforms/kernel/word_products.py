@@ -1,4 +1,4 @@
-"""Multiplying a word at a time, as CPUs can: four bytes, or the two bf16 numbers that they hold."""
+"""Multiplying a word at a time: four bytes, or the two bf16 numbers that they hold."""
 
 from typing import NamedTuple
 

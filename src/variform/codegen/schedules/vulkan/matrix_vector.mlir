@@ -9,7 +9,6 @@ module attributes {transform.with_named_sequence, variform.family = "matrix_vect
     %unroll = transform.tune.knob<"unroll"> options = [1, 2, 3, 4, 5, 7, 8] -> !int
     %column_threads = transform.tune.knob<"column_threads"> options = [1, 2, 4, 8, 16, 32, 64, 128] -> !int
     %depth_threads = transform.tune.knob<"depth_threads"> options = [1, 2, 4, 8, 16, 32, 64] -> !int
-    %unstaged = transform.param.constant 0 : i64 -> !int
 
     %root = transform.variform.match_root %kernel : (!op) -> !op
     %tile, %tiles = transform.variform.distribute %root tile_sizes [1, %columns] : (!op, !int) -> (!op, !op)
@@ -17,7 +16,7 @@ module attributes {transform.with_named_sequence, variform.family = "matrix_vect
     transform.variform.vectorize %ops unroll %unroll : (!op, !int) -> ()
     transform.variform.lower_to_loops %kernel : (!op) -> ()
     transform.variform.map_to_threads %kernel threads [%column_threads, 1, %depth_threads] : (!op, !int, !int) -> ()
-    transform.variform.share_reduction %kernel staged_steps %unstaged : (!op, !int) -> ()
+    transform.variform.share_reduction %kernel : (!op) -> ()
     transform.yield
   }
 }

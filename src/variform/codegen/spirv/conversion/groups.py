@@ -8,10 +8,13 @@ from variform.codegen.spirv.conversion.terms import Term
 from variform.dialects import gpu
 from variform.dialects.spirv import arithmetic as alu
 from variform.dialects.spirv import ops
+from variform.dialects.spirv.types import CooperativeMatrixType
 from variform.ir.core import Operation
 from variform.ir.interning import Type
 from variform.ir.types import F32, I32
 
+# The flags of a product's operands and result.
+_ALL_SIGNED = 0b1111
 SUBGROUP_REDUCTIONS: dict[tuple[str, Type], type[Operation]] = {
     ("add", F32): ops.GroupNonUniformFAddOp,
     ("mul", F32): ops.GroupNonUniformFMulOp,
@@ -69,7 +72,8 @@ def _subgroup_reduce(op: gpu.SubgroupReduceOp, site: Site) -> Term:
 def _load_matrix(op: gpu.MatrixLoadOp, site: Site) -> Term:
     pointer, stride = element_pointer(*site.operands), site.code.constant(op.stride)
     type = site.kernel.converter.convert(op.result.type)
-    return site.code.emit(ops.MatrixLoadOp, pointer, "RowMajor", stride, type=type)
+    layout = "ColumnMajor" if op.transpose else "RowMajor"
+    return site.code.emit(ops.MatrixLoadOp, pointer, layout, stride, type=type)
 
 
 def _store_matrix(op: gpu.MatrixStoreOp, site: Site) -> None:
@@ -80,7 +84,15 @@ def _store_matrix(op: gpu.MatrixStoreOp, site: Site) -> None:
 
 def _splat_matrix(op: gpu.MatrixSplatOp, site: Site) -> Term:
     type = site.kernel.converter.convert(op.result.type)
-    return site.code.emit(ops.CompositeConstructOp, site.operands, type=type)
+    assert isinstance(type, CooperativeMatrixType)
+    element = site.operands[0].bitcast(type.element)
+    return site.code.emit(ops.CompositeConstructOp, [element], type=type)
+
+
+def _multiply_matrices(op: gpu.MatrixProductOp, site: Site) -> Term:
+    assert isinstance(op.c.type, gpu.MatrixType)
+    signs = _ALL_SIGNED if op.c.type.element is I32 else None
+    return site.code.emit(ops.MatrixMulAddOp, *site.operands, matrix_operands=signs)
 
 
 GROUP_RULES: dict[type[Operation], Rule] = {
@@ -94,5 +106,6 @@ GROUP_RULES: dict[type[Operation], Rule] = {
     gpu.MatrixLoadOp: _load_matrix,
     gpu.MatrixStoreOp: _store_matrix,
     gpu.MatrixSplatOp: _splat_matrix,
-    gpu.MatrixProductOp: lambda op, site: site.code.emit(ops.MatrixMulAddOp, *site.operands),
+    gpu.MatrixProductOp: _multiply_matrices,
+    gpu.MatrixDifferenceOp: lambda op, site: site.code.emit(alu.ISubOp, *site.operands),
 }

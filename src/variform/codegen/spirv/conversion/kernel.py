@@ -63,7 +63,7 @@ def convert_kernel(function: FuncOp, converter: SpirvTypeConverter) -> Interface
     accesses = {user: binding for buffer, binding in bindings.items() for user in buffer.users}
     kernel = Kernel(
         converter,
-        Numbers(converter),
+        Numbers(converter, rounds_to_nearest=uses_matrices),
         Interface(module, function.entry, len(bindings)),
         gpu.block_size(function),
         accesses,

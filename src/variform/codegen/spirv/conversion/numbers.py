@@ -10,14 +10,15 @@ from variform.codegen.spirv.conversion.wide import Wide
 from variform.dialects.spirv import arithmetic as alu
 from variform.ir.core import Value
 from variform.ir.interning import Type
-from variform.ir.types import F32, F64, I1, I32, INDEX, FloatType, bit_width, element_type
+from variform.ir.types import F16, F32, F64, I1, I32, INDEX, FloatType, bit_width, element_type
 
 
 class Numbers:
     """Each method takes scalar types as the kernel has them, and terms as they are held."""
 
-    def __init__(self, converter: SpirvTypeConverter) -> None:
-        self._converter = converter
+    def __init__(self, converter: SpirvTypeConverter, rounds_to_nearest: bool = False) -> None:
+        """`rounds_to_nearest` says that the device's own conversion to f16 will."""
+        self._converter, self._rounds_to_nearest = converter, rounds_to_nearest
         self.held = converter.convert
 
     def width(self, type: Type) -> int:
@@ -62,6 +63,8 @@ class Numbers:
         return self.resized(term, source, target, signed=True)
 
     def float_as(self, term: Term, source: Type, target: Type) -> Term:
+        if self._rounds_to_nearest and source is F32 and self.held(target) is F16:
+            return term.convert(alu.FConvertOp, F16)
         if bit_width(target) < 32 and source is not target:
             term = halves.rounded(term.convert(alu.FConvertOp, F32), target)
         return term.convert(alu.FConvertOp, self.held(target))

@@ -65,6 +65,8 @@ class SpirvTypeConverter(TypeConverter):
                 return self._pointer(type)
             case gpu.MatrixType():
                 element, use = self._native(type.element, None), _MATRIX_USES[type.use]
+                if isinstance(element, IntegerType):
+                    element = IntegerType(element.width, "s")
                 return spirv.CooperativeMatrixType(
                     type.rows, type.columns, element, "Subgroup", use
                 )
