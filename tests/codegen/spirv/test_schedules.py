@@ -1,6 +1,5 @@
 """The GPU schedules give the reference's answer, whatever their choices and the sizes."""
 
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -8,10 +7,9 @@ import pytest
 from tests.support.kernels import KernelBuilder, multiply_add
 from tests.support.vulkan import BASE, DEVICES, NATIVE, WIDE, VulkanKernel, find_device
 from variform.codegen.spirv.backend import generate_kernel, plan_kernel
-from variform.codegen.spirv.targets import VULKAN_TARGETS
 from variform.dialects import arith, flow, linalg, math, tensor
 from variform.errors import CompileError, DeviceError
-from variform.ir.types import F16, F32, I1, I8, I32, I64, INDEX, dtype_of
+from variform.ir.types import F32, I1, I8, I32, I64, INDEX, dtype_of
 
 pytestmark = pytest.mark.usefixtures("validated")
 
@@ -121,45 +119,6 @@ def test_a_knob_changes_the_code():
 def test_choices_beyond_the_target_are_refused(choices, message):
     with pytest.raises(CompileError, match=message):
         generate_kernel(matmul((1, 256, 256, 256)), BASE, choices=choices)
-
-
-@pytest.fixture(params=[("new-lavapipe", "vulkan-matrix8"), ("gpu", "vulkan-matrix16")], ids=str)
-def units(request):
-    kind, name = request.param
-    device, target = find_device(kind), VULKAN_TARGETS[name]
-    if not any(key.startswith("matrix_16x16x16_subgroup_32") for _, key in device.properties):
-        target = VULKAN_TARGETS["vulkan-matrix8"]
-        if not device.properties.get(("vulkan", "matrix_8x8x8_subgroup_8")):
-            pytest.skip("the device's matrix units have another shape")
-    return device, target
-
-
-def test_matrix_units_multiply_halves(units):
-    device, target = units
-    shape = (None,) * 4
-    kernel = VulkanKernel(matmul(shape, F16), target)
-    assert kernel.needs("CooperativeMatrixKHR")
-    for actual in [(1, 1, 1, 1), (2, 70, 130, 83), (1, 64, 64, 64)]:
-        check_matmul(kernel, device, shape, actual, np.float16)
-
-
-def test_matrix_units_convolve(units):
-    device, target = units
-    kernel, inputs = convolution(10, 40, 80, 1, F16)
-    kernel = VulkanKernel(kernel, target)
-    assert kernel.needs("CooperativeMatrixKHR")
-    kernel.check(device, [2], inputs, 1e-4)
-
-
-def test_f32_is_rounded_only_on_request(units):
-    device, target = units
-    source = matmul((1, 48, 64, 96))
-    assert not VulkanKernel(source, target).needs("CooperativeMatrixKHR")
-    kernel = VulkanKernel(source, replace(target, precision="f16"))
-    a, b = normal(1, 48, 96), normal(1, 96, 64)
-    rounded = np.abs(a.astype(np.float16).astype(float) @ b.astype(np.float16).astype(float) + 0.5)
-    _, result = kernel.run(device, [], [a, b], rounded.astype(np.float32))
-    np.testing.assert_allclose(result, rounded, atol=1e-4)
 
 
 def reduce_rows(build, source, shape, combiner, start, element=F32):

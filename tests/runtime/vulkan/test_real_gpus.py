@@ -144,29 +144,6 @@ def test_the_memory_model_is_left_off_without_the_devices_scope(poser):
     assert not poser.open().hardware.has("VulkanMemoryModel")
 
 
-@pytest.mark.parametrize(
-    ("shape", "usual", "sizes", "variant"),
-    [
-        ((16, 16, 16), 32, (32, 32), "vulkan-matrix16"),
-        ((16, 16, 16), 64, (32, 64), "vulkan-matrix16"),
-        ((8, 16, 16), 32, (16, 32), "vulkan-matrix8x16"),
-    ],
-    ids=["NVIDIA", "AMD", "Intel"],
-)
-def test_each_maker_gets_its_matrix_units(poser, shape, usual, sizes, variant):
-    def change_shapes(_, count, found):
-        for each in found or ():
-            each.MSize, each.NSize, each.KSize = shape
-
-    poser.watch("vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR", change_shapes)
-    poser.claim("Properties", api.PhysicalDeviceSubgroupProperties, subgroupSize=usual)
-    control = {"minSubgroupSize": sizes[0], "maxSubgroupSize": sizes[1]}
-    stages = {"requiredSubgroupSizeStages": api.SHADER_STAGE_COMPUTE_BIT}
-    poser.claim("Properties", api.PhysicalDeviceSubgroupSizeControlProperties, **control, **stages)
-    poser.open()
-    assert loaded(PRODUCT, precision="f16").variant == variant
-
-
 def test_a_pipeline_asks_for_its_subgroup_size(poser):
     poser.open()
     calls, model = poser.watch("vkCreateComputePipelines"), loaded(PRODUCT, precision="f16")

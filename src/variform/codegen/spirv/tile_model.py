@@ -79,7 +79,9 @@ def _fits(tile: Tile, product: StagedProduct, unit: MatrixUnit | None) -> bool:
             return False
     else:
         grid = unit.subgroup_grid(tile.height, tile.width, tile.threads)
-        if grid is None or tile.depth_threads > 1 or steps * unit.step_depth % unit.depth:
+        # The units' products are unrolled, and drivers are slow to compile many.
+        is_deep_enough = steps * unit.step_depth / unit.depth in (1, 2, 4)
+        if grid is None or tile.depth_threads > 1 or not is_deep_enough:
             return False
     is_light = held <= max(_PREFETCHED_WORDS, product.row_words + LANES * product.column_words)
     return is_light and _shared_bytes(tile, product, unit) <= _MOST_SHARED_BYTES
@@ -121,5 +123,5 @@ def _cycles(tile: Tile, product: StagedProduct, unit: MatrixUnit | None) -> floa
     room = _RESIDENT_BYTES // _shared_bytes(tile, product, unit)
     together = min(on_a_core, _RESIDENT_THREADS // tile.threads, room)
     # A core has four schedulers, and each needs two subgroups to keep it busy.
-    work *= max(256 / (together * tile.threads), 1) ** 0.5
+    work *= math.sqrt(max(256 / (together * tile.threads), 1))
     return on_a_core * (work + (chunks + tile.depth_threads / 8) * _LATENCY / together / 2)

@@ -15,7 +15,7 @@ from variform.dialects.func import FuncOp
 from variform.dialects.sizes import size_of
 from variform.ir.core import Operation, Value
 from variform.ir.expressions import Size
-from variform.transforms.gpu.dependence import OPAQUE, has_effects, origins_of
+from variform.transforms.gpu.dependence import OPAQUE, Origins, has_effects, origins_of
 from variform.transforms.gpu.emitter import Emitter
 from variform.transforms.gpu.mapping import workgroup_loop
 from variform.transforms.gpu.reducing import Accumulation
@@ -87,7 +87,7 @@ def _captured(op: Operation) -> Sequence[Value]:
         return op.operands
     inside = op.walk()
     blocks = [block for inner in inside for region in inner.regions for block in region.blocks]
-    own = {value for inner in inside for value in inner.results}
+    own: set[Value] = {value for inner in inside for value in inner.results}
     own.update(value for block in blocks for value in block.arguments)
     return [value for inner in inside for value in inner.operands if value not in own]
 
@@ -98,6 +98,7 @@ class Cell:
     def __init__(self, template: Template, column: Copies, row: Copies, common: Copies) -> None:
         self.template = template
         self.own: Copies = {}
+        self._homes: dict[Origins, Copies]
         self._homes = {frozenset("x"): column, frozenset("y"): row, frozenset(): common}
         self.known = ChainMap(self.own, column, row, common)
 

@@ -12,7 +12,7 @@ from variform.dialects.math import FmaOp
 from variform.ir.core import Value
 from variform.ir.expressions import Expr, Size
 from variform.ir.interning import Type
-from variform.ir.types import F16, F32, I8, I32, VectorType, element_type
+from variform.ir.types import F16, F32, I8, I32, VectorType, byte_width, element_type
 from variform.transforms.gpu.cells import Template
 from variform.transforms.gpu.emitter import Emitter
 from variform.transforms.gpu.staging import (
@@ -25,6 +25,8 @@ from variform.transforms.gpu.staging import (
     lies_along_steps,
 )
 
+# The size of an element of the operands' arrays.
+_PIECE_BYTES = 8
 # It keeps the rows of an operand aligned, and shifts each by a few banks.
 _PADDING_BYTES = 16
 _SHARED_BYTES = 32768
@@ -103,20 +105,28 @@ def _unwidened(value: Value) -> Value:
     return op.operands[0] if op and is_half else value
 
 
+def _or_zeros(code: Emitter, terms: Sequence[Value], exists: Value | None) -> Sequence[Value]:
+    """A step past the end must add nothing."""
+    if exists is None:
+        return terms
+    return [code.emit(arith.SelectOp(exists, term, code.splat(0, term.type))) for term in terms]
+
+
 class _Product:
-    """In shared memory, both operands lie along the reduction, a step in each element."""
+    """In shared memory, both operands lie along the reduction."""
 
     def __init__(
         self, code: Emitter, template: Template, unit: MatrixUnit, steps: int, grid: tuple[int, int]
     ) -> None:
         self.template, self.unit, self.grid = template, unit, grid
         self.chunks = Chunks(code, template, steps)
-        self.factor, self.sum = (I8, I32) if unit.of_bytes else (F16, F32)
-        self.stored = WORD_QUAD if unit.of_bytes else QUAD.with_element(F16)
-        self.pitch = steps + _PADDING_BYTES // unit.step_bytes
+        self.factor: Type = I8 if unit.of_bytes else F16
+        self.sum: Type = I32 if unit.of_bytes else F32
+        self.piece = VectorType((2,), I32) if unit.of_bytes else VectorType((LANES,), F16)
+        self.pitch = (steps * unit.step_bytes + _PADDING_BYTES) // _PIECE_BYTES
         rows, columns = template.rows, template.columns * LANES
-        self.lhs = code.shared_array(rows * self.pitch, self.stored)
-        self.rhs = code.shared_array(columns * self.pitch, self.stored)
+        self.lhs = code.shared_array(rows * self.pitch, self.piece)
+        self.rhs = code.shared_array(columns * self.pitch, self.piece)
         self.room = _SHARED_BYTES - unit.operand_bytes(rows, columns, steps)
         self.subgroup = Expr.of(code.emit(gpu.SubgroupIdOp()))
         self.height, self.width = rows // grid[0], columns // grid[1]
@@ -143,49 +153,51 @@ class _Product:
     def _splat(self, code: Emitter, number: int, type: gpu.MatrixType) -> Value:
         return code.emit(gpu.MatrixSplatOp(code.splat(number, type.element), type=type))
 
-    def _kept(self, code: Emitter, quad: Value, exists: Value | None) -> Value:
-        """As it is stored. A step past the end gives zeros."""
-        if quad.type is not self.stored:
-            quad = code.emit(arith.TruncFOp(quad, type=self.stored))
-        if exists is None:
-            return quad
-        lanes = code.pack([exists] * LANES)
-        return code.emit(arith.SelectOp(lanes, quad, code.splat(0, self.stored)))
+    def _store(
+        self, code: Emitter, terms: Sequence[Value], array: Value, line: Size, step: Size
+    ) -> None:
+        lanes = self.piece.element_count
+        for number in range(LANES // lanes):
+            piece = code.pack(terms[number * lanes :][:lanes])
+            if piece.type is not self.piece:
+                piece = code.emit(arith.TruncFOp(piece, type=self.piece))
+            code.store(piece, array, line * self.pitch + step * (LANES // lanes) + number)
 
     def _put_row(
         self, code: Emitter, values: Sequence[Value], row: Size, step: Size, exists: Value | None
     ) -> None:
-        quad = self._kept(code, code.pack(values), exists)
+        terms = _or_zeros(code, values, exists)
         if self.unit.of_bytes:
-            quad = code.emit(arith.XOrIOp(quad, code.splat(_SIGN_BITS, WORD_QUAD)))
-        code.store(quad, self.lhs, row * self.pitch + step)
+            terms = [code.emit(arith.XOrIOp(word, code.splat(_SIGN_BITS, I32))) for word in terms]
+        self._store(code, terms, self.lhs, row, step)
 
     def _put_columns(
         self, code: Emitter, values: Sequence[Value], cell: Size, step: Size, exists: Value | None
     ) -> None:
         for lane in range(LANES):
-            quad = self._kept(code, code.pack([code.lane(v, lane) for v in values]), exists)
-            code.store(quad, self.rhs, (cell * LANES + lane) * self.pitch + step)
+            terms = _or_zeros(code, [code.lane(value, lane) for value in values], exists)
+            self._store(code, terms, self.rhs, cell * LANES + lane, step)
 
     def _multiply(self, code: Emitter, chunk: Size, sums: Sequence[Value]) -> Sequence[Value]:
         unit = self.unit
         lhs_type = gpu.MatrixType(unit.rows, unit.depth, self.factor, "AOp")
         rhs_type = gpu.MatrixType(unit.depth, unit.columns, self.factor, "BOp")
 
-        def load(array: Value, line: Size, step: int, type: gpu.MatrixType) -> Value:
-            index, is_rhs = code.index(line * self.pitch + step), type is rhs_type
+        def load(array: Value, line: Size, piece: int, type: gpu.MatrixType) -> Value:
+            index, is_rhs = code.index(line * self.pitch + piece), type is rhs_type
             return code.emit(
                 gpu.MatrixLoadOp(array, index, self.pitch, transpose=is_rhs, type=type)
             )
 
-        for step in range(0, self.chunks.steps, unit.depth // unit.step_depth):
-            rhs = [load(self.rhs, column, step, rhs_type) for column in self.columns]
+        terms = _PIECE_BYTES // byte_width(self.factor)
+        for piece in range(0, self.chunks.steps * unit.step_depth // terms, unit.depth // terms):
+            rhs = [load(self.rhs, column, piece, rhs_type) for column in self.columns]
             before, after = iter(sums), []
             for row in [*self.rows, *[None] * unit.of_bytes]:
                 if row is None:
                     lhs = self._splat(code, _SHIFT, lhs_type)
                 else:
-                    lhs = load(self.lhs, row, step, lhs_type)
+                    lhs = load(self.lhs, row, piece, lhs_type)
                 after += [code.emit(gpu.MatrixProductOp(lhs, b, next(before))) for b in rhs]
             sums = after
         return sums
@@ -197,8 +209,7 @@ class _Product:
         together = max(n for n in range(1, across + 1) if across % n == 0 and n <= max(fitting, 1))
         pitch, threads = together * unit.columns // LANES, subgroups * unit.subgroup_size
         length = subgroups * unit.rows * pitch
-        quad: Type = VectorType((LANES,), self.sum)
-        results = code.shared_array(length, quad)
+        results = code.shared_array(length, VectorType((LANES,), self.sum))
 
         def store(first: int, code: Emitter) -> None:
             for number, matrix in enumerate(sums[first : first + together]):
