@@ -151,6 +151,36 @@ def sizes_command(
     report([sizes.measure(device, rounds)], json_path)
 
 
+@app.command("gpu")
+def gpu_command(
+    cases: Annotated[list[str] | None, typer.Argument(help="As 'matmul' or 'minilm-f16'.")] = None,
+    device: Annotated[str, typer.Option(help="As `variform devices` names it.")] = "vulkan",
+    small: Annotated[
+        bool | None, typer.Option("--small/--full", help="Small on a device in software.")
+    ] = None,
+    batch: Annotated[int, typer.Option(min=1, help="For ResNet-50 and MiniLM.")] = 8,
+    rounds: Rounds = 5,
+    json_path: Json = None,
+):
+    """Check every variant that a GPU can run against the CPU, and race PyTorch there. Offline."""
+    try:
+        from benchmarks.gpu.race import CASES as GPU_CASES
+        from benchmarks.gpu.race import Race
+    except ImportError as error:
+        sys.exit(f'error: this needs {error.name}: pip install ".[bench]"')
+    names = []
+    for given in cases or GPU_CASES:
+        if not (found := [name for name in GPU_CASES if given in (name, name.split("-")[0])]):
+            raise typer.BadParameter(f"no case {given!r}; there are {', '.join(GPU_CASES)}")
+        names += found
+    contest = Race(device, small, batch, rounds)
+    rows = [contest.run(name) for name in names]
+    print()
+    report(rows, json_path)
+    if contest.failures:
+        raise race.WrongAnswer("\n  ".join(["these variants failed:", *contest.failures]))
+
+
 @app.command("compile")
 def compile_command(
     cases: CaseNames = None,

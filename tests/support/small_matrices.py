@@ -108,4 +108,8 @@ class _Splitter:
         terms = piece.element_count * byte_width(piece.element) // byte_width(type.element)
         for corner in _corners(type):
             line, along = reversed(corner) if is_transposed else corner
-            yield op.buffer, code.index(Expr.of(first) + line * op.stride + along // terms), op.stride
+            yield (
+                op.buffer,
+                code.index(Expr.of(first) + line * op.stride + along // terms),
+                op.stride,
+            )

@@ -16,6 +16,7 @@ from variform.errors import DeviceError
 from variform.reference import run_function
 from variform.runtime.driver import Barrier, Binding, Code, Dispatch, Fill
 from variform.runtime.vulkan import open_devices
+from variform.runtime.vulkan.abi import PROPERTY
 
 _TOOLS = TOOLS / "vulkan"
 BASE, NATIVE, WIDE = (VULKAN_TARGETS[f"vulkan-{name}"] for name in ("base", "native", "wide"))
@@ -68,6 +69,14 @@ def device_name(kind):
 
 def find_device(kind):
     return _find(kind)[1]
+
+
+def pose_as_any_gpu(monkeypatch):
+    """Lets the newer lavapipe take every variant but those for other matrix units."""
+    name, device = _find("new-lavapipe")
+    monkeypatch.setitem(device.hardware.answers, (PROPERTY, "subgroup_size"), 32)
+    monkeypatch.setitem(device.hardware.answers, (PROPERTY, "is_gpu"), True)
+    return name, device
 
 
 def validate(binary):

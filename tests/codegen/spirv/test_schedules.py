@@ -1,6 +1,5 @@
 """The GPU schedules give the reference's answer, whatever their choices and the sizes."""
 
-
 import numpy as np
 import pytest
 

@@ -6,10 +6,12 @@ import pytest
 import variform
 from tests.support.modules import sample_module
 from tests.support.onnx_models import parse_model
-from tests.support.vulkan import device_name, load_on
+from tests.support.vulkan import device_name, load_on, pose_as_any_gpu
+from tools.sample_models import quantized
 from variform.errors import CompileError, DeviceError
 
 pytestmark = pytest.mark.usefixtures("validated")
+SLOW = pytest.mark.slow
 
 
 def product(dtype):
@@ -61,6 +63,39 @@ def test_nibbles_take_dot_products(kind):
     model, x = load_on(kind, source, precision="int4"), random.standard_normal((5, 128), np.float32)
     assert model.variant == "vulkan-dot"
     np.testing.assert_allclose(model(x), load_on("cpu", source, precision="int4")(x), atol=1e-4)
+
+
+def narrowed_layers():
+    text = """g (float[n, 96] x, float[1, 16, 7, 7] image) => (y, z) {
+        p = MatMul(x, w)  y = Tanh(p)
+        z = Conv<pads = [1, 1, 1, 1], strides = [2, 2]>(image, filters)
+    }"""
+    random = np.random.default_rng(0)
+    shapes = {"w": (96, 72), "filters": (40, 16, 3, 3)}
+    weights = {name: random.standard_normal(n, np.float32) / 9 for name, n in shapes.items()}
+    return parse_model(text, **weights)
+
+
+@pytest.mark.parametrize(
+    ("source", "precision", "variants"),
+    [
+        pytest.param(quantized, "f32", "wide-dot wide small matrix8 dot native base", marks=SLOW),
+        pytest.param(narrowed_layers, "int4", "wide-dot wide small matrix8 dot base", marks=SLOW),
+        pytest.param(narrowed_layers, "bf16", "wide small base", marks=SLOW),
+        (narrowed_layers, "int8", "wide-dot wide small matrix8 dot native base"),
+    ],
+)
+def test_narrow_products_are_right_on_every_variant(monkeypatch, source, precision, variants):
+    name, _ = pose_as_any_gpu(monkeypatch)
+    module = variform.compile(source(), targets=["host", "vulkan"], precision=precision)
+    cpu, random = variform.load(module), np.random.default_rng(1)
+    for variant in variants.split():
+        model = variform.load(module, device=name, variant=f"vulkan-{variant}")
+        for rows in 1, 37:
+            shapes = [[n if isinstance(n, int) else rows for n in x.shape] for x in cpu.inputs]
+            inputs = [random.standard_normal(shape, np.float32) for shape in shapes]
+            for found, expected in zip(model(*inputs), cpu(*inputs), strict=True):
+                np.testing.assert_allclose(found, expected, rtol=1e-4, atol=1e-4)
 
 
 def test_f64_has_no_variant_without_float64():

@@ -16,7 +16,7 @@ _SHARED_BYTES, _CACHED_BYTES = 256, 32
 # The cycles that a chunk waits for its operands, and what a core has for workgroups that wait.
 _LATENCY, _RESIDENT_THREADS, _RESIDENT_BYTES = 500, 512, 65536
 # Beyond this, a thread of Apple's or Intel's spills. Some go to addresses and the like.
-_REGISTERS, _OTHER_REGISTERS = 128, 24
+_REGISTERS, _OTHER_REGISTERS = 128, 20
 _PREFETCHED_WORDS = 32
 _MOST_SHARED_BYTES = 32768
 _THREAD_GRIDS = [

@@ -1,0 +1,1 @@
+"""The first run on a real GPU: every variant is checked, and the best races PyTorch."""
