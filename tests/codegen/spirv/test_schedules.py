@@ -84,7 +84,6 @@ TILINGS = {
 def test_matmul_of_any_size(device, tiling):
     shape = (None,) * 4
     kernel = VulkanKernel(matmul(shape), WIDE, choices=TILINGS[tiling])
-    assert kernel.needs("shared_memory_bytes") == (tiling != "registers")
     for actual in [(1, 1, 1, 1), (2, 37, 70, 83), (1, 64, 32, 32), (3, 5, 3, 0), (1, 0, 4, 4)]:
         check_matmul(kernel, device, shape, actual)
 
@@ -101,10 +100,20 @@ def test_convolution(device, tiling):
     VulkanKernel(kernel, WIDE, choices=TILINGS[tiling]).check(device, [2], inputs, 1e-4)
 
 
+def test_a_tile_with_nothing_to_share_is_still_right(device):
+    build = KernelBuilder()
+    body = lambda emit, x, largest: emit(arith.MaximumFOp(largest, x))  # noqa: E731
+    pool = build.generic((5, 8), 1, [build.input(5, 12, 8)], lambda i, j, k: [[i, k, j]], body, -9)
+    kernel = VulkanKernel(build.finish(pool), WIDE, choices=TILINGS["shared-and-split"])
+    kernel.check(device, [], [normal(5, 12, 8)])
+
+
 def test_a_knob_changes_the_code():
     kernel = matmul((1, 64, 64, 64))
-    binaries = {generate_kernel(kernel, WIDE, choices=each).binary for each in TILINGS.values()}
-    assert len(binaries) == len(TILINGS)
+    built = [generate_kernel(kernel, WIDE, choices=each) for each in TILINGS.values()]
+    assert len({each.binary for each in built}) == len(TILINGS)
+    # The tuner refuses a candidate that needs more than the default.
+    assert len({each.requirements for each in built}) == 1
 
 
 @pytest.mark.parametrize(

@@ -170,6 +170,23 @@ def test_the_subnormals_of_f16_are_asked_for(poser, monkeypatch, independence, h
     assert [n for n in (16, 32, 64) if struct.pack("<2I", 4459, n) in asked[0]] == widths
 
 
+def test_matrix_kernels_ask_to_round_to_the_nearest(poser, monkeypatch):
+    def note(*arguments):
+        asked.append(with_float_controls(*arguments))
+        return asked[-1]
+
+    asked = []
+    poser.open()
+    monkeypatch.setattr(pipelines, "with_float_controls", note)
+    loaded(PRODUCT, precision="f16")(A[:64], B)
+    assert struct.pack("<2I", 4462, 16) in asked[0]
+    poser.claim(
+        "Properties", api.PhysicalDeviceFloatControlsProperties, shaderRoundingModeRTEFloat16=0
+    )
+    poser.open()
+    assert loaded(PRODUCT, precision="f16").variant == "vulkan-base"
+
+
 def test_the_drivers_pipelines_are_kept_for_the_next_run_unless_damaged(
     poser, monkeypatch, tmp_path
 ):

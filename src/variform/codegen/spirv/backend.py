@@ -146,7 +146,8 @@ def _fits_any_descriptor(type: ShapedType) -> bool:
 
 
 def _limits(kernel: FuncOp, target: VulkanTarget) -> list[Requirement]:
-    """The limits that the code relies on, which must be within the target's."""
+    """The code must be within the target's limits. A kernel asks for those, and not for what it
+    uses, so that the tuner may try larger workgroups than the default's."""
     shared = private = 0
     for op in kernel.find_all(memref.AllocaOp):
         type = op.result.type
@@ -157,16 +158,18 @@ def _limits(kernel: FuncOp, target: VulkanTarget) -> list[Requirement]:
         else:
             private += size
     threads = math.prod(gpu.block_size(kernel))
+    most_threads = target.limits.max_compute_workgroup_invocations
+    most_shared = target.limits.max_compute_shared_memory_size
     for used, most, what in (
-        (threads, target.limits.max_compute_workgroup_invocations, "threads in a workgroup"),
-        (shared, target.limits.max_compute_shared_memory_size, "bytes of shared memory"),
+        (threads, most_threads, "threads in a workgroup"),
+        (shared, most_shared, "bytes of shared memory"),
         (private, _PRIVATE_BYTES, "bytes of scratch memory in a thread"),
     ):
         if used > most:
             raise CompileError(f"it needs {used:,} {what}, and the target has {most:,}")
     limits = [
-        Requirement(abi.PROPERTY, "workgroup_size", threads),
-        Requirement(abi.PROPERTY, "shared_memory_bytes", shared),
+        Requirement(abi.PROPERTY, "workgroup_size", most_threads),
+        Requirement(abi.PROPERTY, "shared_memory_bytes", most_shared),
     ]
     if target.is_wide:
         limits.append(Requirement(abi.PROPERTY, "subgroup_size", WIDE_SUBGROUP))
@@ -174,7 +177,7 @@ def _limits(kernel: FuncOp, target: VulkanTarget) -> list[Requirement]:
         limits.append(Requirement(abi.PROPERTY, "is_gpu"))
     if target.matrix_unit and kernel.find_all(gpu.MatrixProductOp):
         limits.append(Requirement(abi.PROPERTY, abi.matrix_key(*target.matrix_unit)))
-    return [limit for limit in limits if limit.minimum != 0]
+    return limits
 
 
 def _binary(module: ops.ModuleOp, environment: TargetEnvAttr) -> tuple[bytes, VceAttr]:
