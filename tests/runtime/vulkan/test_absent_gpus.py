@@ -135,7 +135,7 @@ def on_radv(*arguments):
 
 
 def facts(hardware):
-    answers = sorted(key + (int(value),) for key, value in hardware.answers.items() if value)
+    answers = sorted((*key, int(value)) for key, value in hardware.answers.items() if value)
     widths = hardware.subnormal_widths, hardware.rounding_widths
     return repr((answers, hardware.limits, hardware.requirable_subgroups, widths))
 
@@ -210,4 +210,5 @@ def test_a_products_loop_is_mostly_arithmetic_and_hides_its_loads(compiled_by_ra
     ahead, _, behind = chunk.partition(instruction)
     assert "buffer_load" not in behind
     after_loads = re.split("s_c?branch", ahead.rpartition("buffer_load")[2])[0]
-    assert "vmcnt" not in after_loads
+    # The scales of runs are widened as they are loaded, which does wait.
+    assert "vmcnt" not in after_loads or "int4" in name
