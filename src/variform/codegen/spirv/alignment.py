@@ -39,8 +39,9 @@ def _changing_blocks(buffer: Value) -> set[Block | None]:
     return {op.block for store in stores for op in (store, *store.ancestors())}
 
 
-def merge_neighbouring_loads(function: FuncOp, lanes: int) -> None:
-    """Makes one vector load of aligned scalar loads from a buffer that their block leaves alone."""
+def merge_neighbouring_loads(function: FuncOp) -> None:
+    """Makes one vector load of four aligned scalar loads from a buffer that their block leaves
+    as it is."""
     groups: dict[tuple[Block | None, Value, Size], dict[int, memref.LoadOp]] = defaultdict(dict)
     constant = set(function.entry.arguments) - written_buffers(function)
     scratch = {op.result: _changing_blocks(op.result) for op in function.find_all(memref.AllocaOp)}
@@ -48,10 +49,10 @@ def merge_neighbouring_loads(function: FuncOp, lanes: int) -> None:
         is_steady = load.buffer in scratch and load.block not in scratch[load.buffer]
         if (load.buffer in constant or is_steady) and load.result.type in (F32, I32, F16):
             address = size_of(load.indices[0])
-            lane = terms_of(address).get((), 0) % lanes
+            lane = terms_of(address).get((), 0) % LANES
             groups[load.block, load.buffer, address - lane].setdefault(lane, load)
     for (_, buffer, start), loads in groups.items():
-        if len(loads) < lanes or _common_factor(start) % lanes:
+        if len(loads) < LANES or _common_factor(start) % LANES:
             continue
         # The first to be found is the first in its block.
         lane, first = next(iter(loads.items()))
@@ -60,7 +61,7 @@ def merge_neighbouring_loads(function: FuncOp, lanes: int) -> None:
             index = builder.emit(
                 arith.SubIOp(index, builder.emit(arith.constant(lane, index.type)))
             )
-        type = VectorType((lanes,), first.result.type)
+        type = VectorType((LANES,), first.result.type)
         merged = builder.emit(vector.LoadOp(buffer, [index], type=type))
         parts = {lane: builder.emit(vector.ExtractOp.build(merged, lane)) for lane in loads}
         for lane, load in loads.items():

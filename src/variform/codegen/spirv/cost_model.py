@@ -209,7 +209,7 @@ def _contraction(shape: _ThreadProduct, target: VulkanTarget) -> dict[str, int]:
     tiles = shape.batch * row_tiles * column_tiles
 
     threads, wanted = _threads(target)
-    # Four steps of the largest tile are more code than a CPU keeps decoded.
+    # SwiftShader runs the largest tile faster in two steps than in four.
     unroll = 2 if shape.unroll == LANES and rows * columns >= 64 else shape.unroll
     steps = _estimate(shape.run) // unroll
     # Partial results meet in shared memory.

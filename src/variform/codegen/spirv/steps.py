@@ -68,8 +68,7 @@ def _lower(kernel: FuncOp, target: VulkanTarget, numbers: Sequence[int] = ()) ->
     # A thread that is dealt some columns has all their rows, so those lie together.
     is_dealt = any(gpu.DEALT in loop.attributes for loop in kernel.find_all(scf.ForOp))
     lowered = lower_kernel(kernel, 1 if has_word_pairs else LANES, column_major=is_dealt)
-    for lanes in LANES, 2:
-        merge_neighbouring_loads(lowered, lanes)
+    merge_neighbouring_loads(lowered)
     # The script holds a handle to this op, so it takes the new body.
     kernel.body.blocks.clear()
     kernel.body.add_block(lowered.entry)
