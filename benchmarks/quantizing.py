@@ -8,6 +8,7 @@ FORMS = {
     "qdq-7bit": ("QDQ", "QUInt8", True, True),
     "qdq-s8": ("QDQ", "QInt8", True, False),
     "qoperator": ("QOperator", "QUInt8", False, False),
+    "qoperator-7bit": ("QOperator", "QUInt8", False, True),
 }
 MODELS = {
     f"{model}-{form}": (model, form)
