@@ -40,7 +40,9 @@ def hold_onnxruntime_to(variant):
     """Keeps it from the features that a variant lacks. It mustn't have been imported yet."""
     target, *optional = variant.split("+")
     if sys.platform != "linux" or not target.startswith("x86-64") or "onnxruntime" in sys.modules:
-        raise variform.Error("ONNX Runtime can be held to a variant only on x86 Linux, at its start")
+        raise variform.Error(
+            "ONNX Runtime can be held to a variant only on x86 Linux, at its start"
+        )
     kept = {*CPU_TARGETS[target].features, *optional}
     hidden = [row[:4] for name, row in features.X86_FEATURES.items() if name not in kept]
     model = parser.parse_model(_PRODUCT).SerializeToString()

@@ -78,10 +78,10 @@ KernelFamily = Literal[
     "plain",
 ]
 # What a kernel's main product reads: a factor that was laid out for it, bytes that are
-# multiplied four at a time, weights so small that two such products sum to 16 bits, bf16 numbers
-# that are multiplied two at a time, or weights that are decoded from a few bits each. Or else
-# that it is only run with few rows.
-Role = Literal["packed", "bytes", "small_pairs", "bf16", "codes", "few_rows"]
+# multiplied four at a time, weights so small that two such products sum to 16 bits, a table that
+# orders their words, bf16 numbers that are multiplied two at a time, or weights that are decoded
+# from a few bits each. Or else that it is only run with few rows.
+Role = Literal["packed", "bytes", "small_pairs", "ordered", "bf16", "codes", "few_rows"]
 
 
 class KernelAttr(Attribute):

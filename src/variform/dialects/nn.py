@@ -80,10 +80,29 @@ class DotBytesOp(Elementwise, SameOperandsAndResultType):
     small_pairs = Flag()
 
     def evaluate(self, *operands: Array) -> Any:
-        unsigned, signed, total = operands
-        for shift in range(0, 32, 8):
-            total = total + (unsigned >> shift & 0xFF) * (signed << (24 - shift) >> 24)
-        return total
+        return _dot_bytes(*operands)
+
+
+class DotTwoWordsOp(Elementwise, SameOperandsAndResultType):
+    """`nn.dot_bytes` of two words of each factor, where the first two products of both words are
+    known to sum to 16 bits, and so are the last two of both."""
+
+    name = "nn.dot_two_words"
+    unsigned = Operand()
+    signed = Operand()
+    other_unsigned = Operand()
+    other_signed = Operand()
+    total = Operand()
+
+    def evaluate(self, *operands: Array) -> Any:
+        return _dot_bytes(*operands[:2], _dot_bytes(*operands[2:]))
+
+
+def _dot_bytes(*operands: Array) -> Array:
+    unsigned, signed, total = operands
+    for shift in range(0, 32, 8):
+        total = total + (unsigned >> shift & 0xFF) * (signed << (24 - shift) >> 24)
+    return total
 
 
 class DotOddBytesOp(Elementwise, SameOperandsAndResultType):

@@ -10,7 +10,14 @@ from variform.codegen.llvm.emit_wasm import emit_wasm
 from variform.codegen.llvm.targets import CpuTarget
 from variform.codegen.llvm.workgroups import assign_workgroups
 from variform.dialects.func import FuncOp
-from variform.dialects.transform.kernel import DistributeOp, MatchRootOp, VectorizeOp, WidenFactorOp
+from variform.dialects.transform.kernel import (
+    DistributeOp,
+    MatchRootOp,
+    OrderWordsOp,
+    PrefetchOp,
+    VectorizeOp,
+    WidenFactorOp,
+)
 from variform.ir.builder import Builder
 from variform.ir.builtin import ModuleOp
 from variform.transforms.kernel.families import Classification
@@ -54,6 +61,9 @@ def plan_kernel(kernel: FuncOp, target: CpuTarget, plain: bool = False) -> Plan:
             plan.script.find_all(DistributeOp),
         )
         Builder.after(workgroups).insert(WidenFactorOp(root.kernel))
+    if is_product and cost_model.orders_words(found.roles, target):
+        (root,), (last,) = plan.script.find_all(MatchRootOp), plan.script.find_all(PrefetchOp)
+        Builder.after(last).insert(OrderWordsOp(root.kernel))
     return plan
 
 

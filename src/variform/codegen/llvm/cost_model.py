@@ -14,6 +14,7 @@ from variform.dialects.tensor import ExtractOp
 from variform.ir.expressions import TYPICAL_SIZE, Size, estimate, product
 from variform.ir.traits import ConstantLike
 from variform.ir.types import I1, I8, byte_width
+from variform.transforms.graph.roles import PANEL
 from variform.transforms.kernel.families import (
     Classification,
     has_borders,
@@ -29,6 +30,7 @@ from variform.transforms.kernel.tiling import fusable_loops
 
 # Two multiply-add units with a latency of four cycles need this many independent sums.
 _CHAINS = 8
+ROWS = 4
 # Rows that share one reading of the weights. Fewer wait for memory; more leave threads idle.
 _BLOCK_ROWS, _STATIC_BLOCK_ROWS = 64, 112
 # A strip is the weights that one register tile's columns need. Up to the first size, it stays in
@@ -71,11 +73,21 @@ def _lanes(op: GenericOp, target: CpuTarget) -> int:
     return target.vector_bytes if are_bytes else native_width(target)
 
 
+def orders_words(roles: tuple[Role, ...], target: CpuTarget) -> bool:
+    """Whether a product follows its table. Two words of a panel must fit in four registers."""
+    is_wide = 2 * native_width(target) >= PANEL
+    return (
+        "ordered" in roles and is_wide and target.multiplies_pairs and not target.multiplies_bytes
+    )
+
+
 def takes_halves(roles: tuple[Role, ...], target: CpuTarget) -> bool:
     """Whether a product's words are multiplied in two halves, for want of an instruction."""
     if "bf16" in roles:
         return not target.multiplies_bf16
     if "bytes" not in roles or "codes" in roles or target.multiplies_bytes:
+        return False
+    if orders_words(roles, target):
         return False
     return target.is_wasm or (target.multiplies_pairs and "small_pairs" not in roles)
 
@@ -183,6 +195,8 @@ def _parts(size: Size, tile: int) -> list[tuple[float, int]]:
 def _register_tile(shape: _RegisterProduct, target: CpuTarget) -> tuple[int, int]:
     """The rows and columns that take the fewest issue slots over the whole product."""
     lanes = target.vector_bytes // max(shape.element_bytes, 4)
+    if orders_words(shape.roles, target):
+        return _even_share(_estimate(shape.rows), ROWS * lanes // 8), PANEL
     # Without an instruction for it, a product of words holds its weights as two halves.
     is_in_steps = shape.of_bytes and not target.multiplies_bytes
     parts = 2 if is_in_steps and not target.multiplies_pairs else 1

@@ -2,7 +2,12 @@
 
 from collections.abc import Collection, Sequence
 
-from variform.codegen.llvm.emit_dot import emit_dot_bf16, emit_dot_bytes, emit_dot_odd_bytes
+from variform.codegen.llvm.emit_dot import (
+    emit_dot_bf16,
+    emit_dot_bytes,
+    emit_dot_odd_bytes,
+    emit_dot_two_words,
+)
 from variform.codegen.llvm.writer import FunctionWriter, Operand, literal, type_text
 from variform.dialects import arith, math, nn, vector
 from variform.ir.attributes import FloatAttr, IntegerAttr
@@ -102,6 +107,8 @@ class Arithmetic:
                 return writer.select(*operands)
             case nn.DotBytesOp():
                 return emit_dot_bytes(writer, self.features, *operands, small_pairs=op.small_pairs)
+            case nn.DotTwoWordsOp():
+                return emit_dot_two_words(writer, self.features, *operands)
             case nn.DotOddBytesOp():
                 return emit_dot_odd_bytes(writer, self.features, *operands)
             case nn.DotBf16Op():

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from variform.codegen.llvm.dot_instructions import dot_instructions
+from variform.codegen.llvm.dot_instructions import DotInstruction, dot_instructions
 from variform.codegen.llvm.writer import FunctionWriter, Native, Operand, literal, type_text
 from variform.ir.interning import Type
 from variform.ir.types import F32, I8, I16, VectorType
@@ -49,6 +49,38 @@ def emit_dot_odd_bytes(
     return total
 
 
+def emit_dot_two_words(
+    writer: FunctionWriter, features: Collection[str], *operands: Operand
+) -> Operand:
+    *words, total = operands
+    best = _best_for_bytes(features, total)
+    if best and best.for_small_pairs:
+        first, second = (_pairs(writer, best, *words[at : at + 2]) for at in (0, 2))
+        return _add_pairs(writer, best, writer.binary("add", first, second), total)
+    for at in 0, 2:
+        total = emit_dot_bytes(writer, features, words[at], words[at + 1], total, small_pairs=True)
+    return total
+
+
+def _best_for_bytes(features: Collection[str], total: Operand) -> DotInstruction | None:
+    lanes = total.type.shape[0] if isinstance(total.type, VectorType) else 1
+    return next((each for each in dot_instructions(features) if each.lanes == lanes), None)
+
+
+def _pairs(writer: FunctionWriter, row: DotInstruction, *words: Operand) -> Operand:
+    assert row.for_small_pairs is not None
+    view, short = VectorType((row.lanes * 4,), I8), VectorType((row.lanes * 2,), I16)
+    factors = [writer.compute(view, f"bitcast {w} to {type_text(view)}") for w in words]
+    return Operand(short, writer.call(row.for_small_pairs, short, factors))
+
+
+def _add_pairs(
+    writer: FunctionWriter, row: DotInstruction, pairs: Operand, total: Operand
+) -> Operand:
+    wide = writer.call(row.intrinsic, total.type, (pairs, literal(1, pairs.type)))
+    return writer.binary("add", total, Operand(total.type, wide))
+
+
 def emit_dot_bytes(
     writer: FunctionWriter,
     features: Collection[str],
@@ -60,7 +92,7 @@ def emit_dot_bytes(
 ) -> Operand:
     type = total.type
     lanes = type.shape[0] if isinstance(type, VectorType) else 1
-    best = next((each for each in dot_instructions(features) if each.lanes == lanes), None)
+    best = _best_for_bytes(features, total)
 
     def split(value: Operand, element: Type, parts: int) -> Operand:
         view = VectorType((lanes * parts,), element)
@@ -78,12 +110,7 @@ def emit_dot_bytes(
         excess = call(literal(0, type), literal(-128, weights.type), weights)
         return writer.binary("sub", call(total, lowered, weights), excess)
     if best and best.for_small_pairs and small_pairs:
-        short, factors = (
-            VectorType((lanes * 2,), I16),
-            (split(unsigned, I8, 4), split(signed, I8, 4)),
-        )
-        pairs = Operand(short, writer.call(best.for_small_pairs, short, factors))
-        return writer.binary("add", total, call(pairs, literal(1, short)))
+        return _add_pairs(writer, best, _pairs(writer, best, unsigned, signed), total)
 
     # Even and odd bytes, widened in place.
     left, right = split(unsigned, I16, 2), split(signed, I16, 2)

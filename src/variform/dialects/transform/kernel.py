@@ -97,6 +97,16 @@ class WidenFactorOp(TransformOp):
     syntax = f"$target {TYPES}"
 
 
+class OrderWordsOp(TransformOp):
+    """Has a kernel with the role `ordered` take its words of bytes in the order of its table, two
+    at a time where that is exact. It applies to vectorized tiles of at most 16 columns."""
+
+    name = "transform.variform.order_words"
+    changes_payload = True
+    kernel = Operand(AnyOpType)
+    syntax = f"$kernel {TYPES}"
+
+
 class SpecializeOp(TransformOp):
     """Gives each loop's full tile code of its own, and one version to every `step` smaller sizes.
 

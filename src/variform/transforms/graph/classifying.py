@@ -1,5 +1,7 @@
 """Deciding a kernel's family and roles, as it is outlined. Later phases only read them."""
 
+from collections.abc import Collection
+
 from variform.dialects import flow, nn
 from variform.dialects.func import FuncOp
 from variform.dialects.linalg import GenericOp, IndexOp
@@ -18,10 +20,10 @@ def classify(
     for_gpu: bool,
     stated: flow.KernelFamily | None = None,
     packed: bool = False,
-    small_pairs: bool = False,
+    proved: Collection[flow.Role] = (),
 ) -> flow.KernelAttr:
     """`stated` and `packed` are what the passes that built the kernel said of it, and
-    `small_pairs` what its weights prove.
+    `proved` are the roles that follow from its weights.
 
     GPUs treat a convolution as any other contraction.
     """
@@ -39,7 +41,7 @@ def classify(
     holds: dict[flow.Role, bool] = {
         "packed": packed,
         "bytes": products > 0,
-        "small_pairs": small_pairs and products == 1,
+        **dict.fromkeys(proved, products == 1),
         "codes": products > 1 or any(map(_decodes_weights, ops)),
         "bf16": bool(kernel.find_all(nn.DotBf16Op)),
     }

@@ -31,7 +31,8 @@ from variform.transforms.graph.groups import (
     ungroup,
 )
 from variform.transforms.graph.nests import Nest
-from variform.transforms.kernel.word_products import has_small_pairs
+from variform.transforms.graph.word_order import is_read_often, word_order
+from variform.transforms.kernel.word_products import byte_weights, has_small_pairs
 
 # A constant of one repeated number is stored if it has at most this many elements.
 _SMALL_SPLAT = 1024
@@ -132,16 +133,20 @@ class _Kernels:
         self.names: dict[Hashable, str] = {}
 
     def add(
-        self, body: Block, origin: Operation | None, location: Location, small_pairs: bool
+        self,
+        body: Block,
+        origin: Operation | None,
+        location: Location,
+        proved: tuple[flow.Role, ...],
     ) -> str:
         """`origin` is the group that the kernel was, if it was one."""
         kernel = func.FuncOp.from_block("kernel", body, private=True)
         group = origin if isinstance(origin, flow.GroupOp) else None
         family: Any = group and group.family
         packed = bool(group and group.packed)
-        key = structural_key(kernel), family, packed, small_pairs
+        key = structural_key(kernel), family, packed, proved
         if key not in self.names:
-            kind = classify(kernel, self.for_gpu, family, packed, small_pairs)
+            kind = classify(kernel, self.for_gpu, family, packed, proved)
             name = f"{kind.family}_{len(self.names)}"
             while name in self.taken:
                 name += "_"
@@ -195,9 +200,8 @@ class _Outliner:
             for size, static in zip(shape_of(result), shaped_type(result).shape, strict=True)
             if static == DYNAMIC
         ]
-        sums = [op for op in self.group if isinstance(op, linalg.GenericOp) and op.reduction_loops]
-        small_pairs = not kernels.for_gpu and len(sums) == 1 and has_small_pairs(sums[0])
-        name = kernels.add(self.builder.block, origin, self.builder.location, small_pairs)
+        proved = () if kernels.for_gpu else self._study_weights()
+        name = kernels.add(self.builder.block, origin, self.builder.location, proved)
         types = [result.type for result in self.root.results]
         dispatch = flow.DispatchOp(
             name, self.workload, self.tensors, sizes, self.tied, messages or None, type=types
@@ -209,6 +213,18 @@ class _Outliner:
             for part in [user for result in op.results for user in result.users]:
                 part.erase()  # A slice that only the next op read.
             op.erase()
+
+    def _study_weights(self) -> tuple[flow.Role, ...]:
+        """What a product's bytes prove. Their table, if one pays, becomes the last argument."""
+        sums = [op for op in self.group if isinstance(op, linalg.GenericOp) and op.reduction_loops]
+        if len(sums) != 1 or (weights := byte_weights(sums[0])) is None:
+            return ()
+        proved: tuple[flow.Role, ...] = ("small_pairs",) * has_small_pairs(weights)
+        if (order := word_order(weights) if is_read_often(sums[0], weights) else None) is None:
+            return proved
+        type = TensorType(order.shape, IntegerType(8 * order.itemsize))
+        self._argument(self.host.builder.emit(arith.constant(order, type)))
+        return (*proved, "ordered")
 
     def _number_guards(self) -> list[str]:
         messages: list[str] = []

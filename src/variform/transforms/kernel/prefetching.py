@@ -46,12 +46,12 @@ def prefetch_panels(root: Operation, lines: int) -> None:
     served: set[Operation] = set()
     for read in root.find_all(tile.ReadOp):
         loops = _loops_rereading(read) if "packed" in kind_of(read).roles else []
-        if lines and loops and loops[-1] not in served and _panel_axis(read.map) is not None:
+        if lines and loops and loops[-1] not in served and panel_axis(read.map) is not None:
             served.add(loops[-1])
             _prefetch_following(read, loops, lines)
 
 
-def _panel_axis(map: AffineMap) -> int | None:
+def panel_axis(map: AffineMap) -> int | None:
     """The axis whose index is `column floordiv width`; None for an operand that isn't packed."""
     for axis, index in enumerate(map.results):
         atoms = (atom for monomial in terms_of(index) for atom in monomial)
@@ -70,9 +70,9 @@ def _loops_rereading(read: tile.ReadOp) -> list[scf.ForOp]:
 
 def _next_block(read: tile.ReadOp) -> _NextBlock:
     """The next strip of panels; or the next slab, which is one run in each of a strip's panels."""
-    shape, axis = shape_of(read.source), _panel_axis(read.map)
+    shape, axis = shape_of(read.source), panel_axis(read.map)
     assert axis is not None
-    whole, offsets = _origin(read.source)
+    whole, offsets = origin_of(read.source)
     stride, length = product(whole[axis + 1 :]), product(shape[axis + 1 :])
     if length == stride or stride == 0:
         size = product(map(upper_bound, shape))
@@ -83,7 +83,7 @@ def _next_block(read: tile.ReadOp) -> _NextBlock:
     return _NextBlock(length + to_next_strip, upper_bound(length), runs, stride)
 
 
-def _origin(part: Value) -> tuple[tuple[Size, ...], list[Size]]:
+def origin_of(part: Value) -> tuple[tuple[Size, ...], list[Size]]:
     """The shape of the tensor that this one is sliced from, and where in that it starts."""
     offsets: list[Size] = [0] * len(shape_of(part))
     while isinstance(op := part.producer, tensor.ExtractSliceOp):

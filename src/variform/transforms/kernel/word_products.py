@@ -6,6 +6,7 @@ import numpy as np
 
 from variform.builder.views import unreshaped
 from variform.dialects import arith, flow, linalg, nn
+from variform.dialects.arith import Array
 from variform.dialects.func import FuncOp
 from variform.dialects.interfaces import shaped_type
 from variform.dialects.linalg import GenericOp
@@ -20,7 +21,7 @@ from variform.transforms.dce import eliminate_dead_code
 from variform.transforms.kernel.structure import Accumulation, accumulation_of, kind_of
 
 # 255 times this fits in 16 bits.
-_LARGEST_PAIR = 128
+LARGEST_SUM = 128
 
 
 class _Words(NamedTuple):
@@ -40,16 +41,24 @@ def has_bf16_product(kernel: FuncOp) -> bool:
     return any(map(_bf16_factors, kernel.find_all(GenericOp)))
 
 
-def has_small_pairs(op: GenericOp) -> bool:
-    """Whether a product's weights prove that two neighbouring terms always sum to 16 bits."""
+def byte_weights(op: GenericOp) -> Array | None:
+    """The signed factor of a product of bytes, if it is constant."""
     factors = _factors(op)
-    weights = constant_of(unreshaped(op.inputs[factors[1].index])) if factors else None
-    if not isinstance(weights, ElementsAttr) or weights.array.size % 2:
+    operand = op.inputs[factors[1].index] if factors else None
+    weights = constant_of(unreshaped(operand)) if operand else None
+    if operand is None or not isinstance(weights, ElementsAttr):
+        return None
+    return weights.array.reshape(shaped_type(operand).shape)
+
+
+def has_small_pairs(weights: Array) -> bool:
+    """Whether weights prove that two neighbouring terms always sum to 16 bits."""
+    if weights.size % 2:
         return False
-    pairs = weights.array.reshape(-1, 2)
+    pairs = weights.reshape(-1, 2)
     # One weight alone is always small enough, and so are two of opposite signs.
     sums = np.add(pairs[:, 0], pairs[:, 1], dtype=np.int16)
-    return bool(np.abs(sums).max(initial=0) <= _LARGEST_PAIR)
+    return bool(np.abs(sums).max(initial=0) <= LARGEST_SUM)
 
 
 def group_into_words(kernel: FuncOp) -> None:

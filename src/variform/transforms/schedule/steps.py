@@ -15,6 +15,7 @@ from variform.ir.core import Operation, Value
 from variform.transforms.graph.decisions import observe, request, ways_of
 from variform.transforms.kernel.halving import widen_factor
 from variform.transforms.kernel.lanewise import vectorize_loop
+from variform.transforms.kernel.ordering import order_words
 from variform.transforms.kernel.prefetching import prefetch_panels
 from variform.transforms.kernel.preparing import is_product
 from variform.transforms.kernel.specializing import specialize
@@ -102,6 +103,12 @@ def _widen_factor(op: kernel_ops.WidenFactorOp, state: State) -> Sequence[Payloa
     return []
 
 
+def _order_words(op: kernel_ops.OrderWordsOp, state: State) -> Sequence[Payload]:
+    for kernel in payload_of(state, op.kernel, FuncOp):
+        order_words(kernel)
+    return []
+
+
 def _specialize(op: kernel_ops.SpecializeOp, state: State) -> Sequence[Payload]:
     # Inner loops first: specializing a loop copies what is in it.
     loops = payload_of(state, op.loops, scf.ForOp)
@@ -155,6 +162,7 @@ STEPS: Mapping[type[Operation], Step] = {
     kernel_ops.DistributeOp: _tile_and_fuse,
     kernel_ops.TileReductionOp: _tile_reduction,
     kernel_ops.WidenFactorOp: _widen_factor,
+    kernel_ops.OrderWordsOp: _order_words,
     kernel_ops.SpecializeOp: _specialize,
     kernel_ops.VectorizeOp: _vectorize,
     kernel_ops.VectorizeLoopsOp: _vectorize_loops,
