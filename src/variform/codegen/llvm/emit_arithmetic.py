@@ -8,7 +8,7 @@ from variform.codegen.llvm.emit_dot import (
     emit_dot_odd_bytes,
     emit_dot_two_words,
 )
-from variform.codegen.llvm.writer import FunctionWriter, Operand, literal, type_text
+from variform.codegen.llvm.writer import FunctionWriter, Operand, literal, type_text, type_text
 from variform.dialects import arith, math, nn, vector
 from variform.ir.attributes import FloatAttr, IntegerAttr
 from variform.ir.core import Operation, Value
@@ -19,6 +19,7 @@ from variform.ir.types import (
     F16,
     F32,
     F64,
+    I8,
     I16,
     I32,
     INDEX,
@@ -73,6 +74,7 @@ _CASTS: dict[type[Operation], str] = {
     arith.UIToFPOp: "uitofp",
     arith.BitcastOp: "bitcast",
 }
+_WORDS_TO_BYTES = VectorType((8,), I32), VectorType((8,), I8)
 
 
 class Arithmetic:
@@ -88,6 +90,8 @@ class Arithmetic:
             return writer.binary(_INSTRUCTIONS[kind] + (" nsw" if exact else ""), *operands)
         if kind in _INTRINSICS:
             return writer.intrinsic(_INTRINSICS[kind], *operands)
+        if kind is arith.TruncIOp and (operands[0].type, op.result.type) == _WORDS_TO_BYTES:
+            return self._low_bytes(operands[0])
         if kind in _CASTS:
             return writer.cast(_CASTS[kind], operands[0], element_type(op.result.type))
         if kind in _SHIFTS:
@@ -135,6 +139,21 @@ class Arithmetic:
             case arith.ExtFOp() | arith.TruncFOp():
                 return self._convert_float(first, element)
         op.fail("has no CPU instruction")
+
+    def _low_bytes(self, words: Operand) -> Operand:
+        """Two shuffles on AVX2, where LLVM by itself takes four."""
+        writer, as_bytes = self.writer, VectorType((32,), I8)
+        if "avx2" not in self.features or "avx512f" in self.features:
+            return writer.cast("trunc", words, I8)
+
+        def seen_as(value: Operand, type: VectorType) -> Operand:
+            return writer.compute(type, f"bitcast {value} to {type_text(type)}")
+
+        gathering = seen_as(words, as_bytes), literal([0, 4, 8, 12, *[-1] * 12] * 2, as_bytes)
+        halves = Operand(as_bytes, writer.call("llvm.x86.avx2.pshuf.b", as_bytes, gathering))
+        halves, pair = seen_as(halves, _WORDS_TO_BYTES[0]), VectorType((2,), I32)
+        text = f"shufflevector {halves}, {halves}, {literal([0, 4], pair)}"
+        return seen_as(writer.compute(pair, text), _WORDS_TO_BYTES[1])
 
     def _frozen(self, value: Operand) -> Operand:
         return self.writer.compute(value.type, f"freeze {value}")
