@@ -72,6 +72,9 @@ def race_command(
     against: Annotated[str, typer.Option(help="Further peers: openvino,iree.")] = "",
     target: Annotated[str, typer.Option(help="Variform's; the peers keep their best.")] = "host",
     variant: Annotated[str | None, typer.Option(help="Force this variant of Variform's.")] = None,
+    same_cpu: Annotated[
+        bool, typer.Option("--same-cpu", help="Hide from ONNX Runtime what the variant lacks.")
+    ] = False,
     rounds: Rounds = 7,
     json_path: Json = None,
 ):
@@ -79,10 +82,13 @@ def race_command(
     peers, threads = [name for name in against.split(",") if name], threads or [2]
     if unknown := set(peers) - set(race.PEERS):
         raise typer.BadParameter(f"no peer {unknown.pop()!r}; there are {', '.join(race.PEERS)}")
+    if same_cpu and not variant:
+        raise typer.BadParameter("--same-cpu needs a --variant")
     rows = []
     for module, group in compiled_models(select(cases) if cases else DEFAULT_CASES, target):
         for count in threads:
-            rows += [race.race(case, module, count, rounds, peers, variant) for case in group]
+            settings = module, count, rounds, peers, variant, same_cpu
+            rows += [race.race(case, *settings) for case in group]
         print(f"Finished {module.stem}", file=sys.stderr)
     report(rows + [_geometric_mean(rows, count) for count in threads], json_path)
 

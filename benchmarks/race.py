@@ -6,7 +6,7 @@ from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from multiprocessing import get_context
 
-from benchmarks import contenders, optimizing
+from benchmarks import contenders, older_cpu, optimizing
 from benchmarks.cases import TOLERANCE, relative_error
 from benchmarks.models import model_path
 from benchmarks.timing import interleave, median_ratio, time_once
@@ -25,11 +25,12 @@ def in_fresh_process(function, *arguments):
         return process.submit(function, *arguments).result()
 
 
-def race(case, module, threads, rounds, peers, variant=None):
+def race(case, module, threads, rounds, peers, variant=None, is_held=False):
     """A row of times and ratios, measured in a process of its own."""
     flags = _best_iree_flags(case, threads) if "iree" in peers else None
+    model_path(case.model)  # Preparing it may start ONNX Runtime, which mustn't happen in there.
     row = in_fresh_process(
-        _race, case, module, variant, threads, rounds, "openvino" in peers, flags
+        _race, case, module, variant, is_held, threads, rounds, "openvino" in peers, flags
     )
     return row | ({"iree flags": flags} if flags else {})
 
@@ -70,8 +71,10 @@ def checker(case, onnxruntime):
     return check
 
 
-def _race(case, module, variant, threads, rounds, with_openvino, iree_flags):
+def _race(case, module, variant, is_held, threads, rounds, with_openvino, iree_flags):
     path, inputs = model_path(case.model), case.inputs()
+    if is_held:
+        older_cpu.hold_onnxruntime_to(variant)
     runners = {
         "variform": contenders.load_variform(module, threads, variant=variant),
         "onnxruntime": contenders.load_onnxruntime(path, threads),

@@ -158,9 +158,11 @@ def test_a_run_keeps_to_its_budget(tmp_path):
 
 
 @pytest.mark.slow
-def test_trial_weights_keep_to_what_the_real_ones_proved(tmp_path):
-    weights = np.random.default_rng(0).integers(-64, 64, (64, 32), np.int8)
+@pytest.mark.parametrize("largest", [64, 20])
+def test_trial_weights_keep_to_what_the_real_ones_proved(largest, tmp_path):
+    weights = np.random.default_rng(0).integers(-largest, largest, (64, 32), np.int8)
     model = parse_model("g (uint8[8, 64] x) => (y) { y = MatMulInteger(x, w) }", w=weights)
-    variform.tune(model, targets=RUNNABLE[-1], db=tmp_path / "model.db", budget=15)
+    target = RUNNABLE[-1] if largest == 64 else RUNNABLE[-2:][0]
+    variform.tune(model, targets=target, db=tmp_path / "model.db", budget=15)
     outcomes = {outcome for _, outcome in trials(tmp_path / "model.db")}
     assert "timed" in outcomes and "wrong" not in outcomes

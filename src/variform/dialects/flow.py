@@ -77,6 +77,8 @@ KernelFamily = Literal[
     "procedure",
     "plain",
 ]
+# The elements in a panel of packed weights, which is the widest vector of floats.
+PANEL = 16
 # What a kernel's main product reads: a factor that was laid out for it, bytes that are
 # multiplied four at a time, weights so small that two such products sum to 16 bits, a table that
 # orders their words, bf16 numbers that are multiplied two at a time, or weights that are decoded

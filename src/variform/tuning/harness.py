@@ -35,6 +35,8 @@ from variform.runtime.driver import (
     Span,
 )
 from variform.runtime.samples import random_array
+from variform.transforms.graph.roles import PANEL
+from variform.transforms.graph.word_order import word_order
 from variform.transforms.kernel.structure import kind_of
 from variform.tuning.checking import GUARD_BYTES, WrongAnswer, compare, poisoned
 
@@ -149,11 +151,16 @@ class _Call:
             )
             for tensor, is_weight in zip(tensors, subject.is_weight, strict=True)
         ]
-        if "small_pairs" in kind_of(kernel).roles:
+        roles, self._is_weight = kind_of(kernel).roles, list(subject.is_weight)
+        if "small_pairs" in roles or "ordered" in roles:
             # The kernel counts on what its real weights proved.
-            for array in compress(arrays, subject.is_weight):
-                if array.dtype == np.int8:
-                    array >>= 1
+            weights = [each for each in compress(arrays, self._is_weight) if each.dtype == np.int8]
+            for array in weights:
+                array >>= 2
+            if "ordered" in roles:
+                # The table holds indices, which can't be swapped for other numbers.
+                panels = next(each for each in weights if each.shape[-2:] == (PANEL, 4))
+                arrays[-1], self._is_weight[-1] = word_order(panels), False
         self._expected = run_function(kernel, [*self.sizes, *arrays])
         # The slots hold what is bound, and then what each result is set to before a check.
         bound = [
@@ -203,7 +210,7 @@ class _Call:
     def _cold_binding(self, commands: _Commands, slot: int) -> Binding:
         (dtype, length), subject = self._bound[slot], self._subject
         ring_bytes = min(subject.model_weight_bytes, _MOST_COLD_BYTES)
-        is_weight = slot not in self._result_slots and subject.is_weight[slot]
+        is_weight = slot not in self._result_slots and self._is_weight[slot]
         # Wider integers are indices, which can't be swapped for other numbers.
         if not is_weight or length > ring_bytes or (dtype.kind in "iu" and dtype.itemsize > 1):
             return commands.binding(slot, length)

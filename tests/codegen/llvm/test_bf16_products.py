@@ -16,6 +16,7 @@ from variform.codegen.llvm.variant import CpuVariant
 from variform.compiler import Options, compile_to
 from variform.dialects.func import FuncOp
 from variform.format import Archive
+from variform.reference import run_function
 from variform.runtime.cpu.features import cpu_features
 from variform.runtime.variants import variants_of
 from variform.transforms.kernel.structure import kind_of
@@ -80,7 +81,7 @@ def bf16_kernels(model):
 @pytest.mark.parametrize("name", CASES)
 def test_the_variants_that_run_here(name):
     model, inputs, expected = case(name)
-    targets = RUNNABLE if name == "rows" else "host"
+    targets = RUNNABLE if name in ("rows", "padded") else "host"
     module = variform.compile(model, targets=targets, precision="bf16")
     for variant in variant_names(module):
         if all(cpu_features()[feature] for feature in variant.split("+")[1:]):
@@ -151,3 +152,14 @@ def test_few_weights_and_depthwise_ones_stay_wide(body, x_shape, w_shape):
     model = parse_model(f"g (float{list(x_shape)} x) => (y) {{ y = {body} }}", w=w)
     modules = (variform.compile(model, targets="host", precision=p) for p in ("bf16", "f32"))
     np.testing.assert_array_equal(*(variform.load(module).run({"x": x})["y"] for module in modules))
+
+
+def test_only_full_tiles_read_widened_weights():
+    model, inputs, expected = case("rows")
+    run = variform.load(variform.compile(model, targets="x86-64-v2", precision="bf16")).run
+    for rows in 1, 2, 3:
+        assert_close(run({"x": inputs["x"][:rows]})["y"], expected[:rows])
+    (kernel,) = bf16_kernels(model)
+    launches = (generate_kernel(kernel, CPU_TARGETS[f"x86-64-{v}"]).launch for v in ("v2", "v3"))
+    widened, plain = (run_function(launch, [23])[-1] for launch in launches)
+    assert widened > plain

@@ -14,6 +14,7 @@ from variform.dialects.func import FuncOp
 from variform.format import Archive
 from variform.runtime.cpu.features import cpu_features
 from variform.runtime.variants import variants_of
+from variform.transforms.graph.word_order import word_order
 from variform.transforms.kernel.structure import kind_of
 
 
@@ -68,7 +69,7 @@ def test_the_pairwise_instruction_is_used_only_where_it_cannot_saturate(pair, is
     model, inputs = single_node("MatMulInteger", a, Constant(b))
     assert_exact_on_every_variant(model, inputs, a.astype(np.int32) @ b)
     (kernel,) = byte_kernels(model)
-    assert ("vpmaddubsw" in CpuVariant(CPU_TARGETS["x86-64-v3"]).assembly(kernel)) == is_small
+    assert ("pmaddubsw" in CpuVariant(CPU_TARGETS["x86-64-v2"]).assembly(kernel)) == is_small
 
 
 def byte_kernels(model):
@@ -117,3 +118,49 @@ def test_a_window_over_bytes_that_a_workgroup_widens(stride):
     assert_exact_on_every_variant(
         model, inputs, np.einsum("nchwij,fcij->nfhw", windows, w, dtype="i4")
     )
+
+
+def mixed_weights(shape, largest):
+    """Mostly small, so that some words go in couples, some alone and some, if large, in halves."""
+    rng = np.random.default_rng(0)
+    weights = rng.integers(-20, 21, shape, np.int8)
+    is_large = rng.random(shape) < 0.03
+    weights[is_large] = rng.choice([-largest, min(largest, 127)], is_large.sum())
+    return weights
+
+
+def assert_ordered(model):
+    (kernel,) = byte_kernels(model)
+    assert "ordered" in kind_of(kernel).roles
+    for target in "x86-64-v3", "x86-64-v4":
+        assert "vpaddw" in CpuVariant(CPU_TARGETS[target]).assembly(kernel)
+
+
+@pytest.mark.parametrize(("depth", "largest"), [(1100, 64), (200, 128)])
+def test_words_that_share_a_widening_stay_exact(depth, largest):
+    b = mixed_weights((depth, 37), largest)
+    a = np.random.default_rng(1).integers(0, 256, (11, depth), np.uint8)
+    # These rows drive a column's sums as far up, and as far down, as they go.
+    a[:4], a[4:8] = 255 * (b.T[:4] > 0), 255 * (b.T[-4:] < 0)
+    body = f"g (uint8[n, {depth}] x) => (y) {{ y = MatMulInteger(x, b) }}"
+    assert_exact_on_every_variant(model := parse_model(body, b=b), {"x": a}, a.astype("i4") @ b)
+    assert_ordered(model)
+
+
+@pytest.mark.parametrize("channels", [3, 36])
+def test_a_window_takes_its_words_in_order(channels):
+    x, w = np.full((1, channels, 9, 14), 255, np.uint8), mixed_weights((21, channels, 3, 7), 70)
+    x[..., ::3, ::2] = 7
+    model, inputs = single_node("ConvInteger", x, Constant(w))
+    windows = np.lib.stride_tricks.sliding_window_view(x, (3, 7), (2, 3))
+    expected = np.einsum("nchwij,fcij->nfhw", windows, w, dtype="i4")
+    assert_exact_on_every_variant(model, inputs, expected)
+    assert_ordered(model)
+
+
+@pytest.mark.parametrize(("last", "couples"), [(32, 1), (33, 0)])
+@pytest.mark.parametrize("sign", [1, -1])
+def test_two_words_are_coupled_up_to_the_limit_of_16_bits(last, couples, sign):
+    weights = np.full((1, 2, 16, 4), 32 * sign, np.int8)
+    weights[0, 1, 15, 3] = last * sign
+    assert word_order(weights).tolist() == [[couples, 2, 0, 1]]

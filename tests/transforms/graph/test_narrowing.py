@@ -144,6 +144,20 @@ def test_a_tied_table_is_stored_once_in_bytes(precision):
     assert error(x, table[ids]) < 0.02 and error(y, table[ids] @ table.T) < 0.025
 
 
+@pytest.mark.parametrize("is_tied", [True, False])
+def test_huge_inputs_that_meet_quiet_columns_of_a_vocabulary_do_no_harm(is_tied):
+    table, h = normal(2048 if is_tied else 16384, 128), normal(5, 128, seed=1)
+    table[:, 7], h[:, 7] = 0.5 + table[:, 7] / 300, 300 + h[:, 7]
+    body = "y = MatMul(h, head)  " + ("x = Gather(table, ids)" if is_tied else "x = Identity(ids)")
+    text = f"g (int64[n] ids, float[m, 128] h) => (x, y) {{ {body} }}"
+    model, ids = parse_model(text, table=table, head=table.T), np.array([0, 2047, -3, 17])
+    x, y = loaded(model, "int8").run({"ids": ids, "h": h}).values()
+    # What all of a row's scores share would hide the error.
+    assert error(y - 150, h @ table.T - 150) < 0.025
+    if is_tied:
+        assert error(x, table[ids]) < 0.02 and weight_bytes(model, "int8") < 1.1 * table.size
+
+
 def test_rounded_weights_keep_their_limits():
     matrix = normal(6, 64) * np.float32([[1], [0], [1e-42], [1e30], [1], [1]])
     matrix[4], matrix[5, 3] = -2, 1000

@@ -9,6 +9,7 @@ from variform.codegen.llvm.emit import emit_llvm
 from variform.codegen.llvm.emit_wasm import emit_wasm
 from variform.codegen.llvm.targets import CpuTarget
 from variform.codegen.llvm.workgroups import assign_workgroups
+from variform.dialects.flow import Role
 from variform.dialects.func import FuncOp
 from variform.dialects.transform.kernel import (
     DistributeOp,
@@ -17,14 +18,17 @@ from variform.dialects.transform.kernel import (
     PrefetchOp,
     VectorizeOp,
     WidenFactorOp,
+    WidenPanelsOp,
 )
 from variform.ir.builder import Builder
 from variform.ir.builtin import ModuleOp
 from variform.transforms.kernel.families import Classification
+from variform.transforms.kernel.halving import shorten_chains
 from variform.transforms.kernel.in_place import finish_in_place
 from variform.transforms.kernel.interleaving import interleave_in_words
 from variform.transforms.kernel.lowering import lower_kernel
 from variform.transforms.kernel.preparing import prepare_kernel
+from variform.transforms.kernel.structure import kind_of
 from variform.transforms.kernel.summing import sum_in_blocks
 from variform.transforms.kernel.word_products import group_into_words
 from variform.transforms.math import expand_math
@@ -53,18 +57,21 @@ def plan_kernel(kernel: FuncOp, target: CpuTarget, plain: bool = False) -> Plan:
     found = Classification.of(kernel)
     found = found._replace(family="plain") if plain else found
     plan = Plan.shipped(kernel, "cpu", found.family, cost_model.choose(found, target))
-    is_product = found.family in ("contraction", "convolution")
-    if is_product and cost_model.takes_halves(found.roles, target):
-        # Only these kernels' scripts get the step, so that others keep their digests.
-        (root,), (workgroups,) = (
-            plan.script.find_all(MatchRootOp),
-            plan.script.find_all(DistributeOp),
-        )
-        Builder.after(workgroups).insert(WidenFactorOp(root.kernel))
-    if is_product and cost_model.orders_words(found.roles, target):
-        (root,), (last,) = plan.script.find_all(MatchRootOp), plan.script.find_all(PrefetchOp)
-        Builder.after(last).insert(OrderWordsOp(root.kernel))
+    if found.family in ("contraction", "convolution"):
+        _add_word_steps(plan.script, found.roles, target)
     return plan
+
+
+def _add_word_steps(script: ModuleOp, roles: tuple[Role, ...], target: CpuTarget) -> None:
+    """Only the kernels that need these steps get them, so that others keep their digests."""
+    (root,) = script.find_all(MatchRootOp)
+    for is_needed, step, before in (
+        (cost_model.takes_halves, WidenFactorOp, DistributeOp),
+        (cost_model.widens_panels, WidenPanelsOp, PrefetchOp),
+        (cost_model.orders_words, OrderWordsOp, PrefetchOp),
+    ):
+        if is_needed(roles, target):
+            Builder.after(script.find_all(before)[0]).insert(step(root.kernel))
 
 
 def generate_kernel(
@@ -77,6 +84,8 @@ def generate_kernel(
         width = cost_model.kernel_width(Classification.of(plan.kernel), target)
         apply_script(plan.script, plan.kernel)
         lowered = lower_kernel(plan.kernel, width, hoists=True)
+        if "bf16" in kind_of(plan.kernel).roles:
+            shorten_chains(lowered)
         sum_in_blocks(lowered)
         launch = assign_workgroups(lowered)
         emit = emit_wasm if target.is_wasm else emit_llvm

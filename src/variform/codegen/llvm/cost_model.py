@@ -30,7 +30,6 @@ from variform.transforms.kernel.tiling import fusable_loops
 
 # Two multiply-add units with a latency of four cycles need this many independent sums.
 _CHAINS = 8
-ROWS = 4
 # Rows that share one reading of the weights. Fewer wait for memory; more leave threads idle.
 _BLOCK_ROWS, _STATIC_BLOCK_ROWS = 64, 112
 # A strip is the weights that one register tile's columns need. Up to the first size, it stays in
@@ -90,6 +89,12 @@ def takes_halves(roles: tuple[Role, ...], target: CpuTarget) -> bool:
     if orders_words(roles, target):
         return False
     return target.is_wasm or (target.multiplies_pairs and "small_pairs" not in roles)
+
+
+def widens_panels(roles: tuple[Role, ...], target: CpuTarget) -> bool:
+    """With four lanes, a tile has too few rows to hide taking its bf16 weights apart."""
+    is_narrow = native_width(target) == 4 and not target.is_wasm
+    return "bf16" in roles and is_narrow and takes_halves(roles, target)
 
 
 def choose(kernel: Classification, target: CpuTarget) -> dict[str, int]:
@@ -196,12 +201,13 @@ def _register_tile(shape: _RegisterProduct, target: CpuTarget) -> tuple[int, int
     """The rows and columns that take the fewest issue slots over the whole product."""
     lanes = target.vector_bytes // max(shape.element_bytes, 4)
     if orders_words(shape.roles, target):
-        return _even_share(_estimate(shape.rows), ROWS * lanes // 8), PANEL
+        # The other registers hold two words of each factor, and their products.
+        return _even_share(_estimate(shape.rows), target.vector_registers // 4), PANEL
     # Without an instruction for it, a product of words holds its weights as two halves.
     is_in_steps = shape.of_bytes and not target.multiplies_bytes
     parts = 2 if is_in_steps and not target.multiplies_pairs else 1
     spare = target.vector_registers - (2 + parts if is_in_steps else 1 if target.has_fma else 2)
-    if takes_halves(shape.roles, target):
+    if takes_halves(shape.roles, target) and not widens_panels(shape.roles, target):
         parts, spare = 2, target.vector_registers - 2
         if target.is_wasm and _estimate(shape.rows) > 1:
             # Sums that spill cost an engine less than taking the weights apart for each row.
@@ -277,7 +283,9 @@ def _product_choices(shape: _RegisterProduct, target: CpuTarget) -> dict[str, in
     rows, columns = _register_tile(shape, target)
     tiles = _ceildiv(_estimate(shape.columns), columns)
     is_widened = takes_halves(shape.roles, target)
-    column_tiles = _even_share(tiles, _WIDENED_COLUMNS // columns) if is_widened else 1
+    # With fewer than four workgroups side by side, one slow thread would hold up the others.
+    sharing = min(_WIDENED_COLUMNS, max(_WIDENED_COLUMNS // 2, tiles * columns // 4))
+    column_tiles = _even_share(tiles, sharing // columns) if is_widened else 1
     strips = shape.batch * _ceildiv(tiles, column_tiles)
     most = _BLOCK_ROWS
     known_rows = isinstance(for_one_item(shape.rows), int)

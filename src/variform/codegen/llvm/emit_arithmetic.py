@@ -8,7 +8,7 @@ from variform.codegen.llvm.emit_dot import (
     emit_dot_odd_bytes,
     emit_dot_two_words,
 )
-from variform.codegen.llvm.writer import FunctionWriter, Operand, literal, type_text, type_text
+from variform.codegen.llvm.writer import FunctionWriter, Operand, literal, type_text
 from variform.dialects import arith, math, nn, vector
 from variform.ir.attributes import FloatAttr, IntegerAttr
 from variform.ir.core import Operation, Value

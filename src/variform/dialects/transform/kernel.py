@@ -97,6 +97,16 @@ class WidenFactorOp(TransformOp):
     syntax = f"$target {TYPES}"
 
 
+class WidenPanelsOp(TransformOp):
+    """After `widen_factor` and `vectorize`, has the full register tiles of a strip of `bf16`
+    weights share one widened copy of it, in scratch memory."""
+
+    name = "transform.variform.widen_panels"
+    changes_payload = True
+    kernel = Operand(AnyOpType)
+    syntax = f"$kernel {TYPES}"
+
+
 class OrderWordsOp(TransformOp):
     """Has a kernel with the role `ordered` take its words of bytes in the order of its table, two
     at a time where that is exact. It applies to vectorized tiles of at most 16 columns."""

@@ -14,7 +14,7 @@ from variform.builder.dtypes import FLOAT32, INT64, UINT8
 from variform.builder.generics import BodyBuilder
 from variform.builder.scalars import Body
 from variform.builder.views import replace_op
-from variform.dialects import flow, linalg, nn, tensor
+from variform.dialects import arith, flow, linalg, nn, tensor
 from variform.dialects.arith import Array
 from variform.dialects.sizes import shape_of
 from variform.ir.affine import dims
@@ -37,6 +37,8 @@ from variform.transforms.graph.precisions import (
 from variform.transforms.graph.weight_rounding import (
     BYTE_ZERO,
     NIBBLE_ZERO,
+    Levelled,
+    levelled,
     to_byte_runs,
     to_bytes,
     to_nibbles,
@@ -45,6 +47,8 @@ from variform.transforms.graph.weight_rounding import (
 # A Hadamard matrix. Its rows have equal sums, so it leaves a row's mean spread out.
 _MIXING = np.kron(*[np.eye(4, dtype=np.float32) - 0.5] * 2)
 _MIXED = len(_MIXING)
+# A product with so many columns scores a vocabulary.
+_VOCABULARY = 16384
 
 
 @dataclass(frozen=True)
@@ -109,6 +113,10 @@ def narrowed(
         # The whole image has one scale, since a window spans pixels.
         return _over_windows(layer, _in_bytes(builder.adopt(layer.image), by_rows=False))
     a, matrix = layer.rows(builder), layer.matrix
+    is_head = precision != "int4" and (is_tied or len(matrix) >= _VOCABULARY)
+    if level := levelled(matrix) if is_head else None:
+        shift = reducing.reduce(reducing.SUM, a * builder.constant(level.means), [-1])
+        a, matrix = a * builder.constant(level.spreads), level.matrix
     if precision == "int4":
         codes, steps = to_nibbles(matrix, moments)
         result = times_blocks(a, Blocks(codes, 4, builder.constant(steps), NIBBLE_ZERO))
@@ -123,7 +131,7 @@ def narrowed(
         *row, column, term = dims(a.rank + 1)
         factors = a.at(*row, term), _weights(builder, matrix, matrix.shape).at(column, term)
         result = reducing.contract([*a.shape[:-1], len(matrix)], a.shape[-1:], *factors)
-    return arrays.move_axis(result, a.rank - 1, layer.channels[0])
+    return arrays.move_axis(result + shift if level else result, a.rank - 1, layer.channels[0])
 
 
 def _narrow_tables(root: Operation, suggested: str, tied: dict[str, bool]) -> None:
@@ -134,6 +142,9 @@ def _narrow_tables(root: Operation, suggested: str, tied: dict[str, bool]) -> No
             way = decide_precision(root, label, suggested, _nearest_for_table)
             if way != "int8":
                 continue
+            if level := levelled(table) if label in tied else None:
+                table = level.matrix
+                _restore_level(op, extract, level)
             if tied.get(label):
                 _look_up_in_runs(op, extract, table)
                 continue
@@ -143,6 +154,15 @@ def _narrow_tables(root: Operation, suggested: str, tied: dict[str, bool]) -> No
             code = at.emit(tensor.ExtractOp(codes.value, place))
             scale = at.emit(tensor.ExtractOp(scales.value, place[:1]))
             extract.replace_with(at.emit(nn.DequantizeOp(code, scale, type=F32)))
+
+
+def _restore_level(op: Operation, extract: tensor.ExtractOp, level: Levelled) -> None:
+    """Has the readers of a levelled table's element get the original."""
+    readers, after = set(extract.result.users), Builder.after(extract)
+    constants = map(TensorBuilder(Builder.before(op)).constant, (level.spreads, level.means))
+    spread, mean = (after.emit(tensor.ExtractOp(c.value, extract.indices[1:])) for c in constants)
+    restored = after.emit(arith.AddFOp(after.emit(arith.MulFOp(extract.result, spread)), mean))
+    extract.result.replace_uses(restored, readers.__contains__)
 
 
 def _byte_runs(builder: TensorBuilder, matrix: Array) -> Blocks:

@@ -31,7 +31,7 @@ from variform.transforms.graph.groups import (
     ungroup,
 )
 from variform.transforms.graph.nests import Nest
-from variform.transforms.graph.word_order import is_read_often, word_order
+from variform.transforms.graph.word_order import useful_order
 from variform.transforms.kernel.word_products import byte_weights, has_small_pairs
 
 # A constant of one repeated number is stored if it has at most this many elements.
@@ -219,8 +219,8 @@ class _Outliner:
         sums = [op for op in self.group if isinstance(op, linalg.GenericOp) and op.reduction_loops]
         if len(sums) != 1 or (weights := byte_weights(sums[0])) is None:
             return ()
-        proved: tuple[flow.Role, ...] = ("small_pairs",) * has_small_pairs(weights)
-        if (order := word_order(weights) if is_read_often(sums[0], weights) else None) is None:
+        proved: tuple[flow.Role, ...] = ("small_pairs",) if has_small_pairs(weights) else ()
+        if (order := useful_order(sums[0], weights)) is None:
             return proved
         type = TensorType(order.shape, IntegerType(8 * order.itemsize))
         self._argument(self.host.builder.emit(arith.constant(order, type)))

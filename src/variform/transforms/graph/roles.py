@@ -13,8 +13,7 @@ from variform.ir.types import I1, INDEX
 from variform.transforms.graph.groups import kernel_of
 from variform.transforms.graph.nests import Nest
 
-# The elements in a panel of packed weights, which is the widest vector of floats.
-PANEL = 16
+PANEL = flow.PANEL
 # With fewer rows than this, transposing a matrix costs more than multiplying by it as it is.
 FEW_ROWS = 4
 

@@ -1,5 +1,7 @@
 """Rounding a matrix of weights, with a row for each output channel, to a few bits."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from variform.builder.blockwise import LEAST_SCALE, RUN
@@ -10,6 +12,35 @@ NIBBLE_ZERO, BYTE_ZERO = 8, 128
 # A block's weight of the greatest size is tried at each of these steps.
 _EXTREME_STEPS = (-8.0, -7.0, -7.5, -8.6)
 _ELEMENTS_AT_ONCE = 1 << 17
+# A column is quiet if it varies by less than this share of the usual.
+_QUIET, _SAMPLED_ROWS = 1 / 8, 4096
+
+
+class Levelled(NamedTuple):
+    """`matrix * spreads + means` is the original. The last two have an element for each column."""
+
+    matrix: Array
+    spreads: Array
+    means: Array
+
+
+def levelled(vocabulary: Array) -> Levelled | None:
+    """Stretches the columns that hardly vary, if there are any, to the others' spread.
+
+    Training leaves a column so when it meets huge inputs. Those then shrink to match.
+    """
+    some = np.ascontiguousarray(vocabulary[:: -(-len(vocabulary) // _SAMPLED_ROWS)], np.float64)
+    deviations = some.std(0)
+    usual = np.median(deviations)
+    if deviations.min() >= _QUIET * usual:
+        return None
+    means = some.mean(0).astype(np.float32)
+    centered = vocabulary - means
+    # A stretched column mustn't outgrow the largest weights, even in a row that wasn't sampled.
+    reach = np.abs(centered).max(0)
+    spreads = np.maximum(deviations / usual, reach / np.median(reach)).clip(1e-3, 1)
+    spreads = spreads.astype(np.float32)
+    return Levelled(centered / spreads, spreads, means)
 
 
 def to_bytes(matrix: Array, in_pairs: bool = True) -> tuple[Array, Array]:

@@ -8,19 +8,20 @@ from collections.abc import Sequence
 from functools import partial
 
 from variform.dialects import arith, nn, scf, tensor, tile
+from variform.dialects.flow import PANEL
 from variform.dialects.func import FuncOp
 from variform.dialects.interfaces import shaped_type
 from variform.dialects.sizes import SizeEmitter, size_of
+from variform.ir.affine import dim, dims_in
 from variform.ir.builder import Builder
 from variform.ir.core import Value
-from variform.ir.expressions import Expr, Size
+from variform.ir.expressions import Expr, Size, unknowns
 from variform.ir.types import I64, INDEX, VectorType
 from variform.transforms.dce import eliminate_dead_code
 from variform.transforms.kernel.prefetching import origin_of, panel_axis
 from variform.transforms.kernel.structure import kind_of
 from variform.transforms.kernel.vectorizing import counted_loop
 
-COLUMNS = 16
 # Fewer rows wait for their weights, which come fastest in order.
 FEWEST_ROWS = 3
 _BOUNDS = 2
@@ -41,22 +42,26 @@ def order_words(kernel: FuncOp) -> None:
 
 
 def _row(loop: scf.ForOp, dot: nn.DotBytesOp, table: Value) -> list[Size] | None:
+    """Where the table has a loop's words; None for a loop that it doesn't describe."""
     weights, type = dot.signed.producer, dot.result.type
     if not isinstance(weights, tile.ReadOp) or panel_axis(weights.map) is None:
         return None
-    if not isinstance(type, VectorType) or type.shape[-1] > COLUMNS:
+    if not isinstance(type, VectorType) or type.shape[-1] > PANEL:
         return None
     if type.element_count < FEWEST_ROWS * type.shape[-1] or list(loop.carried) != [dot.total]:
         return None
     if list(loop.body.terminator.operands) != [dot.result]:
         return None
-    corner = weights.map(*[0] * weights.map.dim_count, *map(size_of, weights.symbols))
-    indices = [at + more for at, more in zip(origin_of(weights.source)[1], corner, strict=True)]
     *outer, width = shaped_type(table).shape
-    bounds = size_of(loop.lower_bound), size_of(loop.upper_bound)
-    is_whole = bounds == (0, width - _BOUNDS)
-    is_run = indices[len(outer)] == Expr.of(loop.induction_variable)
-    return indices[: len(outer)] if is_whole and is_run else None
+    indices, (_, offsets) = weights.indices(size_of), origin_of(weights.source)
+    # Every lane of the tile is in its first lane's panel.
+    panel = dim(len(type.shape) - 1) // PANEL
+    whole = [at + (0 if i == panel else i) for at, i in zip(offsets, indices, strict=True)]
+    row, step = whole[: len(outer)], loop.induction_variable
+    word = whole.pop(len(outer))
+    is_whole = (size_of(loop.lower_bound), size_of(loop.upper_bound)) == (0, width - _BOUNDS)
+    is_run = word == Expr.of(step) and not any(step in unknowns(at) for at in whole)
+    return row if is_whole and is_run and not any(map(dims_in, row)) else None
 
 
 class _Run:
@@ -80,8 +85,9 @@ class _Run:
 
     def _factors(self, builder: Builder, place: Size) -> Sequence[Value]:
         """The words at a place in the order. Prefetching goes by the place, to keep its stride."""
+        emitter = SizeEmitter(builder)
         for at, prefetches in (place, True), (self._entry(builder, _BOUNDS + place), False):
-            values = {self.loop.induction_variable: SizeEmitter(builder).value(at)}
+            values: dict[Value, Value] = {self.loop.induction_variable: emitter.value(at)}
             for op in self.loop.body.without_terminator():
                 if isinstance(op, nn.DotBytesOp):
                     factors = [values.get(each, each) for each in (op.unsigned, op.signed)]

@@ -45,7 +45,7 @@ def prefetch_panels(root: Operation, lines: int) -> None:
     """Adds at most `lines` prefetches to each vectorized loop that reads packed panels."""
     served: set[Operation] = set()
     for read in root.find_all(tile.ReadOp):
-        loops = _loops_rereading(read) if "packed" in kind_of(read).roles else []
+        loops = loops_rereading(read) if "packed" in kind_of(read).roles else []
         if lines and loops and loops[-1] not in served and panel_axis(read.map) is not None:
             served.add(loops[-1])
             _prefetch_following(read, loops, lines)
@@ -60,7 +60,7 @@ def panel_axis(map: AffineMap) -> int | None:
     return None
 
 
-def _loops_rereading(read: tile.ReadOp) -> list[scf.ForOp]:
+def loops_rereading(read: tile.ReadOp) -> list[scf.ForOp]:
     """The loops around a read that stay on one block, outermost first."""
     around = [op for op in read.ancestors() if isinstance(op, scf.ForOp)]
     loops = [loop for loop in reversed(around) if not loop.defines(read.source)]

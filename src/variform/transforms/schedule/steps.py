@@ -13,7 +13,7 @@ from variform.ir.attributes import IntegerAttr
 from variform.ir.builtin import ModuleOp
 from variform.ir.core import Operation, Value
 from variform.transforms.graph.decisions import observe, request, ways_of
-from variform.transforms.kernel.halving import widen_factor
+from variform.transforms.kernel.halving import widen_factor, widen_panels
 from variform.transforms.kernel.lanewise import vectorize_loop
 from variform.transforms.kernel.ordering import order_words
 from variform.transforms.kernel.prefetching import prefetch_panels
@@ -103,6 +103,12 @@ def _widen_factor(op: kernel_ops.WidenFactorOp, state: State) -> Sequence[Payloa
     return []
 
 
+def _widen_panels(op: kernel_ops.WidenPanelsOp, state: State) -> Sequence[Payload]:
+    for kernel in payload_of(state, op.kernel, FuncOp):
+        widen_panels(kernel)
+    return []
+
+
 def _order_words(op: kernel_ops.OrderWordsOp, state: State) -> Sequence[Payload]:
     for kernel in payload_of(state, op.kernel, FuncOp):
         order_words(kernel)
@@ -162,6 +168,7 @@ STEPS: Mapping[type[Operation], Step] = {
     kernel_ops.DistributeOp: _tile_and_fuse,
     kernel_ops.TileReductionOp: _tile_reduction,
     kernel_ops.WidenFactorOp: _widen_factor,
+    kernel_ops.WidenPanelsOp: _widen_panels,
     kernel_ops.OrderWordsOp: _order_words,
     kernel_ops.SpecializeOp: _specialize,
     kernel_ops.VectorizeOp: _vectorize,
