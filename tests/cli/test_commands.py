@@ -249,6 +249,16 @@ def test_verify_holds_random_numbers_still(variform):
     assert ": ok" in variform("verify noise.vfm --against noise.onnx")
 
 
+@pytest.mark.parametrize(("rounded", "passes"), [("x", True), ("w", False)])
+def test_verify_allows_more_where_a_model_rounds_what_it_computed(variform, rounded, passes):
+    body = f"c, s, z = DynamicQuantizeLinear({rounded})  r = DequantizeLinear(c, s, z)"
+    text = f"g (float[8] x) => (y) {{ {body}  y = Sum(r, x, w) }}"
+    for name, weight in ("m", 1), ("near", 1.01):
+        onnx.save(parse_model(text, w=np.arange(8, dtype=np.float32) * weight), f"{name}.onnx")
+    variform("compile m.onnx --target host")
+    assert (": ok" in variform("verify m.vfm --against near.onnx", fails=not passes)) == passes
+
+
 def test_verify_takes_narrow_types(variform):
     text = "g (float[n] x) => (y, z) { y = Cast<to = 17>(x) z = Cast<to = 22>(x) }"
     onnx.save(parse_model(text), "narrow.onnx")

@@ -6,10 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from variform.builder.views import is_known_at_load
 from variform.compiler.sources import import_model
+from variform.dialects import nn
 from variform.dialects.func import FuncOp
 from variform.errors import DeviceError, Error
 from variform.format import Archive
+from variform.ir.core import Operation
 from variform.ir.passes import PassManager
 from variform.reference import run_function
 from variform.runtime.devices import NamedDevice, family_devices
@@ -39,7 +42,7 @@ def expectation(
     arrays = [convert(inputs[spec.name], spec) for spec in specs]
     shapes = {spec.name: array.shape for spec, array in zip(specs, arrays, strict=True)}
 
-    def run(precision: str, plan: Choices) -> list[Array]:
+    def run(precision: str, plan: Choices) -> tuple[list[Array], bool]:
         # State takes its sizes from the inputs' symbols, so those stay.
         root = import_model(path, None if "state" in entry else shapes, (), entry.get("fed_back"))
         functions = [op for op in root.body if isinstance(op, FuncOp) and op.is_public]
@@ -50,19 +53,29 @@ def expectation(
         held = [TensorSpec(n.name, dtype_named(n.dtype), n.dims) for n in ports[len(specs) :]]
         request_plan(root, plan)
         PassManager([narrowing_pass(precision), KeepIntermediatesWide(), DropRoundings()]).run(root)
+        rounds = _computes_from_codes(root)
         outputs = run_function(function, [*arrays, *initial_state(held, specs, arrays)])
-        return outputs[: len(outputs) - len(held)]
+        return outputs[: len(outputs) - len(held)], rounds
 
     precision = manifest.get("precision", "f32")
-    expected, tolerance = (
-        run(precision, manifest.get("plan", {})),
-        _NARROW_TOLERANCES.get(precision),
-    )
+    expected, rounds = run(precision, manifest.get("plan", {}))
+    tolerance = _NARROW_TOLERANCES.get("int8" if rounds else precision)
     if tolerance and manifest.get("steered"):
         # Without the samples, the weights are rounded another way, which errs about as much.
-        exact = run("f32", {})
+        exact, _ = run("f32", {})
         return exact, tolerance + 2 * max(map(relative_error, expected, exact))
     return expected, tolerance
+
+
+def _computes_from_codes(root: Operation) -> bool:
+    """Whether a model rounds what it has computed to integers, and goes on from those."""
+
+    def at_run_time(kind: type[Operation]) -> bool:
+        around = (op.parent for op in root.find_all(kind))
+        return any(not all(map(is_known_at_load, op.results)) for op in around if op)
+
+    both_ways = at_run_time(nn.QuantizeOp) and at_run_time(nn.DequantizeOp)
+    return both_ways or at_run_time(nn.DotBytesOp)
 
 
 def runnable_variants(

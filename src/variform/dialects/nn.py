@@ -83,19 +83,31 @@ class DotBytesOp(Elementwise, SameOperandsAndResultType):
         return _dot_bytes(*operands)
 
 
-class DotTwoWordsOp(Elementwise, SameOperandsAndResultType):
-    """`nn.dot_bytes` of two words of each factor, where the first two products of both words are
-    known to sum to 16 bits, and so are the last two of both."""
+class DotPairsOp(Elementwise, SameOperandsAndResultType):
+    """Adds to each 16-bit half of an `i32` the two products of the unsigned and the signed bytes
+    in that half of two words. Each pair of products, and each sum, is known to fit."""
 
-    name = "nn.dot_two_words"
+    name = "nn.dot_pairs"
     unsigned = Operand()
     signed = Operand()
-    other_unsigned = Operand()
-    other_signed = Operand()
+    halves = Operand()
+
+    def evaluate(self, *operands: Array) -> Any:
+        unsigned, signed, halves = operands
+        low, high = (_dot_bytes(unsigned >> n & 0xFFFF, signed >> n, halves >> n) for n in (0, 16))
+        return high << 16 | low & 0xFFFF
+
+
+class SumHalvesOp(Elementwise, SameOperandsAndResultType):
+    """Adds to an `i32` both signed 16-bit halves of another."""
+
+    name = "nn.sum_halves"
+    halves = Operand()
     total = Operand()
 
     def evaluate(self, *operands: Array) -> Any:
-        return _dot_bytes(*operands[:2], _dot_bytes(*operands[2:]))
+        halves, total = operands
+        return total + (halves >> 16) + (halves << 16 >> 16)
 
 
 def _dot_bytes(*operands: Array) -> Array:

@@ -164,3 +164,19 @@ def test_two_words_are_coupled_up_to_the_limit_of_16_bits(last, couples, sign):
     weights = np.full((1, 2, 16, 4), 32 * sign, np.int8)
     weights[0, 1, 15, 3] = last * sign
     assert word_order(weights).tolist() == [[couples, 2, 0, 1]]
+
+
+def test_a_run_of_the_largest_4_bit_codes_sums_in_16_bits():
+    # Each run's extreme weight gets the code 0, and these others 15. Every input gets 127 or -127.
+    w = np.full((128, 43), -7, np.float32)
+    w[::32], x = 8, np.float32([[1], [-1], [1], [-1]]).repeat(128, 1)
+    model = parse_model("g (float[n, 128] x) => (y) { y = MatMul(x, w) }", w=w)
+    module = variform.compile(model, targets=RUNNABLE, precision="int4")
+    for name in RUNNABLE:
+        np.testing.assert_allclose(
+            variform.load(module, variant=name).run({"x": x})["y"], x @ w, 1e-6
+        )
+    root = compile_to(model, "dispatch", None, Options("x86-64-v3", precision="int4"))
+    (kernel,) = (each for each in root.find_all(FuncOp) if "codes" in kind_of(each).roles)
+    code = CpuVariant(CPU_TARGETS["x86-64-v3"]).assembly(kernel)
+    assert code.count("vpmaddubsw") == 8 * code.count("vpmaddwd")

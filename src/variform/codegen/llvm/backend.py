@@ -30,7 +30,7 @@ from variform.transforms.kernel.lowering import lower_kernel
 from variform.transforms.kernel.preparing import prepare_kernel
 from variform.transforms.kernel.structure import kind_of
 from variform.transforms.kernel.summing import sum_in_blocks
-from variform.transforms.kernel.word_products import group_into_words
+from variform.transforms.kernel.word_products import group_into_words, sum_codes_in_halves
 from variform.transforms.math import expand_math
 from variform.transforms.schedule.choices import Choices
 from variform.transforms.schedule.interpreter import apply_script
@@ -50,6 +50,8 @@ def plan_kernel(kernel: FuncOp, target: CpuTarget, plain: bool = False) -> Plan:
     kernel = kernel.clone()
     prepare_kernel(kernel)
     group_into_words(kernel)
+    if target.multiplies_pairs and not target.multiplies_bytes:
+        sum_codes_in_halves(kernel)
     if "avx512bw" in target.features:  # Borders need masked loads of bytes.
         interleave_in_words(kernel)
     expand_math(kernel, can_scale="avx512f" in target.features)

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from variform.codegen.llvm.targets import CpuTarget
 from variform.dialects.flow import KernelFamily, Role
 from variform.dialects.linalg import GenericOp
+from variform.dialects.nn import DotPairsOp
 from variform.dialects.sizes import loop_sizes
 from variform.dialects.tensor import ExtractOp
 from variform.ir.expressions import TYPICAL_SIZE, Size, estimate, product
@@ -151,6 +152,8 @@ class _RegisterProduct(NamedTuple):
     # Along how many of the last loops a window slides. If any, the lanes are pixels.
     slides: int
     gathers: bool
+    # Whether several words are summed in 16 bits.
+    in_halves: bool
 
     @staticmethod
     def of(op: GenericOp, roles: tuple[Role, ...]) -> "_RegisterProduct":
@@ -178,6 +181,7 @@ class _RegisterProduct(NamedTuple):
             codes=_codes(op, roles),
             slides=slides,
             gathers=bool(op.find_all(ExtractOp)),
+            in_halves=bool(op.find_all(DotPairsOp)),
         )
 
 
@@ -221,7 +225,7 @@ def _register_tile(shape: _RegisterProduct, target: CpuTarget) -> tuple[int, int
         vectors = _ceildiv(min(columns, _estimate(shape.columns)), lanes)
         if shape.codes and shape.of_bytes:
             # Each sum has a block's own beside it, and a word gives several vectors of codes.
-            return rows * vectors <= target.vector_registers // 4
+            return rows * vectors <= max(target.vector_registers // 4, 6 * shape.in_halves)
         return rows * vectors + (max(parts, decoding) * vectors if rows > 1 else 0) <= spare
 
     def slots(rows: int, columns: int) -> float:

@@ -6,7 +6,8 @@ from variform.codegen.llvm.emit_dot import (
     emit_dot_bf16,
     emit_dot_bytes,
     emit_dot_odd_bytes,
-    emit_dot_two_words,
+    emit_dot_pairs,
+    emit_sum_halves,
 )
 from variform.codegen.llvm.writer import FunctionWriter, Operand, literal, type_text
 from variform.dialects import arith, math, nn, vector
@@ -111,8 +112,10 @@ class Arithmetic:
                 return writer.select(*operands)
             case nn.DotBytesOp():
                 return emit_dot_bytes(writer, self.features, *operands, small_pairs=op.small_pairs)
-            case nn.DotTwoWordsOp():
-                return emit_dot_two_words(writer, self.features, *operands)
+            case nn.DotPairsOp():
+                return emit_dot_pairs(writer, self.features, *operands)
+            case nn.SumHalvesOp():
+                return emit_sum_halves(writer, self.features, *operands)
             case nn.DotOddBytesOp():
                 return emit_dot_odd_bytes(writer, self.features, *operands)
             case nn.DotBf16Op():

@@ -5,13 +5,13 @@ from collections.abc import Collection
 from variform.codegen.llvm.dot_instructions import DotInstruction, dot_instructions
 from variform.codegen.llvm.writer import FunctionWriter, Native, Operand, literal, type_text
 from variform.ir.interning import Type
-from variform.ir.types import F32, I8, I16, VectorType
+from variform.ir.types import F32, I8, I16, VectorType, byte_width
 
 
 def emit_dot_bf16(
     writer: FunctionWriter, features: Collection[str], lhs: Operand, rhs: Operand, total: Operand
 ) -> Operand:
-    lanes = total.type.shape[0] if isinstance(total.type, VectorType) else 1
+    lanes = _lanes(total)
     for each in dot_instructions(features, of_bf16=True):
         if each.lanes == lanes:
             view = f"<{2 * lanes} x bfloat>"
@@ -33,7 +33,7 @@ def emit_dot_odd_bytes(
     word: Operand,
     total: Operand,
 ) -> Operand:
-    lanes = total.type.shape[0] if isinstance(total.type, VectorType) else 1
+    lanes = _lanes(total)
     for each in dot_instructions(features):
         if each.lanes == lanes and each.factors == "s16*s16":
             view = VectorType((2 * lanes,), I16)
@@ -49,36 +49,37 @@ def emit_dot_odd_bytes(
     return total
 
 
-def emit_dot_two_words(
-    writer: FunctionWriter, features: Collection[str], *operands: Operand
+def emit_dot_pairs(
+    writer: FunctionWriter,
+    features: Collection[str],
+    unsigned: Operand,
+    signed: Operand,
+    halves: Operand,
 ) -> Operand:
-    *words, total = operands
-    best = _best_for_bytes(features, total)
+    best, sums = _best_for_bytes(features, halves), _split(writer, halves, I16)
     if best and best.for_small_pairs:
-        first, second = (_pairs(writer, best, *words[at : at + 2]) for at in (0, 2))
-        return _add_pairs(writer, best, writer.binary("add", first, second), total)
-    for at in 0, 2:
-        total = emit_dot_bytes(writer, features, words[at], words[at + 1], total, small_pairs=True)
-    return total
+        factors = [_split(writer, word, I8) for word in (unsigned, signed)]
+        products = [Operand(sums.type, writer.call(best.for_small_pairs, sums.type, factors))]
+    else:
+        products = [writer.binary("mul", *each) for each in _even_and_odd(writer, unsigned, signed)]
+    for product in products:
+        sums = writer.binary("add", sums, product)
+    return writer.compute(halves.type, f"bitcast {sums} to {type_text(halves.type)}")
 
 
-def _best_for_bytes(features: Collection[str], total: Operand) -> DotInstruction | None:
-    lanes = total.type.shape[0] if isinstance(total.type, VectorType) else 1
-    return next((each for each in dot_instructions(features) if each.lanes == lanes), None)
-
-
-def _pairs(writer: FunctionWriter, row: DotInstruction, *words: Operand) -> Operand:
-    assert row.for_small_pairs is not None
-    view, short = VectorType((row.lanes * 4,), I8), VectorType((row.lanes * 2,), I16)
-    factors = [writer.compute(view, f"bitcast {w} to {type_text(view)}") for w in words]
-    return Operand(short, writer.call(row.for_small_pairs, short, factors))
-
-
-def _add_pairs(
-    writer: FunctionWriter, row: DotInstruction, pairs: Operand, total: Operand
+def emit_sum_halves(
+    writer: FunctionWriter, features: Collection[str], halves: Operand, total: Operand
 ) -> Operand:
-    wide = writer.call(row.intrinsic, total.type, (pairs, literal(1, pairs.type)))
-    return writer.binary("add", total, Operand(total.type, wide))
+    best = _best_for_bytes(features, total)
+    if best and best.factors == "s16*s16":
+        shorts = _split(writer, halves, I16)
+        both = Operand(
+            total.type, writer.call(best.intrinsic, total.type, (shorts, literal(1, shorts.type)))
+        )
+    else:
+        low = writer.binary("ashr", writer.binary("shl", halves, 16), 16)
+        both = writer.binary("add", low, writer.binary("ashr", halves, 16))
+    return writer.binary("add", total, both)
 
 
 def emit_dot_bytes(
@@ -90,44 +91,52 @@ def emit_dot_bytes(
     *,
     small_pairs: bool,
 ) -> Operand:
-    type = total.type
-    lanes = type.shape[0] if isinstance(type, VectorType) else 1
-    best = _best_for_bytes(features, total)
-
-    def split(value: Operand, element: Type, parts: int) -> Operand:
-        view = VectorType((lanes * parts,), element)
-        return writer.compute(view, f"bitcast {value} to {type_text(view)}")
+    type, best = total.type, _best_for_bytes(features, total)
 
     def call(*operands: Operand) -> Operand:
         assert best is not None
         return Operand(type, writer.call(best.intrinsic, type, operands))
 
     if best and best.factors == "u8*s8":
-        return call(total, split(unsigned, I8, 4), split(signed, I8, 4))
+        return call(total, _split(writer, unsigned, I8), _split(writer, signed, I8))
     if best and best.factors == "s8*s8":
         # u * s = (u - 128) * s - (-128 * s)
-        weights, lowered = split(signed, I8, 4), writer.binary("xor", split(unsigned, I8, 4), -128)
+        weights = _split(writer, signed, I8)
+        lowered = writer.binary("xor", _split(writer, unsigned, I8), -128)
         excess = call(literal(0, type), literal(-128, weights.type), weights)
         return writer.binary("sub", call(total, lowered, weights), excess)
     if best and best.for_small_pairs and small_pairs:
-        return _add_pairs(writer, best, _pairs(writer, best, unsigned, signed), total)
+        pairs = emit_dot_pairs(writer, features, unsigned, signed, literal(0, type))
+        return emit_sum_halves(writer, features, pairs, total)
+    for halves in _even_and_odd(writer, unsigned, signed):
+        if best:
+            total = writer.binary("add", total, call(*halves))
+        else:
+            text = f"bitcast {writer.binary('mul', *halves)} to {type_text(type)}"
+            total = emit_sum_halves(writer, features, writer.compute(type, text), total)
+    return total
 
-    # Even and odd bytes, widened in place.
-    left, right = split(unsigned, I16, 2), split(signed, I16, 2)
+
+def _lanes(words: Operand) -> int:
+    return words.type.shape[0] if isinstance(words.type, VectorType) else 1
+
+
+def _best_for_bytes(features: Collection[str], words: Operand) -> DotInstruction | None:
+    return next((each for each in dot_instructions(features) if each.lanes == _lanes(words)), None)
+
+
+def _split(writer: FunctionWriter, words: Operand, element: Type) -> Operand:
+    view = VectorType((_lanes(words) * 4 // byte_width(element),), element)
+    return writer.compute(view, f"bitcast {words} to {type_text(view)}")
+
+
+def _even_and_odd(
+    writer: FunctionWriter, unsigned: Operand, signed: Operand
+) -> list[tuple[Operand, Operand]]:
+    """Both factors' even bytes, and then their odd ones, widened in place."""
+    left, right = _split(writer, unsigned, I16), _split(writer, signed, I16)
     even = (
         writer.binary("and", left, 0xFF),
         writer.binary("ashr", writer.binary("shl", right, 8), 8),
     )
-    odd = writer.binary("lshr", left, 8), writer.binary("ashr", right, 8)
-    for halves in (even, odd):
-        if best:
-            total = writer.binary("add", total, call(*halves))
-            continue
-        products = writer.compute(
-            type, f"bitcast {writer.binary('mul', *halves)} to {type_text(type)}"
-        )
-        low = writer.binary("ashr", writer.binary("shl", products, 16), 16)
-        total = writer.binary(
-            "add", total, writer.binary("add", low, writer.binary("ashr", products, 16))
-        )
-    return total
+    return [even, (writer.binary("lshr", left, 8), writer.binary("ashr", right, 8))]

@@ -21,6 +21,7 @@ from variform.transforms.dce import eliminate_dead_code
 from variform.transforms.kernel.prefetching import origin_of, panel_axis
 from variform.transforms.kernel.structure import kind_of
 from variform.transforms.kernel.vectorizing import counted_loop
+from variform.transforms.kernel.word_products import sum_in_halves
 
 # Fewer rows wait for their weights, which come fastest in order.
 FEWEST_ROWS = 3
@@ -96,8 +97,8 @@ class _Run:
         return factors
 
     def _couple(self, builder: Builder, number: Size, sums: Sequence[Value]) -> list[Value]:
-        first, second = (self._factors(builder, 2 * number + each) for each in (0, 1))
-        return [builder.emit(nn.DotTwoWordsOp(*first, *second, *sums))]
+        words = [self._factors(builder, 2 * number + each) for each in (0, 1)]
+        return [sum_in_halves(builder, words, sums[0])]
 
     def _single(
         self, is_small: bool, builder: Builder, place: Size, sums: Sequence[Value]

@@ -1,17 +1,18 @@
 """Multiplying a word at a time: four bytes, or the two bf16 numbers that they hold."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from variform.builder.views import unreshaped
-from variform.dialects import arith, flow, linalg, nn
+from variform.dialects import arith, flow, linalg, nn, vector
 from variform.dialects.arith import Array
 from variform.dialects.func import FuncOp
 from variform.dialects.interfaces import shaped_type
 from variform.dialects.linalg import GenericOp
 from variform.ir.affine import AffineMap, dim, dims
-from variform.ir.attributes import ElementsAttr
+from variform.ir.attributes import ElementsAttr, IntegerAttr
 from variform.ir.builder import Builder
 from variform.ir.core import BlockArgument, Operation, Value
 from variform.ir.expressions import exact_quotient
@@ -59,6 +60,37 @@ def has_small_pairs(weights: Array) -> bool:
     # One weight alone is always small enough, and so are two of opposite signs.
     sums = np.add(pairs[:, 0], pairs[:, 1], dtype=np.int16)
     return bool(np.abs(sums).max(initial=0) <= LARGEST_SUM)
+
+
+def sum_in_halves(builder: Builder, words: Sequence[Sequence[Value]], total: Value) -> Value:
+    """`nn.dot_bytes` of several unsigned and signed words, whose sums are known to fit 16 bits."""
+    halves = builder.emit(arith.constant(0, I32))
+    if total.type is not I32:
+        halves = builder.emit(vector.BroadcastOp(halves, type=total.type))
+    for unsigned, signed in words:
+        halves = builder.emit(nn.DotPairsOp(unsigned, signed, halves))
+    return builder.emit(nn.SumHalvesOp(halves, total))
+
+
+def sum_codes_in_halves(kernel: FuncOp) -> None:
+    """Widens a chain of products only at its end, if masks keep all its codes small enough."""
+    for last in kernel.find_all(nn.DotBytesOp):
+        if any(isinstance(user, nn.DotBytesOp) for user in last.result.users):
+            continue
+        chain = [last]
+        while isinstance(before := chain[0].total.producer, nn.DotBytesOp):
+            chain.insert(0, before)
+        if len(chain) > 1 and 2 * sum(_largest_byte(dot.unsigned) for dot in chain) <= 255:
+            words = [(dot.unsigned, dot.signed) for dot in chain]
+            last.result.replace_uses(sum_in_halves(Builder.before(last), words, chain[0].total))
+    eliminate_dead_code(kernel)
+
+
+def _largest_byte(word: Value) -> int:
+    mask = constant_of(word.producer.rhs) if isinstance(word.producer, arith.AndIOp) else None
+    return (
+        max(mask.value.to_bytes(8, "little", signed=True)) if isinstance(mask, IntegerAttr) else 255
+    )
 
 
 def group_into_words(kernel: FuncOp) -> None:
