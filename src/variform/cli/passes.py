@@ -47,6 +47,7 @@ _HOMES = {
     "lower-to-upstream": "transforms.upstream:LowerToUpstream",
     "narrow-to-integers": "transforms.graph.narrowing:NarrowToIntegers",
     "narrow-to-bf16": "transforms.graph.bfloats:NarrowToBf16",
+    "version-short-axes": "transforms.graph.short_axes:VersionShortAxes",
     "merge-narrow-loops": "transforms.graph.narrow_loops:MergeNarrowLoops",
     "pass-offsets": "transforms.graph.offsets:PassOffsets",
     "outline-kernels": "transforms.graph.outlining:OutlineKernels",

@@ -8,17 +8,18 @@ from typing import NamedTuple
 
 from variform.codegen.llvm.targets import CpuTarget
 from variform.dialects.flow import KernelFamily, Role
-from variform.dialects.linalg import GenericOp
+from variform.dialects.linalg import GenericOp, IndexOp
 from variform.dialects.nn import DotPairsOp
 from variform.dialects.sizes import loop_sizes
 from variform.dialects.tensor import ExtractOp
 from variform.ir.expressions import TYPICAL_SIZE, Size, estimate, product
 from variform.ir.traits import ConstantLike
-from variform.ir.types import I1, I8, byte_width
+from variform.ir.types import BF16, F16, I1, I8, I16, byte_width
 from variform.transforms.graph.roles import PANEL
 from variform.transforms.kernel.families import (
     Classification,
     has_borders,
+    is_contiguous,
     lane_period,
     reads_transposed,
     reduces_along_memory,
@@ -66,11 +67,15 @@ def kernel_width(kernel: Classification, target: CpuTarget) -> int:
 
 
 def _lanes(op: GenericOp, target: CpuTarget) -> int:
-    """Plain arithmetic on nothing but bytes and booleans fills a vector with them."""
+    """Plain arithmetic on nothing but narrow integers fills a vector with them, as a copy does."""
     values = [*op.body.arguments, *(result for inner in op.body for result in inner.results)]
-    is_plain = all(map == op.output_maps[0] for map in op.input_maps)
-    are_bytes = is_plain and all(value.type in (I1, I8) for value in values)
-    return target.vector_bytes if are_bytes else native_width(target)
+    lane = op.loop_count - 1
+    reads = (map for map in op.input_maps if lane in map.used_dims)
+    is_plain = all(is_contiguous(map, lane) for map in reads) and not op.find_all(IndexOp)
+    narrow = (I1, I8, I16, F16, BF16) if len(list(op.body)) == 1 else (I1, I8, I16)
+    if not is_plain or not all(value.type in narrow for value in values):
+        return native_width(target)
+    return target.vector_bytes // max(byte_width(value.type) for value in values)
 
 
 def orders_words(roles: tuple[Role, ...], target: CpuTarget) -> bool:
@@ -426,7 +431,8 @@ def _reduction(root: GenericOp, anchor: GenericOp, target: CpuTarget) -> dict[st
     is_long = target.vector_registers > 16 and (length >= _LONG_ROW or not anchor.parallel_loops)
     return {
         "lanes": 0 if along else 1,
-        "block_rows": max(1 if along else 64, _BLOCK_ELEMENTS // length),
+        "block_rows": 256 if along else max(64, _BLOCK_ELEMENTS // length),
+        "block_terms": _BLOCK_ELEMENTS if along else 0,
         # More vectors hide more latency, but leave a longer remainder.
         "columns": native_width(target) * (4 if along and is_long else 2),
     }

@@ -4,6 +4,7 @@ The function is `i32 (ptr bindings, ptr sizes, i64 begin, i64 end, ptr scratch)`
 workgroups from `begin` to `end`, and returns 0 or the code of a guard that failed.
 """
 
+import math
 from collections.abc import Collection, Sequence
 
 from variform.codegen.llvm.emit_arithmetic import Arithmetic
@@ -159,6 +160,12 @@ class Emitter:
         start = [literal(_REDUCTION_STARTS[name], element)] if name in _REDUCTION_STARTS else []
         intrinsic = f"llvm.vector.reduce.{name}.{type_suffix(source.type)}"
         flags = "reassoc nsz" if is_float else ""
+        if name in ("fmaximum", "fminimum") and "sse4.2" in self.arithmetic.features:
+            # x86 would look for NaN at each step.
+            writer = self.writer
+            has_nan = writer.reduce("or", writer.compare("fcmp uno", source, source))
+            plain = Operand(element, writer.call(intrinsic, element, [source], "nnan nsz"))
+            return writer.select(has_nan, literal(math.nan, element), plain)
         return Operand(element, self.writer.call(intrinsic, element, [*start, source], flags))
 
     # Memory.

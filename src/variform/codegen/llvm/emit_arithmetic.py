@@ -192,6 +192,12 @@ class Arithmetic:
                 return self.writer.select(
                     self.writer.compare(f"fcmp {loses}", value, limit), limit, value
                 )
+        if "avx512f" in self.features:
+            # With a mask, this takes two instructions, and LLVM's own takes three.
+            running, new = operands
+            writer = self.writer
+            extreme = writer.select(writer.compare(f"fcmp {loses}", running, new), new, running)
+            return writer.select(writer.compare("fcmp ord", new, new), extreme, new)
         # x86 tests the first operand for NaN. A running maximum shouldn't have to wait for that.
         return self.writer.intrinsic(name, *reversed(operands), flags="nsz")
 

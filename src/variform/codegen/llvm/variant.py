@@ -25,6 +25,7 @@ from variform.transforms.graph.narrow_loops import MergeNarrowLoops
 from variform.transforms.graph.operands import PackOperands
 from variform.transforms.graph.outlining import OutlineKernels
 from variform.transforms.graph.padding import FoldPadding
+from variform.transforms.graph.short_axes import VersionShortAxes
 from variform.transforms.graph.widening import WidenWeights
 from variform.transforms.graph.winograd import UseWinograd
 
@@ -97,6 +98,7 @@ def _targets(precision: str) -> dict[str, list[CpuVariant]]:
 _PASSES = FamilyPasses(
     after_grouping=(FuseAttention(),),
     after_packing=(
+        VersionShortAxes(),
         JoinReductions(),
         PackOperands(),
         WidenWeights(),

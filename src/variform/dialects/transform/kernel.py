@@ -65,10 +65,18 @@ class TileAndFuseOp(TilingOp):
 
 
 class DistributeOp(TilingOp):
-    """As `tile_and_fuse`, with one `scf.forall`. A kernel's outermost one is its workgroups."""
+    """As `tile_and_fuse`, with one `scf.forall`. A kernel's outermost one is its workgroups.
+
+    A positive `within` cuts the last size, at run time if need be, so that a tile reduces at most
+    that many terms, or one row.
+    """
 
     name = "transform.variform.distribute"
+    within = OptionalOperand(ParamType)
     loops = Result(AnyOpType)
+    syntax = (
+        f"$target `tile_sizes` mixed($dynamic_sizes, $static_sizes) (`within` $within^)? {TYPES}"
+    )
 
 
 class TileReductionOp(TransformOp):

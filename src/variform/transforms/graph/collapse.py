@@ -34,6 +34,9 @@ class CollapseLoops(Pass):
     def run(self, root: Operation) -> None:
         for insertion in root.find_all(tensor.InsertSliceOp):
             _absorb_unit_sizes(insertion)
+        for insertion in root.find_all(tensor.InsertSliceOp):
+            if not members(unreshaped(insertion.source).producer):
+                _collapse_insertion(insertion, _insertion_joints(insertion))
         for kernel in kernels_in(root):
             nests = [nest for op in members(kernel) if (nest := Nest.of(op))]
             if len(nests) == len(members(kernel)):
@@ -73,14 +76,18 @@ def _absorb_unit_sizes(op: tensor.InsertSliceOp) -> None:
         replace_op(op, [insert_slice(builder, op.source, destination, offsets, sizes, strides)])
 
 
+def _insertion_joints(op: tensor.InsertSliceOp) -> Joints:
+    (_, sizes, strides), shape = _box(op), shape_of(op.destination)
+    whole = (axis for axis in range(1, len(shape)) if sizes[axis] == shape[axis])
+    return {axis for axis in whole if strides[axis - 1] == strides[axis] == 1}
+
+
 def _collapse_group(nests: Sequence[Nest]) -> list[Operation]:
     """Gives the ops that take the place of these."""
     joints = {nest.op: _possible_joints(nest) for nest in nests}
     root = nests[-1]
     if (insertion := insertion_of(root.op)) is not None:
-        (_, sizes, strides), shape = _box(insertion), shape_of(insertion.destination)
-        split = (a for a in range(1, root.rank) if sizes[a] != shape[a] or strides[a - 1] != 1)
-        joints[root.op] -= {*split, *(a for a, step in enumerate(strides) if step != 1)}
+        joints[root.op] -= set(range(root.rank)) - _insertion_joints(insertion)
     links = list(_links(nests))
     changed = True
     while changed:
@@ -159,6 +166,8 @@ def _collapse_insertion(op: tensor.InsertSliceOp, joints: Joints) -> None:
     builder, shape = Builder.before(op), shape_of(op.destination)
     offsets, sizes, strides = _box(op)
     runs = _runs(len(shape), joints)
+    if len(runs) == len(shape):
+        return
     source: Value = unreshaped(op.source)
     box = (
         [offsets[run[0]] * product(shape[axis] for axis in run[1:]) for run in runs],

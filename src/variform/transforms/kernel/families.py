@@ -47,7 +47,7 @@ def reads_transposed(op: GenericOp) -> bool:
     lane = op.loop_count - 1
     maps = [map for _, map in read_inputs(op) if lane in map.used_dims]
     return lane > 0 and any(
-        _is_contiguous(map, lane - 1) and not _is_contiguous(map, lane) for map in maps
+        is_contiguous(map, lane - 1) and not is_contiguous(map, lane) for map in maps
     )
 
 
@@ -89,10 +89,10 @@ def _calls_along_lanes(op: GenericOp) -> list[Call]:
 
 def _gathers(maps: list[AffineMap], loop: int) -> int:
     """How many of the operands aren't contiguous along a loop that they depend on."""
-    return sum(loop in map.used_dims and not _is_contiguous(map, loop) for map in maps)
+    return sum(loop in map.used_dims and not is_contiguous(map, loop) for map in maps)
 
 
-def _is_contiguous(map: AffineMap, loop: int) -> bool:
+def is_contiguous(map: AffineMap, loop: int) -> bool:
     at = [[int(i == loop) * step for i in range(map.dim_count)] for step in (0, 1)]
     moves = [after - before for before, after in zip(map(*at[0]), map(*at[1]), strict=True)]
     return moves == [0] * (len(moves) - 1) + [1]

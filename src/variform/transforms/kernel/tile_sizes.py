@@ -14,6 +14,7 @@ from variform.ir.expressions import (
     minimum,
     substitute,
     terms_of,
+    unknowns,
 )
 from variform.ir.types import INDEX
 
@@ -27,9 +28,10 @@ def for_one_item(size: Size) -> Size:
     return factor if factor >= _LEAST_ITEM else size
 
 
-def tile_size(extent: Size, tile: int, iteration: Size) -> Size:
+def tile_size(extent: Size, tile: Size, iteration: Size) -> Size:
     """The size of one of the `ceildiv(extent, tile)` tiles that cover an extent."""
-    if all(size % tile == 0 for size in possible_sizes(extent) or [known_factor(extent)]):
+    sizes = possible_sizes(extent) or [known_factor(extent)]
+    if isinstance(tile, int) and all(size % tile == 0 for size in sizes):
         return tile
     return minimum(tile, extent - iteration * tile)
 
@@ -59,11 +61,20 @@ def possible_sizes(size: Size) -> set[int] | None:
 def upper_bound(size: Size) -> Size:
     """`size` with each tile at its largest. Sizes grow with their tiles, so this bounds it."""
 
-    def largest(atom: object) -> int | None:
-        sizes = possible_sizes(Expr.of(atom)) if isinstance(atom, Call) else None
-        return max(sizes) if sizes else None
+    def largest(atom: object) -> "Size | None":
+        if not isinstance(atom, Call):
+            return None
+        if sizes := possible_sizes(Expr.of(atom)):
+            return max(sizes)
+        steady = [side for side in (atom.lhs, atom.rhs) if not _follows_workgroup(side)]
+        return steady[0] if atom.function == "min" and len(steady) == 1 else None
 
     return substitute(size, largest)
+
+
+def _follows_workgroup(size: Size) -> bool:
+    variables = (atom for atom in unknowns(size) if isinstance(atom, BlockArgument))
+    return any(isinstance(variable.owner.parent, scf.ForallOp) for variable in variables)
 
 
 def runs_once(loop: scf.ForOp) -> bool:

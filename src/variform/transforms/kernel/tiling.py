@@ -11,7 +11,7 @@ from variform.dialects.sizes import SizeEmitter, axis_size, loop_sizes, shape_of
 from variform.ir.affine import AffineMap, dims, dims_in
 from variform.ir.builder import Builder
 from variform.ir.core import Block, Operation, Value
-from variform.ir.expressions import Atom, Call, Expr, Size, ceildiv, estimate, product, terms_of
+from variform.ir.expressions import Atom, Call, Expr, Size, ceildiv, estimate, maximum, minimum, product, terms_of
 from variform.ir.traits import erase_if_dead
 from variform.ir.types import TensorType
 from variform.transforms.kernel.structure import (
@@ -67,9 +67,18 @@ def fusable_loops(root: GenericOp) -> list[int]:
     return [loop for loop in written if divides_producers(root, loop)]
 
 
+def rows_within(root: GenericOp, most: int, terms: int) -> Size:
+    """How many rows hold so many terms of the first reduction that is computed with an op."""
+    ops = (op for op in root.block or () if isinstance(op, GenericOp) and op.reduction_loops)
+    if (first := next(ops, None)) is None:
+        return most
+    length = product(loop_sizes(first)[loop] for loop in first.reduction_loops)
+    return maximum(minimum(terms // maximum(length, 1), most), 1)
+
+
 def tile(
     op: GenericOp,
-    sizes: Sequence[int],
+    sizes: Sequence[Size],
     *,
     parallel: bool = False,
     fuse: bool = False,
@@ -123,9 +132,10 @@ def tile_reduction(op: GenericOp, terms: int) -> tuple[GenericOp, list[GenericOp
     return tile(op, sizes).tiled, fills
 
 
-def _fits(extent: Size, size: int, keep_varying: bool) -> bool:
-    sizes = possible_sizes(extent)
-    return sizes is not None and max(sizes) <= size and not (keep_varying and len(sizes) > 1)
+def _fits(extent: Size, size: Size, keep_varying: bool) -> bool:
+    if not isinstance(size, int) or (sizes := possible_sizes(extent)) is None:
+        return False
+    return max(sizes) <= size and not (keep_varying and len(sizes) > 1)
 
 
 def _separates_outputs(op: GenericOp, loop: int) -> bool:

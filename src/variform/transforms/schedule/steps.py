@@ -12,6 +12,7 @@ from variform.dialects.transform.model import BuildOp
 from variform.ir.attributes import IntegerAttr
 from variform.ir.builtin import ModuleOp
 from variform.ir.core import Operation, Value
+from variform.ir.expressions import Size
 from variform.transforms.graph.decisions import observe, request, ways_of
 from variform.transforms.kernel.halving import widen_factor, widen_panels
 from variform.transforms.kernel.lanewise import vectorize_loop
@@ -20,13 +21,14 @@ from variform.transforms.kernel.prefetching import prefetch_panels
 from variform.transforms.kernel.preparing import is_product
 from variform.transforms.kernel.specializing import specialize
 from variform.transforms.kernel.structure import Inapplicable, root_of
-from variform.transforms.kernel.tiling import Tiling, fusable_loops, tile, tile_reduction
+from variform.transforms.kernel.tiling import Tiling, fusable_loops, rows_within, tile, tile_reduction
 from variform.transforms.kernel.vectorizing import vectorize
 from variform.transforms.schedule.state import Payload, State
 from variform.transforms.schedule.state import Step as Step
 from variform.transforms.schedule.upstream_steps import UPSTREAM_STEPS
 
 _Op = TypeVar("_Op", bound=Operation)
+_Size = TypeVar("_Size", bound=Size)
 
 
 def payload_of(state: State, handle: Value, kind: type[_Op]) -> Sequence[_Op]:
@@ -36,7 +38,7 @@ def payload_of(state: State, handle: Value, kind: type[_Op]) -> Sequence[_Op]:
     return state[handle]
 
 
-def trailing_sizes(op: GenericOp, loops: Sequence[int], sizes: Sequence[int]) -> list[int]:
+def trailing_sizes(op: GenericOp, loops: Sequence[int], sizes: Sequence[_Size]) -> list[_Size | int]:
     """A size for each of an op's loops: `sizes` line up with the last of `loops`."""
     padded = [*reversed(sizes), *list(sizes[:1]) * len(loops)]
     chosen = dict(zip(reversed(loops), padded, strict=False))
@@ -83,9 +85,13 @@ def _tile(op: kernel_ops.TileOp, state: State) -> Sequence[Payload]:
 
 def _tile_and_fuse(op: base.TilingOp, state: State) -> Sequence[Payload]:
     def apply(target: GenericOp, sizes: list[int]) -> Tiling:
-        sizes = trailing_sizes(target, fusable_loops(target), sizes)
-        parallel = isinstance(op, kernel_ops.DistributeOp)
-        return tile(target, sizes, fuse=True, parallel=parallel)
+        parallel, cut = False, list[Size](sizes)
+        if isinstance(op, kernel_ops.DistributeOp):
+            parallel, terms = True, state.integer(op.within, op)
+            if terms > 0 and sizes and sizes[-1] > 0:
+                cut[-1] = rows_within(target, sizes[-1], terms)
+        aligned = trailing_sizes(target, fusable_loops(target), cut)
+        return tile(target, aligned, fuse=True, parallel=parallel)
 
     return _tile_each(op, state, apply)
 

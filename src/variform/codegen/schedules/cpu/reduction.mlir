@@ -6,15 +6,15 @@
 module attributes {transform.with_named_sequence, variform.family = "reduction", variform.target = "cpu"} {
   transform.named_sequence @__transform_main(%kernel: !op {transform.readonly}) {
     %block_rows = transform.tune.knob<"block_rows"> options = [1, 2, 4, 8, 16, 32, 64, 128, 256] -> !int
+    %block_terms = transform.tune.knob<"block_terms"> options = [0, 1024, 2048, 4096, 16384] -> !int
     %columns = transform.tune.knob<"columns"> options = [4, 8, 16, 32, 64] -> !int
 
     %root = transform.variform.match_root %kernel : (!op) -> !op
-    %block, %workgroups = transform.variform.distribute %root tile_sizes [1, %block_rows] : (!op, !int) -> (!op, !op)
+    %block, %workgroups = transform.variform.distribute %root tile_sizes [1, %block_rows] within %block_terms : (!op, !int, !int) -> (!op, !op)
 
     transform.tune.alternatives<"lanes"> {
-      // Along a row, with a partial result in each lane. Every op finishes a row while it is
-      // in the nearest cache.
-      %row, %row_loops = transform.variform.tile_and_fuse %block tile_sizes [1] : (!op) -> (!op, !op)
+      // Along a row, with a partial result in each lane. Each op takes all of a block's rows in
+      // turn: they stay in the nearest cache, and one needn't wait for another's result.
       %ops = transform.structured.match ops{["linalg.generic"]} in %kernel : (!op) -> !op
       %reducing, %others = transform.variform.split_by_reduction %ops : (!op) -> (!op, !op)
       %single, %outer_loops = transform.variform.tile %reducing tile_sizes [1] : (!op) -> (!op, !op)
