@@ -49,7 +49,9 @@ _WORKGROUPS = 16
 _BLOCK_ELEMENTS = 4096
 # Patterns of so many elements don't divide a vector. This block holds whole vectors of each.
 _ODD_PERIODS, _BLOCK_OF_PERIODS = (3, 5, 6, 7), 3360
-_LONG_ROW = 512
+_LONG_ROW, _LONG_SUM = 512, 128
+# Weights of this size stay in the cores' own caches from one step of a recurrence to the next.
+_CACHED_BYTES = 3 << 20
 # An epilogue of more ops than this, over a whole tile, would be most of a kernel's compile time.
 _LONGEST_EPILOGUE, _GATHER_OPS, _WHOLE_DEPTH = 1000, 30, 4096
 
@@ -315,6 +317,7 @@ def _product_choices(shape: _RegisterProduct, target: CpuTarget) -> dict[str, in
         "last_rows": last_rows,
         "column_step": 0 if static_columns else max(native_width(target), 8),
         "unroll": shape.codes or (4 if _unrolls(target) and not is_in_words else 1),
+        "chains": 1,
         "prefetch": 4,
     }
 
@@ -325,7 +328,7 @@ def _contraction(shape: _RegisterProduct, target: CpuTarget) -> dict[str, int]:
     shape = shape._replace(lines=1, batch=shape.batch * shape.lines)
     choices = _product_choices(shape, target)
     if not _is_read_in_bands(shape):
-        return choices
+        return choices | _chain_choices(shape, choices, target)
     rows = choices["rows"] if isinstance(shape.rows, int) else min(choices["rows"], 4)
     # At least two workgroups, also for the narrowest factor that is read so.
     bands = _estimate(shape.columns) // _BAND_COLUMNS
@@ -339,6 +342,23 @@ def _contraction(shape: _RegisterProduct, target: CpuTarget) -> dict[str, int]:
         "column_step": 2 * native_width(target),
         "column_tiles": width // choices["columns"],
     }
+
+
+def _chain_choices(
+    shape: _RegisterProduct, tile: dict[str, int], target: CpuTarget
+) -> dict[str, int]:
+    """Where a tile has too few sums to hide their latency, each is taken in several parts."""
+    if shape.codes or shape.of_bytes or shape.of_bf16 or shape.gathers or target.is_wasm:
+        return {}
+    if tile["rows"] > 1 or not isinstance(shape.columns, int) or _estimate(shape.run) < _LONG_SUM:
+        return {}
+    weights = shape.batch * _estimate(shape.depth, shape.columns) * shape.element_bytes
+    is_streamed = shape.in_panels and weights <= _CACHED_BYTES
+    if not is_streamed and shape.columns > 16:
+        return {}
+    # From a cache, one panel after another comes faster than several side by side.
+    vectors = _ceildiv(min(shape.columns, 16) * max(shape.element_bytes, 4), target.vector_bytes)
+    return {"columns": 16, "column_tiles": 8, "chains": max(1, _CHAINS // vectors), "unroll": 1}
 
 
 def _is_read_in_bands(shape: _RegisterProduct) -> bool:

@@ -146,7 +146,8 @@ class VectorizeOp(TransformOp):
     """Makes each op's parallel loops, which must be small, the dimensions of a register tile.
 
     Reductions become loops that keep the tile in registers. The innermost one takes
-    `reduction_lanes` elements at a time, and is unrolled `unroll` times.
+    `reduction_lanes` elements at a time, and is unrolled `unroll` times. With `chains`, so many
+    steps in a row add to totals of their own, and needn't wait for each other.
     """
 
     name = "transform.variform.vectorize"
@@ -155,7 +156,11 @@ class VectorizeOp(TransformOp):
     target = Operand(AnyOpType)
     reduction_lanes = OptionalOperand(ParamType)
     unroll = OptionalOperand(ParamType)
-    syntax = f"$target (`reduction_lanes` $reduction_lanes^)? (`unroll` $unroll^)? {TYPES}"
+    chains = OptionalOperand(ParamType)
+    syntax = (
+        "$target (`reduction_lanes` $reduction_lanes^)? (`unroll` $unroll^)?"
+        f" (`chains` $chains^)? {TYPES}"
+    )
 
 
 class VectorizeLoopsOp(TransformOp):

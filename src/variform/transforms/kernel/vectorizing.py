@@ -37,13 +37,14 @@ def can_reduce_in_lanes(op: GenericOp) -> bool:
     return all(each is not None and type(each.combiner) in vector.KIND_OF for each in found)
 
 
-def vectorize(op: GenericOp, reduction_lanes: int = 1, unroll: int = 1) -> None:
+def vectorize(op: GenericOp, reduction_lanes: int = 1, unroll: int = 1, chains: int = 1) -> None:
     """Replaces an op whose parallel loops have small, bounded sizes.
 
     These loops become the vector's dimensions. Reductions become loops that carry the
     accumulators. The innermost takes `reduction_lanes` elements at a time, `unroll` times a trip.
+    So many `chains` of accumulators take its steps in turn, if its terms may be regrouped.
     """
-    _Vectorizer(op, reduction_lanes if op.reduction_loops else 1, unroll).run()
+    _Vectorizer(op, reduction_lanes if op.reduction_loops else 1, unroll, chains).run()
 
 
 class Space:
@@ -106,8 +107,9 @@ class Space:
 
 
 class _Vectorizer:
-    def __init__(self, op: GenericOp, lanes: int, unroll: int) -> None:
+    def __init__(self, op: GenericOp, lanes: int, unroll: int, chains: int) -> None:
         self.op, self.unroll = op, unroll
+        self.chains = chains if chains > 1 and op.reduction_loops and can_reduce_in_lanes(op) else 1
         self.extents = loop_sizes(op)
         self.reductions = op.reduction_loops
         self.at: list[Size] = [0] * op.loop_count
@@ -190,6 +192,8 @@ class _Vectorizer:
             *between, innermost = (self.extents[each] for each in self.reductions[depth + 1 :])
             terms = product(between) * ceildiv(innermost, self.lanes)
             return self._repeat(builder, extent, terms, accumulators, step)
+        if self.lanes == 1 and self.chains > 1:
+            return self._repeat_in_chains(builder, extent, accumulators, step)
         if self.lanes == 1:
             return self._repeat_unrolled(builder, extent, accumulators, step)
 
@@ -235,6 +239,25 @@ class _Vectorizer:
         trips = count // factor
         values = self._repeat(builder, trips, factor, values, several)
         return counted_loop(builder, trips * factor, count, values, step)
+
+    def _repeat_in_chains(
+        self, builder: Builder, count: Size, values: Sequence[Value], step: Step
+    ) -> Sequence[Value]:
+        chains, width = self.chains, len(values)
+        combiners = [op for value in self.op.body.terminator.operands if (op := value.producer)]
+        spread = Space(builder, self.at, self.shape, self.limits).broadcast
+        neutral = [spread(builder.emit(neutral_constant(op))) for op in combiners]
+
+        def several(builder: Builder, trip: Size, totals: Sequence[Value]) -> list[Value]:
+            own = (totals[at : at + width] for at in range(0, len(totals), width))
+            return [v for n, each in enumerate(own) for v in step(builder, trip * chains + n, each)]
+
+        trips = count // chains
+        totals = list(self._repeat(builder, trips, 1, [*values, *neutral * (chains - 1)], several))
+        while len(totals) > width:
+            pairs = zip(combiners, totals, totals[width:], strict=False)
+            totals = [*totals[2 * width :], *(builder.emit(type(op)(a, b)) for op, a, b in pairs)]
+        return counted_loop(builder, trips * chains, count, totals, step)
 
     def _compute(self, space: Space, accumulators: Sequence[Value]) -> list[Value]:
         """The body, on vectors."""

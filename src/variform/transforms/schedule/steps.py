@@ -132,7 +132,7 @@ def _specialize(op: kernel_ops.SpecializeOp, state: State) -> Sequence[Payload]:
 def _vectorize(op: kernel_ops.VectorizeOp, state: State) -> Sequence[Payload]:
     lanes, unroll = state.integer(op.reduction_lanes, op, 1), state.integer(op.unroll, op, 1)
     for target in payload_of(state, op.target, GenericOp):
-        vectorize(target, lanes, unroll)
+        vectorize(target, lanes, unroll, state.integer(op.chains, op, 1))
     return []
 
 

@@ -17,6 +17,7 @@ module attributes {transform.with_named_sequence, variform.family = "contraction
     %column_step = transform.tune.knob<"column_step"> options = [0, 8, 16, 32] -> !int
     %prefetch = transform.tune.knob<"prefetch"> options = [0, 1, 2, 4, 8] -> !int
     %unroll = transform.tune.knob<"unroll"> options = [1, 2, 3, 4, 5, 7, 8] -> !int
+    %chains = transform.tune.knob<"chains"> options = [1, 2, 4, 8] -> !int
 
     // Neighbouring workgroups share their rows, which stay in the cache.
     %block_rows = transform.variform.product %row_tiles, %rows : !int
@@ -59,7 +60,7 @@ module attributes {transform.with_named_sequence, variform.family = "contraction
     }
 
     %ops = transform.structured.match ops{["linalg.generic"]} in %kernel : (!op) -> !op
-    transform.variform.vectorize %ops unroll %unroll : (!op, !int) -> ()
+    transform.variform.vectorize %ops unroll %unroll chains %chains : (!op, !int, !int) -> ()
     transform.variform.prefetch %kernel lines %prefetch : (!op, !int) -> ()
     transform.yield
   }

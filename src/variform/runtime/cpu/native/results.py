@@ -9,11 +9,8 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from operator import attrgetter
 
-import numpy as np
-
 from variform.runtime.cpu.pool import Pool
 from variform.runtime.cpu.systems import system
-from variform.runtime.driver import Array
 
 # A smaller result is copied sooner than it changes hands.
 LEAST_TAKEN_BYTES = 64 << 10
@@ -27,16 +24,16 @@ class _Cell(ctypes.c_void_p):
     __del__ = property(partial(partial, system.services()["free"]))
 
 
-class _Lease:
-    """The base of an array over a block, and so of every view of that array."""
+class _Lease(ctypes.Array[ctypes.c_char]):
+    """The base of an array over a block, and so of every view of that array.
 
-    __slots__ = ("__array_interface__", "end")
+    It is a buffer from the block on, which NumPy takes sooner than a description of one.
+    """
+
+    _type_, _length_ = ctypes.c_char, 1 << 62
+    __slots__ = ("end",)
     __del__ = property(attrgetter("end"))
-
-    def __init__(self, address: int, size: int, end: Callable[[], object]) -> None:
-        self.end = end
-        data = address, False
-        self.__array_interface__ = {"data": data, "shape": (size,), "typestr": "|u1", "version": 3}
+    end: Callable[[], object]
 
 
 class Loans:
@@ -48,14 +45,16 @@ class Loans:
         self._take = pool.function(pool.symbols["take"], _WORD, _WORD, _WORD)
         self._adopt = pool.function(pool.symbols["adopt"], _WORD, _WORD)
 
-    def take(self, record: Sequence[int], comes_back: bool) -> Array | None:
+    def take(self, record: Sequence[int], comes_back: bool) -> _Lease | None:
         """None for an input, a constant, or memory that an earlier result has taken."""
         address, size, block = record
         self._take(self._context, block, ctypes.addressof(cell := _Cell()))
         if not cell:
             return None
         end = partial(self.returned.append if comes_back and size <= _MOST_KEPT_BYTES else id, cell)
-        return np.asarray(_Lease(address, size, end))
+        lease = _Lease.from_address(address)
+        lease.end = end
+        return lease
 
     def give_back(self) -> None:
         while self.returned:
