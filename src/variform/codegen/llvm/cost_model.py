@@ -50,6 +50,7 @@ _BLOCK_ELEMENTS = 4096
 # Patterns of so many elements don't divide a vector. This block holds whole vectors of each.
 _ODD_PERIODS, _BLOCK_OF_PERIODS = (3, 5, 6, 7), 3360
 _LONG_ROW, _LONG_SUM = 512, 128
+_SHARING_ROWS = 32
 # Weights of this size stay in the cores' own caches from one step of a recurrence to the next.
 _CACHED_BYTES = 3 << 20
 # An epilogue of more ops than this, over a whole tile, would be most of a kernel's compile time.
@@ -408,8 +409,8 @@ def _along_pixels(shape: _RegisterProduct, target: CpuTarget) -> dict[str, int]:
     return {
         "rows": rows,
         "columns": columns,
-        # A version for each number of vectors repays its code only where each takes many taps.
-        "column_step": lanes if _estimate(shape.depth) > 9 else 0,
+        "column_step": lanes,
+        "last_rows": 0 if isinstance(shape.rows, int) else 2,
         "block_lines": max(1, _BLOCK_ELEMENTS // _estimate(shape.rows, shape.columns)),
         "row_tiles": max(1, 2 * _BLOCK_ELEMENTS // (rows * width)),
     }
@@ -425,8 +426,8 @@ def _elementwise_tile(root: GenericOp, target: CpuTarget) -> tuple[int, int]:
         # Several vectors at a time for a short body; one for a long one, which has work to overlap.
         return 1, max(lanes * (1 if len(list(root.body)) > 24 else 2), _lanes(root, target))
     if not isinstance(width, int):
-        # Two rows share the work of finding where each lane reads. More would upset prefetching.
-        return 2, lanes
+        # A block's rows share the work of finding where each lane reads.
+        return _SHARING_ROWS, lanes
     # In a tile that is a whole row, the borders are at known lanes.
     return 1, _ceildiv(width, 16) * 16 if width <= 4 * lanes else lanes
 
@@ -434,13 +435,14 @@ def _elementwise_tile(root: GenericOp, target: CpuTarget) -> tuple[int, int]:
 def _elementwise(root: GenericOp, anchor: GenericOp, target: CpuTarget) -> dict[str, int]:
     side, is_periodic = min(native_width(target), 8), lane_period(root) in _ODD_PERIODS
     if reads_transposed(root) and not is_periodic and _estimate(loop_sizes(root)[-2]) >= side:
-        return {"block_rows": 32, "block_columns": 256, "rows": side, "columns": side}
+        return {"block_rows": 32, "block_columns": 256, "rows": side, "columns": side, "by_row": 0}
     rows, columns = _elementwise_tile(root, target)
     return {
         "block_rows": max(rows, _BLOCK_ELEMENTS // _estimate(*loop_sizes(root)[-1:])),
         "block_columns": _BLOCK_OF_PERIODS if is_periodic else _BLOCK_ELEMENTS,
         "rows": rows,
         "columns": columns,
+        "by_row": int(rows > 1),
     }
 
 

@@ -29,9 +29,14 @@ def _taps(x: Tensor, windows: Sequence[Window]) -> Operand:
 
 
 def pool(monoid: Monoid, x: Tensor, windows: Sequence[Window]) -> Tensor:
-    """Large windows that overlap are taken one axis at a time, so that they share their work."""
+    """Large windows that overlap are taken one axis at a time, so that they share their work.
+
+    So are those with long strides, so that only the last pass skips along a line.
+    """
     taps = [w.taps for w in windows if isinstance(w.taps, int) and w.stride == 1 and w.places != 1]
-    if len(taps) < len(windows) or prod(taps) <= 2 * sum(taps):
+    overlap = len(taps) == len(windows) and prod(taps) > 2 * sum(taps)
+    are_apart = len(windows) > 1 and all(w.stride > 2 and w.places != 1 for w in windows)
+    if not overlap and not are_apart:
         return _pool_at_once(monoid, x, windows)
     for axis, window in enumerate(windows):
         whole = [Window(size, 1, 1, 1, 0, 0, size) for size in x.shape[-len(windows) :]]
