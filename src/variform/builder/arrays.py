@@ -219,21 +219,31 @@ def stack(parts: Sequence[Tensor], axis: int) -> Tensor:
     return concatenate([unsqueeze(part, axis) for part in parts], axis)
 
 
-def pad(x: Tensor, before: Sequence[Size], after: Sequence[Size], fill: Tensor | Number) -> Tensor:
-    """Surrounds a tensor with one value. Negative amounts crop. No padded axis may be empty."""
+def pad(
+    x: Tensor,
+    before: Sequence[Size],
+    after: Sequence[Size],
+    fill: Tensor | Number,
+    repeating: Sequence[int] = (),
+) -> Tensor:
+    """Surrounds a tensor with one value, or on the `repeating` axes with its own edge.
+
+    Negative amounts crop. No padded axis may be empty.
+    """
     if not any(amount != 0 for amount in (*before, *after)):
         return x
     host = x.builder.host
 
     def element(*index: Scalar) -> Scalar:
-        place, outside = [], []
-        for i, size, low, high in zip(index, x.shape, before, after, strict=True):
-            position = i - low
+        place: list[Scalar] = []
+        outside: list[Scalar] = []
+        for axis, (size, low, high) in enumerate(zip(x.shape, before, after, strict=True)):
+            position = index[axis] - low
             if host.highest(low) > 0:
-                outside.append(position < 0)
+                outside += [] if axis in repeating else [position < 0]
                 position = position.maximum(0)
             if host.highest(high) > 0:
-                outside.append(position >= size)
+                outside += [] if axis in repeating else [position >= size]
                 position = position.minimum(size - 1)
             place.append(position)
         found = x[place]

@@ -14,7 +14,7 @@ from variform.dialects.interfaces import shaped_type
 from variform.dialects.sizes import shape_of, size_of
 from variform.ir.builder import Builder
 from variform.ir.core import Operation, Value
-from variform.ir.expressions import Size
+from variform.ir.expressions import Size, ceildiv, estimate, product
 from variform.ir.passes import Pass
 from variform.ir.traits import erase_if_dead
 from variform.ir.types import I8
@@ -25,6 +25,9 @@ from variform.transforms.graph.rewriting import emit
 
 # With fewer channels than this, a convolution gains nothing from having them innermost.
 _FEW_CHANNELS = 8
+# To transpose an element takes as long as so many multiply-adds of vectors.
+_TURNING_COST = 2
+_CLEAR_GAIN = 0.7
 
 
 class ChooseLayouts(Pass):
@@ -282,12 +285,26 @@ def _vector_axis(nest: Nest) -> tuple[int, Value, Value] | None:
 
     if not choices:
         return None
-    loop, key, other = max(choices, key=merit)
+    best = max(choices, key=merit)
+    costs = {choice: _product_cost(nest, *choice[:2]) for choice in choices}
+    if all(costs.values()) and min(costs.values()) < _CLEAR_GAIN * costs[best]:
+        best = min(choices, key=costs.__getitem__)
+    loop, key, other = best
     rows = (nest.sizes[row] for row in roles.own_loops(nest, other, key))
     is_worth_copying = any(_are_many(size, nest.sizes[loop]) for size in rows)
     if is_worth_copying or nest.reads[key].runs_along(loop):
         return loop, key, other
     return None
+
+
+def _product_cost(nest: Nest, lanes: int, vectors: Value) -> int:
+    """In multiply-adds of vectors, with the transposes that it takes; 0 if it can't be told."""
+    read, columns = nest.reads[vectors], nest.sizes[lanes]
+    if nest.has_window or not isinstance(terms := product(nest.sizes), int) or not terms:
+        return 0
+    turned = 0 if read.is_contiguous_along(lanes) else product(nest.sizes[n] for n in read.loops)
+    turned += 0 if lanes == nest.rank - 1 else product(nest.shape)
+    return estimate(terms // columns * ceildiv(columns, roles.PANEL) + _TURNING_COST * turned)
 
 
 def _are_many(rows: Size, columns: Size) -> bool:

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from variform.builder.generics import Access, BodyBuilder, generate
+from variform.builder.views import reshape
 from variform.dialects import arith, flow, scf
 from variform.dialects.interfaces import shaped_type
 from variform.dialects.sizes import SizeEmitter, shape_of
@@ -11,17 +12,19 @@ from variform.ir.builder import Builder
 from variform.ir.core import Block, Operation, Value
 from variform.ir.expressions import Size, ceildiv, known_factor, minimum, product, unknowns
 from variform.ir.passes import Pass
+from variform.ir.types import I8
 from variform.transforms.graph import roles
 from variform.transforms.graph.decisions import decide
 from variform.transforms.graph.groups import before_kernel, kernels_in, mark_packed, members
 from variform.transforms.graph.nests import Nest, at_loops
 from variform.transforms.graph.normalize import insert_slice
-from variform.transforms.graph.packing import panel_indices
+from variform.transforms.graph.packing import panel_indices, terms_in_a_word
 from variform.transforms.graph.rewriting import rewrite
 from variform.transforms.graph.roles import PANEL
 
 # Fewer rows don't repay the copy, and a narrower or smaller factor stays in the cache as it is.
 _LEAST_ROWS, _LEAST_COLUMNS, _LEAST_ELEMENTS = 48, 96, 1 << 16
+_LEAST_ROWS_OF_BYTES = 8
 # The ways of the decision.
 _IN_PLACE, _PACKED, _FOR_MANY_ROWS = range(3)
 
@@ -43,13 +46,15 @@ class PackOperands(Pass):
             read = _uncopied(nest, nest.reads[factor.key])
             if way == _FOR_MANY_ROWS and not isinstance(factor.rows, int):
                 _keep_for_few_rows(kernel, nest.with_read(factor.key, read), factor)
-            mark_packed(rewrite(nest.with_read(factor.key, _packed(nest, read))))
+            mark_packed(rewrite(nest.with_read(factor.key, _packed(nest, read, factor.group))))
 
 
 class _Factor(NamedTuple):
     key: Value
     rows: Size
     suggested_way: int
+    # The terms that a lane of the panels holds.
+    group: int = 1
 
 
 def _factor_to_pack(nest: Nest) -> _Factor | None:
@@ -67,6 +72,11 @@ def _factor_to_pack(nest: Nest) -> _Factor | None:
         )
         if is_matrix and rows and lanes in roles.own_loops(nest, key, other):
             count = product(rows)
+            is_of_bytes = key.type is I8 and isinstance(depth, int)
+            if is_of_bytes and (group := terms_in_a_word(nest, key, other)) > 1:
+                # Dot instructions read only panels, and are several times as fast.
+                way = _IN_PLACE if _is_under(count, _LEAST_ROWS_OF_BYTES) else _PACKED
+                return _Factor(key, count, way, group)
             is_decoding = any(roles.are_new_tokens(n, m) for n in rows for m in (columns, depth))
             if is_small or is_decoding or _is_under(count, _LEAST_ROWS):
                 return _Factor(key, count, _IN_PLACE)
@@ -115,31 +125,36 @@ def _uncopied(nest: Nest, read: Access) -> Access:
     return source if is_plain and not copy.op.find_all(flow.GuardOp) else read
 
 
-def _packed(nest: Nest, read: Access) -> Access:
+def _packed(nest: Nest, read: Access, group: int) -> Access:
     """Whole panels are plain copies. A last, partial one repeats the last column."""
     builder, lanes = before_kernel(nest.op), nest.rank - 1
     loops = [*sorted(read.loops - {lanes}), lanes]
     *batch, depth, width = sizes = tuple(nest.sizes[loop] for loop in loops)
     whole, count = width // PANEL, ceildiv(width, PANEL)
+    steps, line = depth // group, PANEL * group
 
     def copy(first: Size, panels: Size, is_partial: bool) -> Value:
         def element(body: BodyBuilder, at: list[Size]) -> Value:
             *outer, panel, step, lane = at
-            column = (first + panel) * PANEL + lane
-            own = [*outer, step, minimum(column, width - 1) if is_partial else column]
+            column = (first + panel) * PANEL + lane // group
+            term = step * group + lane % group
+            own = [*outer, term, minimum(column, width - 1) if is_partial else column]
             by_loop = [own[loops.index(n)] if n in loops else 0 for n in range(len(nest.sizes))]
             return body.read(read.tensor, [at_loops(index, by_loop) for index in read.indices])
 
-        return generate(builder, (*batch, panels, depth, PANEL), element)
+        return generate(builder, (*batch, panels, steps, line), element)
 
     if width % PANEL == 0:
         packed = copy(0, whole, False)
     else:
         element = shaped_type(read.tensor).element
-        packed = SizeEmitter(builder).empty((*batch, count, depth, PANEL), element)
+        packed = SizeEmitter(builder).empty((*batch, count, steps, line), element)
         for first, panels, is_partial in ((0, whole, False), (whole, count - whole, True)):
             offsets: list[Size] = [*(0 for _ in batch), first, 0, 0]
-            box: list[list[Size]] = [offsets, [*batch, panels, depth, PANEL], [1] * len(offsets)]
+            box: list[list[Size]] = [offsets, [*batch, panels, steps, line], [1] * len(offsets)]
             packed = insert_slice(builder, copy(first, panels, is_partial), packed, *box)
     in_nest = [dim(loop) for loop in loops]
-    return Access(packed, tuple(at_loops(i, in_nest) for i in panel_indices(sizes, len(batch))))
+    if group > 1:
+        packed = reshape(builder, packed, (*batch, count, steps, PANEL, group))
+    indices = panel_indices(sizes, len(batch), group)
+    return Access(packed, tuple(at_loops(index, in_nest) for index in indices))

@@ -86,7 +86,7 @@ class Packer:
         factors, lanes = roles.weights_of(nest), nest.rank - 1
         if factors is None or roles.channel_loop(nest) != lanes:
             return None
-        packed = self._pack_read(nest, factors[0], _terms_in_a_word(nest, *factors))
+        packed = self._pack_read(nest, factors[0], terms_in_a_word(nest, *factors))
         if packed is None:
             return None
         # Other constants that vary along the lanes, such as the scales of blocks, are packed too.
@@ -139,7 +139,7 @@ class Packer:
         return Access(packed, indices)
 
 
-def _terms_in_a_word(nest: Nest, weights: Value, other: Value) -> int:
+def terms_in_a_word(nest: Nest, weights: Value, other: Value) -> int:
     """Hardware takes a product of bytes or of bf16 a word at a time. For any other, this is 1."""
     depth, inner = nest.sizes[-1], len(nest.sizes) - 1
     terms = _TERMS_IN_A_WORD.get((weights.type, other.type), 1)

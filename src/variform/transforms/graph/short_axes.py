@@ -18,7 +18,7 @@ from variform.transforms.graph.nests import Nest
 from variform.transforms.graph.rewriting import emit
 
 _SHORT_SIZES = (2, 3, 4)
-# Among more kernels than this, none takes enough of the time to repay its versions.
+# Among more kernels than this, or beside a product, none takes enough of the time to repay its versions.
 _MOST_KERNELS = 3
 
 
@@ -33,19 +33,21 @@ class VersionShortAxes(Pass):
     def run(self, root: Operation) -> None:
         for function in root.find_all(func.FuncOp):
             kernels = kernels_in(function)
-            for kernel in kernels if len(kernels) <= _MOST_KERNELS else ():
+            if len(kernels) > _MOST_KERNELS:
+                continue
+            found = [[Nest.of(op) for op in members(kernel)] for kernel in kernels]
+            if any(nest is None or nest.is_heavy for nests in found for nest in nests):
+                continue
+            for kernel in kernels:
                 nests = [nest for op in members(kernel) if (nest := Nest.of(op))]
-                if len(nests) < len(members(kernel)) or insertion_of(kernel):
-                    continue
-                for size in _doubtful_sizes(nests):
-                    if _is_given(size, function):
-                        for short in _SHORT_SIZES:
-                            _add_version(kernel, nests, size, short)
+                for size in () if insertion_of(kernel) else _doubtful_sizes(nests):
+                    for short in _SHORT_SIZES if _is_given(size, function) else ():
+                        _add_version(kernel, nests, size, short)
 
 
 def _doubtful_sizes(nests: Sequence[Nest]) -> list[Size]:
     """The sizes of the loops that run along memory, if there are rows beside them."""
-    if any(nest.is_heavy or len(nest.op.results) > 1 for nest in nests):
+    if any(len(nest.op.results) > 1 for nest in nests):
         return []
     first = next((nest for nest in nests if nest.reductions), nests[-1])
     if len(first.sizes) < 2 or not (first.reductions or roles.only_moves_data(first)):

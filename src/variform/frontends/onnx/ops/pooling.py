@@ -44,10 +44,19 @@ def pool(monoid: Monoid, x: Tensor, windows: Sequence[Window]) -> Tensor:
     return x
 
 
+def _reaches_edges(window: Window) -> bool:
+    """Whether each window that takes in padding also takes in the element next to that."""
+    margins = (window.taps - window.before, window.taps - window.after - window.overhang)
+    return window.dilation == 1 and all(isinstance(n, int) and n > 0 for n in margins)
+
+
 def _pool_at_once(monoid: Monoid, x: Tensor, windows: Sequence[Window]) -> Tensor:
     identity = monoid.identity(x.dtype)
     shape = [*x.shape[: -len(windows)], *(window.places for window in windows)]
-    access = _taps(padded(x, windows, identity), windows)
+    # A maximum may see a line twice, which spares it a test for the border.
+    lines = enumerate(windows[:-1], x.rank - len(windows)) if monoid is MAXIMUM else ()
+    repeating = [axis for axis, window in lines if _reaches_edges(window)]
+    access = _taps(padded(x, windows, identity, repeating), windows)
     extent = [window.taps for window in windows]
     return x.builder.reduce(shape, extent, [access], identity, x.dtype, monoid.combine)
 

@@ -84,12 +84,14 @@ def sliding_windows(
     return windows
 
 
-def padded(x: Tensor, windows: Sequence[Window], fill: Tensor | Number) -> Tensor:
+def padded(
+    x: Tensor, windows: Sequence[Window], fill: Tensor | Number, repeating: Sequence[int] = ()
+) -> Tensor:
     """Pads the trailing axes, so that every tap of every window is in bounds."""
     leading: list[Size] = [0] * (x.rank - len(windows))
     before = [window.before for window in windows]
     after = [window.after + window.overhang for window in windows]
-    return arrays.pad(x, [*leading, *before], [*leading, *after], fill)
+    return arrays.pad(x, [*leading, *before], [*leading, *after], fill, repeating)
 
 
 def slide(x: Tensor, weights: Tensor, slides: Sequence[Window], groups: int) -> Tensor:
