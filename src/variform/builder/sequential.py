@@ -1,5 +1,7 @@
 """Scans, selections, sorts and scatters. Each is a procedure, or where none can run, `passes`."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from variform.builder import arrays, dtypes, passes
@@ -14,6 +16,7 @@ from variform.ir.expressions import Size, ceildiv, product
 
 # A thread takes so many columns of a scan or a scatter, or elements of a mask.
 _COLUMNS, _MASK_BLOCK = 256, 8192
+_FEW_COLUMNS = 6
 # A selection searches for one key after another if that reads no more keys than this in all, where
 # each search counts as some more.
 _SEARCHED_KEYS, _SEARCH_OVERHEAD = 4000, 160
@@ -38,12 +41,19 @@ def scan(combine: Combine, x: Tensor, axis: int) -> Tensor:
 def _scan_rows(combine: Combine, x: Tensor, wide: DType) -> Tensor:
     rows, length, _ = x.shape
     with procedure(x.builder, rows * x.builder.host.minimum(length, 1)) as p:
-        totals, total = p.output(x.shape, x.dtype), p.variable(x[[p.row, 0, 0]].astype(wide))
-        totals[p.row, 0, 0] = total.value
-        with p.count(1, length) as at:
-            total.value = combine(total.value, x[[p.row, at, 0]].astype(wide))
-            totals[p.row, at, 0] = total.value
+        _scan_line(p, combine, x, p.output(x.shape, x.dtype), (p.row, p.index(0)), wide)
     return p.results[0]
+
+
+def _scan_line(
+    p: Procedure, combine: Combine, x: Tensor, totals: Memory, line: Sequence[Scalar], wide: DType
+) -> None:
+    row, column = line
+    total = p.variable(x[[row, 0, column]].astype(wide))
+    totals[row, 0, column] = total.value
+    with p.count(1, x.shape[1]) as at:
+        total.value = combine(total.value, x[[row, at, column]].astype(wide))
+        totals[row, at, column] = total.value
 
 
 def _scan_columns(combine: Combine, x: Tensor, wide: DType) -> Tensor:
@@ -54,11 +64,15 @@ def _scan_columns(combine: Combine, x: Tensor, wide: DType) -> Tensor:
         row, block = arrays.position_of(p.row, [rows, blocks])
         start = block * _COLUMNS
         width = (-start + columns).minimum(_COLUMNS)
-        with p.lanes(0, width) as lane:
-            running[lane] = totals[row, 0, start + lane] = x[[row, 0, start + lane]]
-        with p.count(1, length) as at, p.lanes(0, width) as lane:
-            total = combine(running[lane], x[[row, at, start + lane]].astype(wide))
-            running[lane] = totals[row, at, start + lane] = total
+        # A vector's total waits in memory, which takes as long as a few columns do in turn.
+        with p.when(width <= _FEW_COLUMNS), p.count(start, start + width) as column:
+            _scan_line(p, combine, x, totals, (row, column), wide)
+        with p.when(width > _FEW_COLUMNS):
+            with p.lanes(0, width) as lane:
+                running[lane] = totals[row, 0, start + lane] = x[[row, 0, start + lane]]
+            with p.count(1, length) as at, p.lanes(0, width) as lane:
+                total = combine(running[lane], x[[row, at, start + lane]].astype(wide))
+                running[lane] = totals[row, at, start + lane] = total
     return p.results[0]
 
 

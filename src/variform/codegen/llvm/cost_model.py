@@ -319,6 +319,7 @@ def _product_choices(shape: _RegisterProduct, target: CpuTarget) -> dict[str, in
         "column_step": 0 if static_columns else max(native_width(target), 8),
         "unroll": shape.codes or (4 if _unrolls(target) and not is_in_words else 1),
         "chains": 1,
+        "block_steps": 0,
         "prefetch": 4,
     }
 
@@ -406,12 +407,14 @@ def _along_pixels(shape: _RegisterProduct, target: CpuTarget) -> dict[str, int]:
     rows = _even_share(
         _estimate(shape.rows), max(1, (14 if is_tall else _CHAINS) * lanes // columns)
     )
+    is_fixed = isinstance(shape.rows * shape.columns, int)
     return {
         "rows": rows,
         "columns": columns,
         "column_step": lanes,
         "last_rows": 0 if isinstance(shape.rows, int) else 2,
-        "block_lines": max(1, _BLOCK_ELEMENTS // _estimate(shape.rows, shape.columns)),
+        "block_lines": _BLOCK_ELEMENTS // _estimate(shape.rows, shape.columns) if is_fixed else 28,
+        "block_steps": 0 if is_fixed else 8 * _BLOCK_ELEMENTS,
         "row_tiles": max(1, 2 * _BLOCK_ELEMENTS // (rows * width)),
     }
 
@@ -432,12 +435,28 @@ def _elementwise_tile(root: GenericOp, target: CpuTarget) -> tuple[int, int]:
     return 1, _ceildiv(width, 16) * 16 if width <= 4 * lanes else lanes
 
 
+def _transposing(root: GenericOp, target: CpuTarget) -> dict[str, int]:
+    """A square of whole cache lines is fastest, but only a short body repays its code."""
+    is_large = min(map(_estimate, loop_sizes(root)[-2:])) >= 32 and len(list(root.body)) <= 4
+    is_large &= all(byte_width(argument.type) == 4 for argument in root.body.arguments)
+    side = min(native_width(target), 16 if is_large else 8)
+    return {
+        "block_steps": _BLOCK_ELEMENTS,
+        "block_rows": 64 if side == 16 else 32,
+        "block_columns": 64 if side == 16 else 256,
+        "rows": side,
+        "columns": side,
+        "by_row": 0,
+    }
+
+
 def _elementwise(root: GenericOp, anchor: GenericOp, target: CpuTarget) -> dict[str, int]:
     side, is_periodic = min(native_width(target), 8), lane_period(root) in _ODD_PERIODS
     if reads_transposed(root) and not is_periodic and _estimate(loop_sizes(root)[-2]) >= side:
-        return {"block_rows": 32, "block_columns": 256, "rows": side, "columns": side, "by_row": 0}
+        return _transposing(root, target)
     rows, columns = _elementwise_tile(root, target)
     return {
+        "block_steps": _BLOCK_ELEMENTS,
         "block_rows": max(rows, _BLOCK_ELEMENTS // _estimate(*loop_sizes(root)[-1:])),
         "block_columns": _BLOCK_OF_PERIODS if is_periodic else _BLOCK_ELEMENTS,
         "rows": rows,
@@ -454,7 +473,7 @@ def _reduction(root: GenericOp, anchor: GenericOp, target: CpuTarget) -> dict[st
     return {
         "lanes": 0 if along else 1,
         "block_rows": 256 if along else max(64, _BLOCK_ELEMENTS // length),
-        "block_terms": _BLOCK_ELEMENTS if along else 0,
+        "block_steps": _BLOCK_ELEMENTS if along else 0,
         # More vectors hide more latency, but leave a longer remainder.
         "columns": native_width(target) * (4 if along and is_long else 2),
     }

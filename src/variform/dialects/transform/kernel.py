@@ -67,8 +67,8 @@ class TileAndFuseOp(TilingOp):
 class DistributeOp(TilingOp):
     """As `tile_and_fuse`, with one `scf.forall`. A kernel's outermost one is its workgroups.
 
-    A positive `within` cuts the last size, at run time if need be, so that a tile reduces at most
-    that many terms, or one row.
+    A positive `within` cuts the second size, at run time if need be, so that a tile takes at most
+    so many steps, those of its first reduction included. It leaves at least 1.
     """
 
     name = "transform.variform.distribute"

@@ -28,6 +28,8 @@ _FEW_CHANNELS = 8
 # To transpose an element takes as long as so many multiply-adds of vectors.
 _TURNING_COST = 2
 _CLEAR_GAIN = 0.7
+# Pixels that fill most of a vector.
+_SHORTEST_LINE = 12
 
 
 class ChooseLayouts(Pass):
@@ -254,7 +256,7 @@ def _pixel_axis(nest: Nest, channels: int | None, image: Value) -> int | None:
     for index in reversed(lines):
         for loop in sorted(nest.loops_behind(index))[:1]:
             is_line = loop < nest.rank and len(nest.loops_behind(index)) > 1
-            if is_line and roles.typical(nest.sizes[loop]) >= roles.PANEL:
+            if is_line and roles.typical(nest.sizes[loop]) >= _SHORTEST_LINE:
                 return loop if step_along(index, loop) <= 2 else None
     return None
 

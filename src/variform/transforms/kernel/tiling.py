@@ -67,13 +67,15 @@ def fusable_loops(root: GenericOp) -> list[int]:
     return [loop for loop in written if divides_producers(root, loop)]
 
 
-def rows_within(root: GenericOp, most: int, terms: int) -> Size:
-    """How many rows hold so many terms of the first reduction that is computed with an op."""
+def size_within(
+    root: GenericOp, sizes: Sequence[Size], loop: int, inner: Sequence[int], steps: int
+) -> Size:
+    """A loop's tile size, cut so that with the `inner` loops and a reduction it has so many steps."""
     ops = (op for op in root.block or () if isinstance(op, GenericOp) and op.reduction_loops)
-    if (first := next(ops, None)) is None:
-        return most
-    length = product(loop_sizes(first)[loop] for loop in first.reduction_loops)
-    return maximum(minimum(terms // maximum(length, 1), most), 1)
+    first, extents = next(ops, root), loop_sizes(root)
+    each = product(loop_sizes(first)[n] for n in first.reduction_loops)
+    each *= product(minimum(extents[n], sizes[n]) if sizes[n] else extents[n] for n in inner)
+    return sizes[loop] and maximum(minimum(steps // maximum(each, 1), sizes[loop]), 1)
 
 
 def tile(

@@ -21,14 +21,13 @@ from variform.transforms.kernel.prefetching import prefetch_panels
 from variform.transforms.kernel.preparing import is_product
 from variform.transforms.kernel.specializing import specialize
 from variform.transforms.kernel.structure import Inapplicable, root_of
-from variform.transforms.kernel.tiling import Tiling, fusable_loops, rows_within, tile, tile_reduction
+from variform.transforms.kernel.tiling import Tiling, fusable_loops, size_within, tile, tile_reduction
 from variform.transforms.kernel.vectorizing import vectorize
 from variform.transforms.schedule.state import Payload, State
 from variform.transforms.schedule.state import Step as Step
 from variform.transforms.schedule.upstream_steps import UPSTREAM_STEPS
 
 _Op = TypeVar("_Op", bound=Operation)
-_Size = TypeVar("_Size", bound=Size)
 
 
 def payload_of(state: State, handle: Value, kind: type[_Op]) -> Sequence[_Op]:
@@ -38,7 +37,7 @@ def payload_of(state: State, handle: Value, kind: type[_Op]) -> Sequence[_Op]:
     return state[handle]
 
 
-def trailing_sizes(op: GenericOp, loops: Sequence[int], sizes: Sequence[_Size]) -> list[_Size | int]:
+def trailing_sizes(op: GenericOp, loops: Sequence[int], sizes: Sequence[int]) -> list[int]:
     """A size for each of an op's loops: `sizes` line up with the last of `loops`."""
     padded = [*reversed(sizes), *list(sizes[:1]) * len(loops)]
     chosen = dict(zip(reversed(loops), padded, strict=False))
@@ -85,13 +84,14 @@ def _tile(op: kernel_ops.TileOp, state: State) -> Sequence[Payload]:
 
 def _tile_and_fuse(op: base.TilingOp, state: State) -> Sequence[Payload]:
     def apply(target: GenericOp, sizes: list[int]) -> Tiling:
-        parallel, cut = False, list[Size](sizes)
-        if isinstance(op, kernel_ops.DistributeOp):
-            parallel, terms = True, state.integer(op.within, op)
-            if terms > 0 and sizes and sizes[-1] > 0:
-                cut[-1] = rows_within(target, sizes[-1], terms)
-        aligned = trailing_sizes(target, fusable_loops(target), cut)
-        return tile(target, aligned, fuse=True, parallel=parallel)
+        loops = fusable_loops(target)
+        aligned = list[Size](trailing_sizes(target, loops, sizes))
+        if not isinstance(op, kernel_ops.DistributeOp):
+            return tile(target, aligned, fuse=True)
+        if (steps := state.integer(op.within, op)) > 0 and 0 < len(sizes) - 1 <= len(loops):
+            loop, *inner = loops[1 - len(sizes) :]
+            aligned[loop] = size_within(target, aligned, loop, inner, steps)
+        return tile(target, aligned, fuse=True, parallel=True)
 
     return _tile_each(op, state, apply)
 

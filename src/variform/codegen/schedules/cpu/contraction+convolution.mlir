@@ -8,6 +8,7 @@
 module attributes {transform.with_named_sequence, variform.family = "contraction+convolution", variform.target = "cpu"} {
   transform.named_sequence @__transform_main(%kernel: !op {transform.readonly}) {
     %block_lines = transform.tune.knob<"block_lines"> options = [1, 2, 3, 4, 5, 6, 7, 8, 14, 16, 28] -> !int
+    %block_steps = transform.tune.knob<"block_steps"> options = [0, 32768] -> !int
     %row_tiles = transform.tune.knob<"row_tiles"> options = [1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 16, 18, 20, 24, 32] -> !int
     %column_tiles = transform.tune.knob<"column_tiles"> options = [1, 2, 3, 4, 6, 8, 16] -> !int
     %rows = transform.tune.knob<"rows"> options = [1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 14] -> !int
@@ -23,7 +24,7 @@ module attributes {transform.with_named_sequence, variform.family = "contraction
     %block_rows = transform.variform.product %row_tiles, %rows : !int
     %block_columns = transform.variform.product %column_tiles, %columns : !int
     %root = transform.variform.match_root %kernel : (!op) -> !op
-    %block, %workgroups = transform.variform.distribute %root tile_sizes [1, %block_lines, %block_rows, %block_columns] : (!op, !int, !int, !int) -> (!op, !op)
+    %block, %workgroups = transform.variform.distribute %root tile_sizes [1, %block_lines, %block_rows, %block_columns] within %block_steps : (!op, !int, !int, !int, !int) -> (!op, !op)
 
     transform.tune.alternatives<"in_slabs"> {
       // A register tile holds its accumulators through the whole reduction, and the epilogue

@@ -6,11 +6,11 @@
 module attributes {transform.with_named_sequence, variform.family = "reduction", variform.target = "cpu"} {
   transform.named_sequence @__transform_main(%kernel: !op {transform.readonly}) {
     %block_rows = transform.tune.knob<"block_rows"> options = [1, 2, 4, 8, 16, 32, 64, 128, 256] -> !int
-    %block_terms = transform.tune.knob<"block_terms"> options = [0, 1024, 2048, 4096, 16384] -> !int
+    %block_steps = transform.tune.knob<"block_steps"> options = [0, 1024, 2048, 4096, 16384] -> !int
     %columns = transform.tune.knob<"columns"> options = [4, 8, 16, 32, 64] -> !int
 
     %root = transform.variform.match_root %kernel : (!op) -> !op
-    %block, %workgroups = transform.variform.distribute %root tile_sizes [1, %block_rows] within %block_terms : (!op, !int, !int) -> (!op, !op)
+    %block, %workgroups = transform.variform.distribute %root tile_sizes [1, %block_rows] within %block_steps : (!op, !int, !int) -> (!op, !op)
 
     transform.tune.alternatives<"lanes"> {
       // Along a row, with a partial result in each lane. Each op takes all of a block's rows in
