@@ -151,7 +151,13 @@ def _selected(keys: Tensor, count: Size) -> Tensor:
         with p.when(~is_little):
             best = SortedList(p, size, keys.dtype)
             least = best.least_worth_taking(key_at, length, wanted)
-            best.take(key_at, length, lambda at: key_at(at) >= least)
+
+            def is_wanted(at: Scalar) -> Scalar:
+                """Of many keys that equal the bound, only the first can be among the greatest."""
+                key = key_at(at)
+                return (key > least) | (key.equals(least) & (best.length.value < wanted))
+
+            best.take(key_at, length, is_wanted)
             with p.lanes(0, count) as rank:
                 order[p.row, rank] = best.position(rank)
     return p.results[0]
@@ -208,6 +214,41 @@ def scatter(x: Tensor, targets: Tensor, updates: Tensor, combine: Combine | None
 def _span(start: Scalar, width: Size) -> Scalar | Size:
     is_one_block = isinstance(width, int) and width <= _COLUMNS
     return width if is_one_block else (-start + width).minimum(_COLUMNS)
+
+
+def sorted_rows(rows: Tensor) -> Tensor:
+    """For procedures: the int32 positions that stably sort rows of integers, by merging runs."""
+    size, width = rows.shape
+    with procedure(rows.builder) as p:
+        halves, order = p.scratch([2, size], INT32), p.output([size], INT32)
+        half, run = p.variable(0), p.variable(1)
+
+        def precedes(a: Scalar, b: Scalar) -> Scalar:
+            at = p.variable(0)
+            with p.repeat_while(
+                lambda: (at.value < width - 1) & rows[[a, at.value]].equals(rows[[b, at.value]])
+            ):
+                at.value += 1
+            return rows[[a, at.value]] < rows[[b, at.value]]
+
+        with p.lanes(0, size) as at:
+            halves[0, at] = at
+        with p.repeat_while(lambda: run.value < size):
+            with p.count(0, (run.value * 2 + size - 1) / (run.value * 2)) as pair:
+                start = pair * run.value * 2
+                middle, end = ((start + run.value * n).minimum(size) for n in (1, 2))
+                early, late = p.variable(start), p.variable(middle)
+                with p.count(start, end) as at:
+                    a, b = (halves[half.value, n.value.minimum(size - 1)] for n in (early, late))
+                    overtakes = (late.value < end) & precedes(b.as_index(), a.as_index())
+                    is_late = (early.value >= middle) | overtakes
+                    halves[1 - half.value, at] = is_late.select(b, a)
+                    early.value += (~is_late).as_index()
+                    late.value += is_late.as_index()
+            half.value, run.value = 1 - half.value, run.value * 2
+        with p.lanes(0, size) as at:
+            order[at] = halves[half.value, at]
+    return p.results[0]
 
 
 def inverse_permutation(order: Tensor) -> Tensor:

@@ -370,6 +370,8 @@ def _is_read_in_bands(shape: _RegisterProduct) -> bool:
     columns, depth = (
         n if isinstance(n, int) else _BAND_COLUMNS for n in (shape.columns, shape.depth)
     )
+    if shape.batch > 1 and not isinstance(shape.columns, int):
+        return False  # A batch's factors, such as attention's heads, are seldom so large.
     has_few_rows = not isinstance(shape.rows, int) or shape.rows <= _CHAINS
     is_large = columns * depth * shape.element_bytes > _STRIP_BYTES
     return has_few_rows and is_large and columns >= _BAND_COLUMNS
@@ -465,15 +467,28 @@ def _elementwise(root: GenericOp, anchor: GenericOp, target: CpuTarget) -> dict[
     }
 
 
+def _are_dot_products(root: GenericOp, anchor: GenericOp) -> bool:
+    """Whether a kernel multiplies each row of one matrix by each of another, and little else."""
+    loops, maps = anchor.parallel_loops[-2:], [map for _, map in read_inputs(anchor)]
+    if len(maps) != 2 or len(loops) != 2 or len(anchor.reduction_loops) != 1:
+        return False
+    if root is not anchor and (root.reduction_loops or anchor.results[0] not in root.inputs):
+        return False
+    shared = sorted([loop for loop in loops if loop not in map.used_dims] for map in maps)
+    return shared == [loops[:1], loops[1:]] and fusable_loops(root) == root.parallel_loops
+
+
 def _reduction(root: GenericOp, anchor: GenericOp, target: CpuTarget) -> dict[str, int]:
     along = reduces_along_memory(anchor) or not fusable_loops(root) or not anchor.reduction_loops
     sizes = loop_sizes(anchor)
     length = _estimate(*[sizes[loop] for loop in anchor.reduction_loops] or sizes[-1:])
+    if along and _are_dot_products(root, anchor):
+        return {"lanes": 2, "block_rows": 32, "columns": native_width(target)}
     is_long = target.vector_registers > 16 and (length >= _LONG_ROW or not anchor.parallel_loops)
     return {
         "lanes": 0 if along else 1,
         "block_rows": 256 if along else max(64, _BLOCK_ELEMENTS // length),
-        "block_steps": _BLOCK_ELEMENTS if along else 0,
+        "block_steps": _BLOCK_ELEMENTS,
         # More vectors hide more latency, but leave a longer remainder.
         "columns": native_width(target) * (4 if along and is_long else 2),
     }

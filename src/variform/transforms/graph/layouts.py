@@ -292,11 +292,13 @@ def _vector_axis(nest: Nest) -> tuple[int, Value, Value] | None:
     if all(costs.values()) and min(costs.values()) < _CLEAR_GAIN * costs[best]:
         best = min(choices, key=costs.__getitem__)
     loop, key, other = best
+    if nest.reads[key].runs_along(loop):
+        return best
+    least = roles.few_rows(nest)
+    if roles.typical(nest.sizes[loop]) < least and len(choices) > 1:
+        return None
     rows = (nest.sizes[row] for row in roles.own_loops(nest, other, key))
-    is_worth_copying = any(_are_many(size, nest.sizes[loop]) for size in rows)
-    if is_worth_copying or nest.reads[key].runs_along(loop):
-        return loop, key, other
-    return None
+    return best if any(_are_many(size, nest.sizes[loop], least) for size in rows) else None
 
 
 def _product_cost(nest: Nest, lanes: int, vectors: Value) -> int:
@@ -304,15 +306,13 @@ def _product_cost(nest: Nest, lanes: int, vectors: Value) -> int:
     read, columns = nest.reads[vectors], nest.sizes[lanes]
     if nest.has_window or not isinstance(terms := product(nest.sizes), int) or not terms:
         return 0
-    turned = 0 if read.is_contiguous_along(lanes) else product(nest.sizes[n] for n in read.loops)
+    turned = 0 if read.runs_along(lanes) else product(nest.sizes[n] for n in read.loops)
     turned += 0 if lanes == nest.rank - 1 else product(nest.shape)
     return estimate(terms // columns * ceildiv(columns, roles.PANEL) + _TURNING_COST * turned)
 
 
-def _are_many(rows: Size, columns: Size) -> bool:
-    return (
-        rows >= roles.FEW_ROWS if isinstance(rows, int) else not roles.are_new_tokens(rows, columns)
-    )
+def _are_many(rows: Size, columns: Size, least: int) -> bool:
+    return rows >= least if isinstance(rows, int) else not roles.are_new_tokens(rows, columns)
 
 
 def _arrange_contraction(builder: Builder, nest: Nest) -> tuple[Nest, list[int]]:

@@ -92,7 +92,7 @@ def _keep_for_few_rows(kernel: Operation, nest: Nest, factor: _Factor) -> None:
     builder, shapes = Builder.before(kernel), [shape_of(result) for result in kernel.results]
     sizes, read = SizeEmitter(builder), nest.reads[factor.key]
     # Dot products serve a transposed factor, and they share no loads.
-    least = _LEAST_ROWS if read.is_contiguous_along(nest.rank - 1) else roles.FEW_ROWS
+    least = _LEAST_ROWS if read.is_contiguous_along(nest.rank - 1) else roles.few_rows(nest)
     are_many = builder.emit(arith.CmpIOp("sge", sizes.value(factor.rows), sizes.value(least)))
     types = [result.type for result in kernel.results]
     boxes = [sizes.mixed(shape) for shape in shapes]

@@ -14,8 +14,7 @@ from variform.transforms.graph.groups import kernel_of
 from variform.transforms.graph.nests import Nest
 
 PANEL = flow.PANEL
-# With fewer rows than this, transposing a matrix costs more than multiplying by it as it is.
-FEW_ROWS = 4
+_FEW_ROWS, _FEW_LONG_ROWS, _LONG_ROW = 4, 10, 128
 
 _FREE = (ConstantLike, linalg.IndexOp, linalg.YieldOp, tensor.ExtractOp, flow.GuardOp)
 _SLOW = (arith.DivFOp, arith.RemFOp, arith.DivSIOp, arith.DivUIOp, arith.RemSIOp, arith.RemUIOp)
@@ -104,8 +103,14 @@ def sampled_channels(nest: Nest) -> int | None:
     computed = [i for i in indices if nest.follows_data(Access(source, (i,)))]
     moving = nest.loops_read(Access(source, tuple(computed)))
     plain = (loop for loop in taps[0].positions if loop is not None and loop < nest.rank)
-    wide = [loop for loop in plain if loop not in moving and typical(nest.sizes[loop]) >= PANEL]
+    wide = [loop for loop in plain if loop not in moving and typical(nest.sizes[loop]) >= 4]
     return wide[-1] if wide and len(computed) > 1 else None
+
+
+def few_rows(nest: Nest) -> int:
+    """With fewer rows than this, dot products cost a contraction less than a transpose would."""
+    are_rows = all(read.is_contiguous_along(len(nest.sizes) - 1) for read in nest.reads.values())
+    return _FEW_LONG_ROWS if are_rows and typical(nest.sizes[-1]) >= _LONG_ROW else _FEW_ROWS
 
 
 def typical(size: Size) -> int:

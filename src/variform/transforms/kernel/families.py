@@ -3,12 +3,13 @@
 from math import lcm
 from typing import NamedTuple
 
-from variform.dialects import flow
+from variform.dialects import flow, tensor
 from variform.dialects.func import FuncOp
 from variform.dialects.linalg import GenericOp
 from variform.dialects.sizes import loop_sizes
 from variform.ir.affine import AffineMap, dim, dims_in
-from variform.ir.expressions import Call, Expr, terms_of
+from variform.ir.core import Value
+from variform.ir.expressions import Call, Expr, terms_of, unknowns
 from variform.transforms.kernel.structure import kind_of, read_indices, read_inputs, root_of
 from variform.transforms.kernel.vectorizing import can_reduce_in_lanes
 
@@ -35,11 +36,18 @@ def reduces_along_memory(op: GenericOp) -> bool:
         return False
     if not op.parallel_loops:
         return True
+    if len(op.reduction_loops) > 1 and op.find_all(tensor.ExtractOp) and _picks_by_data(op):
+        return False  # A window's few taps, at places from a table.
     sizes, lane, inner = loop_sizes(op), op.parallel_loops[-1], op.reduction_loops[-1]
     maps = [map for _, map in read_inputs(op)]
     length = sizes[inner]
     long_enough = not isinstance(length, int) or length >= 4
     return long_enough and _gathers(maps, inner) < _gathers(maps, lane)
+
+
+def _picks_by_data(op: GenericOp) -> bool:
+    atoms = (atom for index in read_indices(op) for atom in unknowns(index))
+    return any(isinstance(atom, Value) and atom.block is op.body for atom in atoms)
 
 
 def reads_transposed(op: GenericOp) -> bool:

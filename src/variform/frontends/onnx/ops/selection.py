@@ -1,8 +1,9 @@
 """Operators that pick and order elements by their values."""
 
-from variform.builder import Scalar, Tensor, arrays, passes, sequential
+from variform.builder import Scalar, Tensor, arrays, control, passes, sequential
 from variform.builder.dtypes import BOOL, INT32, INT64
 from variform.builder.passes import permuted, sorted_positions
+from variform.builder.procedures import either_form
 from variform.builder.sequential import inverse_permutation, true_positions
 from variform.builder.sorting import ordinal
 from variform.frontends.onnx.node import Node
@@ -30,7 +31,8 @@ def non_zero(node: Node, x: Tensor) -> Tensor:
     offsets = true_positions(arrays.flatten(x.astype(BOOL)))
 
     def coordinate(axis: Scalar, number: Scalar) -> Scalar:
-        return arrays.choose(axis, arrays.position_of(offsets[number].as_index(), x.shape))
+        # Vectors divide 32 bits far sooner than 64.
+        return arrays.choose(axis, arrays.position_of(offsets[number], x.shape)).astype(INT64)
 
     return node.builder.generate([x.rank, *offsets.shape], coordinate)
 
@@ -59,10 +61,19 @@ def unique(node: Node, x: Tensor) -> list[Tensor]:
         no = builder.body.number(False, BOOL)
         return builder.body.loop(0, width, [no, no], compare)[0]
 
+    def in_passes() -> list[Tensor]:
+        return [sorted_positions(builder.empty([size], BOOL), 0, precedes)]
+
+    def merged() -> list[Tensor]:
+        return either_form(rows, lambda: [sequential.sorted_rows(rows)], in_passes)
+
     if width == 1:
         order = sequential.greatest_positions(~arrays.flatten(rows), size)
+    elif node.host.lowest(width) < 1:
+        has_keys = node.host.less(0, width)
+        (order,) = control.branch(builder, has_keys, merged, in_passes)
     else:
-        order = sorted_positions(builder.empty([size], BOOL), 0, precedes)
+        (order,) = merged()
     is_new = builder.generate(
         [size], lambda i: i.equals(0) | precedes([order[(i - 1).maximum(0)]], [order[i]])
     )
