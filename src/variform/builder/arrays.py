@@ -212,6 +212,7 @@ def concatenate(parts: Sequence[Tensor], axis: int) -> Tensor:
     for part in parts:
         result = insert(part, result, starts)
         starts[axis] += part.shape[axis]
+    result.joined = axis, parts
     return result
 
 

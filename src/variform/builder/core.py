@@ -55,6 +55,8 @@ class Tensor(Arithmetic):
         self.dtype = dtype
         self._contents = contents
         self.known = None if isinstance(contents, Value) else contents
+        # For a concatenation: its axis and its parts.
+        self.joined: tuple[int, Sequence[Tensor]] = 0, ()
 
     @property
     def value(self) -> Value:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from variform.builder import Tensor, TensorBuilder, control
+from variform.builder import Tensor, TensorBuilder, control, growing
 from variform.builder.control import Step
 from variform.builder.host import Condition
 from variform.errors import CompileError
@@ -51,7 +51,7 @@ def loop(
     while True:
         try:
             parts = taken_apart(builder, layouts, state)
-            final, stacked = control.loop(builder, most, parts, one_pass)
+            final, stacked = growing.loop(builder, most, parts, one_pass)
             return put_together(layouts, final), stacked
         except _LayoutsGrewError:
             continue
