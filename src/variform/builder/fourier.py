@@ -4,6 +4,7 @@ A signal is `[rows, 2, length]`: its real parts, and then its imaginary ones.
 """
 
 import math
+from functools import partial
 
 from variform.builder import arrays, control, reducing
 from variform.builder.core import Tensor
@@ -51,7 +52,22 @@ def transform(x: Tensor, sign: int) -> Tensor:
         return _in_two_steps(x, sign) if is_smooth else _by_convolution(x, sign)
     is_power = host.equal(length, _ladder(host, length, 2, 2))
     sides = (lambda: [_in_two_steps(x, sign)]), (lambda: [_by_convolution(x, sign)])
-    return control.branch(x.builder, is_power, *sides)[0]
+    is_short, in_steps = host.less(length, _RADIX + 1), partial(control.branch, x.builder, is_power)
+    return control.branch(
+        x.builder, is_short, lambda: [_at_once(x, sign)], lambda: in_steps(*sides)
+    )[0]
+
+
+def _at_once(x: Tensor, sign: int) -> Tensor:
+    """One product, for so few points that steps would have no whole lines to take in vectors."""
+    builder, (rows, _, length) = x.builder, x.shape
+
+    def entry(part: Scalar, old: Scalar, new_part: Scalar, new: Scalar) -> Scalar:
+        steps = old * new % builder.host.maximum(length, 1)
+        return _unit(new_part - part, steps, length, sign, x.dtype)
+
+    matrix = arrays.reshape(builder.tabulate([2, length] * 2, entry), [2 * length] * 2)
+    return arrays.reshape(reducing.matmul(arrays.reshape(x, [rows, 2 * length]), matrix), x.shape)
 
 
 def _ladder(host: HostSizes, size: Size, base: int, growth: int) -> Size:

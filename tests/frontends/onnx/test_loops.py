@@ -60,3 +60,35 @@ def test_work_on_a_tensor_that_is_carried_unchanged_is_done_once():
     }
     assert_same_outputs(list(run.run(inputs).values()), run_onnxruntime(model, inputs))
     assert sum("halved" in timing.source for timing in run.profile(inputs)) == 1
+
+
+GROWING = """g (float[2, k] x, int64 trips) => (y, totals, list) {
+    none = SequenceEmpty()
+    y, sequence, totals = Loop(trips, "", x, none)
+        <body = step (int64 i, bool c, float[2, n] old, seq(float[2, k]) before)
+            => (bool more, float[2, m] new, seq(float[2, k]) after, float total) {
+        more = Identity(c)
+        total = ReduceSum<keepdims = 0>(old)
+        number = Cast<to = 1>(i)
+        part = Add(x, number)
+        new = Concat<axis = 1>(old, part, x)
+        after = SequenceInsert(before, part)
+    }>
+    closed = SequenceInsert(sequence, x)
+    list = ConcatFromSequence<axis = 0>(closed)
+}"""
+
+
+@pytest.mark.usefixtures("checking_mode")
+def test_a_tensor_or_a_sequence_that_grows_is_copied_a_few_times():
+    run = loaded(parse_model(GROWING))
+    for width, trips in (3, 0), (3, 1), (0, 4), (1, 7), (5, 100):
+        x = np.arange(2 * width, dtype=np.float32).reshape(2, width)
+        added = [x + i for i in range(trips)]
+        parts = [x, *(each for part in added for each in (part, x))]
+        y, totals, joined = run(x, trips)
+        np.testing.assert_array_equal(y, np.hstack(parts))
+        np.testing.assert_array_equal(joined, np.vstack([*added, x]))
+        assert totals.tolist() == [np.hstack(parts[: 2 * i + 1]).sum() for i in range(trips)]
+    large = [each for each in run.profile({"x": x, "trips": trips}) if each.bytes > 40 * x.nbytes]
+    assert len([each for each in large if "total" not in each.source]) < 30

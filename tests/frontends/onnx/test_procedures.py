@@ -89,6 +89,11 @@ def unique(random, n):
     yield (numbers(random, n),)
 
 
+def unique_rows(random, n):
+    for width in 0, 3:
+        yield (random.integers(-1, 2, (n % 60, width)),)
+
+
 SCATTERS = (
     'a = {0}(x, i, u) b = {0}<reduction = "add">(x, i, u) c = {0}<reduction = "max">(x, i, u)'
 )
@@ -136,12 +141,17 @@ CASES = {
     "suppression": (SUPPRESSION.format(0), boxes),
     "suppression by centers": (SUPPRESSION.format(1), boxes),
     "unique": ("g (float[n] x) => (a, b, c, d) { a, b, c, d = Unique(x) }", unique),
+    "unique rows": (
+        "g (int64[n, w] x) => (a, b, c, d) { a, b, c, d = Unique<axis = 0>(x) }",
+        unique_rows,
+    ),
     "unique, unsorted": (
         "g (float[n] x) => (a, b, c, d) { a, b, c, d = Unique<sorted = 0>(x) }",
         unique,
     ),
 }
 QUICK = "top k", "least k of int64", "masks", "scans", "scattered rows", "suppression", "unique"
+QUICK += ("unique rows",)
 
 
 def model_of(name):

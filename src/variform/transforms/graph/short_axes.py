@@ -18,7 +18,7 @@ from variform.transforms.graph.nests import Nest
 from variform.transforms.graph.rewriting import emit
 
 _SHORT_SIZES = (2, 3, 4)
-# Among more kernels than this, or beside a product, none takes enough of the time to repay its versions.
+# Among more kernels than this, or beside a product, none would repay its versions.
 _MOST_KERNELS = 3
 
 

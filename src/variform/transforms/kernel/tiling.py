@@ -11,7 +11,18 @@ from variform.dialects.sizes import SizeEmitter, axis_size, loop_sizes, shape_of
 from variform.ir.affine import AffineMap, dims, dims_in
 from variform.ir.builder import Builder
 from variform.ir.core import Block, Operation, Value
-from variform.ir.expressions import Atom, Call, Expr, Size, ceildiv, estimate, maximum, minimum, product, terms_of
+from variform.ir.expressions import (
+    Atom,
+    Call,
+    Expr,
+    Size,
+    ceildiv,
+    estimate,
+    maximum,
+    minimum,
+    product,
+    terms_of,
+)
 from variform.ir.traits import erase_if_dead
 from variform.ir.types import TensorType
 from variform.transforms.kernel.structure import (
@@ -70,7 +81,7 @@ def fusable_loops(root: GenericOp) -> list[int]:
 def size_within(
     root: GenericOp, sizes: Sequence[Size], loop: int, inner: Sequence[int], steps: int
 ) -> Size:
-    """A loop's tile size, cut so that with the `inner` loops and a reduction it has so many steps."""
+    """A loop's tile size, cut to so many steps with the `inner` loops and the reduction."""
     ops = (op for op in root.block or () if isinstance(op, GenericOp) and op.reduction_loops)
     first, extents = next(ops, root), loop_sizes(root)
     each = product(loop_sizes(first)[n] for n in first.reduction_loops)

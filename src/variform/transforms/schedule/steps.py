@@ -21,7 +21,13 @@ from variform.transforms.kernel.prefetching import prefetch_panels
 from variform.transforms.kernel.preparing import is_product
 from variform.transforms.kernel.specializing import specialize
 from variform.transforms.kernel.structure import Inapplicable, root_of
-from variform.transforms.kernel.tiling import Tiling, fusable_loops, size_within, tile, tile_reduction
+from variform.transforms.kernel.tiling import (
+    Tiling,
+    fusable_loops,
+    size_within,
+    tile,
+    tile_reduction,
+)
 from variform.transforms.kernel.vectorizing import vectorize
 from variform.transforms.schedule.state import Payload, State
 from variform.transforms.schedule.state import Step as Step

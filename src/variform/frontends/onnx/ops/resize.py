@@ -236,6 +236,8 @@ def _turn(axis: _Axis) -> tuple[bool, int]:
     """The innermost axis can't be read in whole rows, so it goes when the tensor is smallest."""
     is_fitted = isinstance(axis.new, int) and not isinstance(axis.old, int)
     shrinks = is_fitted or estimate(axis.new) < estimate(axis.old)
+    if isinstance(axis.scale, Tensor) and axis.scale.constant is not None:
+        shrinks = bool(axis.scale.constant < 1)
     return not shrinks, axis.number if shrinks else -axis.number
 
 
