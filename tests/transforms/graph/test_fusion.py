@@ -44,7 +44,8 @@ def test_expensive_work_is_done_once():
 def test_softmax_is_one_kernel_with_its_producer_and_one_exp():
     model = graph("float[n, 3, s] x, float[s] mask", "a = Add(x, mask)  y = Softmax(a)")
     result = dispatch_checked(model, floats(2, 3, 7) * 50, floats(7))
-    assert result.kinds == ["reduction"]
+    # One for each short length, and one for any other.
+    assert result.kinds == ["reduction"] * 4
     assert [result.op_names(0).count(name) for name in ("math.exp", "arith.divf")] == [1, 1]
 
 

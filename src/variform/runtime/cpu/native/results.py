@@ -8,6 +8,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from functools import partial
 from operator import attrgetter
+from typing import Any
 
 from variform.runtime.cpu.pool import Pool
 from variform.runtime.cpu.systems import system
@@ -45,8 +46,8 @@ class Loans:
         self._take = pool.function(pool.symbols["take"], _WORD, _WORD, _WORD)
         self._adopt = pool.function(pool.symbols["adopt"], _WORD, _WORD)
 
-    def take(self, record: Sequence[int], comes_back: bool) -> _Lease | None:
-        """None for an input, a constant, or memory that an earlier result has taken."""
+    def take(self, record: Sequence[int], comes_back: bool) -> Any:
+        """A buffer; or None for an input, a constant, or memory that an earlier result has taken."""
         address, size, block = record
         self._take(self._context, block, ctypes.addressof(cell := _Cell()))
         if not cell:
