@@ -47,7 +47,7 @@ class Loans:
         self._adopt = pool.function(pool.symbols["adopt"], _WORD, _WORD)
 
     def take(self, record: Sequence[int], comes_back: bool) -> Any:
-        """A buffer; or None for an input, a constant, or memory that an earlier result has taken."""
+        """A buffer; or None for an input, a constant, or memory that another result has taken."""
         address, size, block = record
         self._take(self._context, block, ctypes.addressof(cell := _Cell()))
         if not cell:
