@@ -22,6 +22,9 @@ from variform.transforms.schedule.choices import Choices, fill_choices
 
 _T = TypeVar("_T")
 
+# A kernel is compiled under this name, so that its code serves every model that has it.
+NAMELESS = "kernel"
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -96,7 +99,8 @@ class Variant(VariantDescription, Protocol):
         """What `compile_kernel` makes, for people to read."""
 
     def link(self, kernels: Mapping[str, CompiledKernel]) -> LinkedCode:
-        """Join the kernels, given by name in the order of their ordinals."""
+        """Join the kernels, given by name in the order of their ordinals. Each one was compiled
+        under that name, or as `NAMELESS`."""
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Protocol
 
-from variform.codegen.backend import Variant
+from variform.codegen.backend import NAMELESS, Variant
 from variform.compiler.jobs import Job
 from variform.compiler.targets import Target
 from variform.dialects import flow
@@ -121,9 +121,7 @@ class Schedules:
     ) -> Blueprint:
         narrowed = variant.narrowed_to(kernel)
         plainest = next(v for v in target.variants[::-1] if v.narrowed_to(kernel) == narrowed)
-        nameless = kernel.clone()
-        nameless.sym_name = "kernel"
-        text, plan = Job.of(narrowed, nameless).kernel, narrowed.plan_kernel(kernel, plain)
+        text, plan = _nameless_job(narrowed, kernel).kernel, narrowed.plan_kernel(kernel, plain)
         targets = [variant.name, plainest.name, variant.family]
         self._targets.update(targets)
         blueprint = Blueprint(narrowed, plainest.name, text, plan.family, plan.script, plan.choices)
@@ -141,7 +139,7 @@ class Schedules:
 
     def job(self, target: Target, variant: Variant, kernel: FuncOp) -> Job:
         """Only a job without a script can fall back to the plain schedule."""
-        job = Job.of(variant.narrowed_to(kernel), kernel)
+        job = _nameless_job(variant.narrowed_to(kernel), kernel)
         if not self._scripts and self.tuning is None:
             return job
         script = self.chosen(self.blueprint(target, variant, kernel))
@@ -155,6 +153,12 @@ class Schedules:
             warnings.warn(f"{first.location}: this schedule fits no kernel{more}", stacklevel=1)
         if self.tuning:
             self.tuning.report()
+
+
+def _nameless_job(variant: Variant, kernel: FuncOp) -> Job:
+    nameless = kernel.clone()
+    nameless.sym_name = NAMELESS
+    return Job.of(variant, nameless)
 
 
 def _selection(script: ModuleOp, selector: str) -> str | None:

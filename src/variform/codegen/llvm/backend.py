@@ -7,6 +7,7 @@ from variform.codegen.backend import Plan, follow_plan
 from variform.codegen.llvm import cost_model
 from variform.codegen.llvm.emit import emit_llvm
 from variform.codegen.llvm.emit_wasm import emit_wasm
+from variform.codegen.llvm.machine import steps_own_addresses
 from variform.codegen.llvm.targets import CpuTarget
 from variform.codegen.llvm.workgroups import assign_workgroups
 from variform.dialects.flow import Role
@@ -90,9 +91,12 @@ def generate_kernel(
             shorten_chains(lowered)
         sum_in_blocks(lowered)
         launch = assign_workgroups(lowered)
-        emit = emit_wasm if target.is_wasm else emit_llvm
         # Scalar code with loops and branches of its own needs all of LLVM's passes.
         is_tidy = bool(plan.script.find_all(VectorizeOp))
-        return GeneratedKernel(emit(lowered, target.features), launch, plan.family, is_tidy)
+        if target.is_wasm:
+            text = emit_wasm(lowered, target.features)
+        else:
+            text = emit_llvm(lowered, target.features, steps_own_addresses(target, is_tidy))
+        return GeneratedKernel(text, launch, plan.family, is_tidy)
 
     return follow_plan(partial(plan_kernel, kernel, target), generate, script, choices)

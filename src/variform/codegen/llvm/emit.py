@@ -5,7 +5,8 @@ workgroups from `begin` to `end`, and returns 0 or the code of a guard that fail
 """
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from functools import partial
 
 from variform.codegen.llvm.emit_arithmetic import Arithmetic
 from variform.codegen.llvm.emit_gather import emit_gather
@@ -46,10 +47,13 @@ _FLOAT_REDUCTIONS = {"add": "fadd", "mul": "fmul", "maximumf": "fmaximum", "mini
 _REDUCTION_STARTS = {"fadd": -0.0, "fmul": 1.0}
 
 
-def emit_llvm(function: FuncOp, features: Collection[str]) -> str:
-    """`function` takes sizes and buffers in any order, then `begin` and `end`."""
+def emit_llvm(function: FuncOp, features: Collection[str], steps_multiples: bool = False) -> str:
+    """`function` takes sizes and buffers in any order, then `begin` and `end`.
+
+    If it `steps_multiples`, an innermost loop adds up the multiples of its variable as it goes.
+    """
     header = f'define i32 @"{function_name(function)}"({PARAMETERS}) nounwind {{'
-    return Emitter(Arithmetic(FunctionWriter(), features)).run(function, header)
+    return Emitter(Arithmetic(FunctionWriter(), features), steps_multiples).run(function, header)
 
 
 def function_name(function: FuncOp) -> str:
@@ -63,7 +67,7 @@ def _stored(type: Type) -> Type:
 
 
 class Emitter:
-    def __init__(self, arithmetic: Arithmetic) -> None:
+    def __init__(self, arithmetic: Arithmetic, steps_multiples: bool = False) -> None:
         self.writer = arithmetic.writer
         self.arithmetic = arithmetic
         self.values: dict[Value, Operand] = {}
@@ -74,6 +78,7 @@ class Emitter:
         self.unwritten: set[Value] = set()
         self.scratch = "%scratch"
         self.narrows_in_stores = "avx512f" in arithmetic.features
+        self.steps_multiples = steps_multiples
 
     def run(self, function: FuncOp, header: str) -> str:
         writer = self.writer
@@ -100,7 +105,8 @@ class Emitter:
         """Gives the operands of the terminator."""
         for op in block.without_terminator():
             if isinstance(op, arith.Elementwise):
-                self.values[op.result] = self.arithmetic.emit(op, self._operands(op.operands))
+                if op.result not in self.values:  # Or else its loop steps it.
+                    self.values[op.result] = self.arithmetic.emit(op, self._operands(op.operands))
                 if op.result.type is INDEX and not isinstance(op, arith.IndexCastOp):
                     self.lines[op.result] = len(self.writer.lines) - 1
             elif op.regions:
@@ -317,11 +323,17 @@ class Emitter:
     def _emit_for(self, op: scf.ForOp) -> list[Operand]:
         writer = self.writer
         lower, upper, step, *inits = self._operands(op.operands)
-        head, phis = self._start_loop(op.body.arguments, [lower, *inits])
-        variable, *carried = self._operands(op.body.arguments)
+        starts: dict[Value, Operand] = {op.induction_variable: lower}
+        steps = []
+        for multiple, factor in _multiples_of_variable(op) if self.steps_multiples else ():
+            starts[multiple] = writer.binary("mul", lower, self.values[factor])
+            steps.append(writer.binary("mul", step, self.values[factor]))
+        head, phis = self._start_loop([*starts, *op.carried], [*starts.values(), *inits])
+        (variable, *multiples), carried = self._operands(list(starts)), self._operands(op.carried)
         done = self._continue_if(writer.compare("icmp slt", variable, upper))
         updated = self._emit_block(op.body)
-        self._close_loop(head, phis, [writer.binary("add nsw", variable, step), *updated])
+        stepped = map(partial(writer.binary, "add"), multiples, steps)
+        self._close_loop(head, phis, [writer.binary("add nsw", variable, step), *stepped, *updated])
         writer.start_block(done)
         return carried
 
@@ -347,6 +359,16 @@ class Emitter:
             writer.compute(result.type, f"phi {type_text(result.type)} {yes}, {no}")
             for result, yes, no in zip(op.results, *incoming, strict=True)
         ]
+
+
+def _multiples_of_variable(loop: scf.ForOp) -> Iterator[tuple[Value, Value]]:
+    """In an innermost loop, each product of its variable with a factor from outside, and that."""
+    variable = loop.induction_variable
+    if any(op.regions and not isinstance(op, scf.IfOp) for op in loop.walk()[1:]):
+        return
+    for op in variable.users:
+        if isinstance(op, arith.MulIOp) and not loop.defines(op.rhs):
+            yield op.result, op.rhs
 
 
 def _masked_intrinsic(name: str, type: Type, at: Pointer) -> str:

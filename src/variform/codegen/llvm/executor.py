@@ -1,7 +1,7 @@
 """The native code that every CPU variant carries besides its kernels."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import cache, partial
 from importlib.resources import files
 from string import Template
@@ -75,21 +75,24 @@ define ${windows_convention} i64 @enter(ptr %f, i64 %a, i64 %b, i64 %c, i64 %d, 
 """
 
 
-def link_for(target: CpuTarget, objects: Sequence[bytes]) -> Image:
-    """Links objects, with the functions of `builtins.ll` if they call any."""
+def link_for(target: CpuTarget, objects: Sequence[bytes], names: Sequence[str] = ()) -> Image:
+    """Links objects, with the functions of `builtins.ll` if they call any.
+
+    Each of the first objects gives one of `names` to its nameless kernel.
+    """
     library = partial(_builtins, target.triple)
     if target.is_wasm:
-        return link_wasm(objects, library, is_shared="atomics" in target.features)
-    return link(objects, target.architecture, library)
+        return link_wasm(objects, library, "atomics" in target.features, names)
+    return link(objects, target.architecture, library, names)
 
 
-def link_variant(target: CpuTarget, objects: Sequence[bytes], exports: Iterable[str]) -> LinkedCode:
+def link_variant(target: CpuTarget, objects: Sequence[bytes], exports: Sequence[str]) -> LinkedCode:
     """The kernels' image, and then the executor's.
 
     The executor is the same for every target of an architecture, so their models share threads.
     Only `EXECUTOR_FEATURES` change it.
     """
-    image = link_for(baseline(target.triple), objects)
+    image = link_for(baseline(target.triple), objects, exports)
     features = tuple(name for name in target.features if name in EXECUTOR_FEATURES)
     executor = executor_image(target.triple, features)
     symbols = {name: executor.symbols[name] for name in _EXPORTS}
@@ -111,7 +114,7 @@ def spell(text: str, target: CpuTarget) -> str:
 
 
 @cache
-def executor_image(triple: str, features: tuple[str, ...] = ()) -> Image:
+def executor_image(triple: str, features: tuple[str, ...]) -> Image:
     target = baseline(triple).with_features(features)
     return link_for(target, [_compile(ENTER + _text(*_EXECUTOR_FILES), target)])
 

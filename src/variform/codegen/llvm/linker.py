@@ -9,6 +9,7 @@ from typing import Any
 from elftools.elf.constants import SH_FLAGS
 from elftools.elf.elffile import ELFFile
 
+from variform.codegen.backend import NAMELESS
 from variform.errors import CompileError
 from variform.runtime.cpu.features import CPUID, XGETBV
 
@@ -25,10 +26,17 @@ class Image:
     symbols: dict[str, int]
 
 
-def link(objects: Sequence[bytes], architecture: str, library: Callable[[], bytes]) -> Image:
+def link(
+    objects: Sequence[bytes],
+    architecture: str,
+    library: Callable[[], bytes],
+    names: Sequence[str] = (),
+) -> Image:
     """Join `objects`, and the object from `library` if they call anything outside themselves."""
     data, symbols = bytearray(8), {"services": 0}
     placed = [_PlacedObject(content, data) for content in objects]
+    for item, name in zip(placed, names, strict=False):
+        item.exported = {renamed(own, name): at for own, at in item.exported.items()}
     if _undefined(placed).difference(symbols, _ASSEMBLED):
         placed.append(_PlacedObject(library(), data))
     for name in sorted(_undefined(placed).difference(symbols)):
@@ -39,6 +47,12 @@ def link(objects: Sequence[bytes], architecture: str, library: Callable[[], byte
     for item in placed:
         item.relocate(data, symbols, _RELOCATIONS[architecture])
     return Image(bytes(data), symbols)
+
+
+def renamed(symbol: str, kernel_name: str) -> str:
+    """What a nameless kernel's function, or a part of it, is called in an image."""
+    head, dot, part = symbol.partition(".")
+    return f"{kernel_name}{dot}{part}" if head == NAMELESS else symbol
 
 
 def _append(data: bytearray, content: bytes, alignment: int) -> int:

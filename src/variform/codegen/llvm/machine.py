@@ -1,6 +1,9 @@
 """LLVM IR text to machine code, through llvmlite."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
+from threading import Lock
 from typing import Any
 
 import llvmlite.binding as llvm
@@ -22,6 +25,8 @@ _BASE_FEATURES = {
 _LINKERS_OWN = "relaxed-simd"
 # Windows has no red zone, and grows a stack only when its pages are touched in order.
 _PORTABLE_FUNCTION = ' nounwind noredzone "probe-stack"="inline-asm" {'
+# LLVM's options belong to the whole process.
+_choosing_options = Lock()
 
 
 def compile_object(llvm_ir: str, target: CpuTarget, is_tidy: bool = False) -> bytes:
@@ -30,22 +35,46 @@ def compile_object(llvm_ir: str, target: CpuTarget, is_tidy: bool = False) -> by
     Code that `is_tidy` repeats nothing and has all that it can outside its loops, as a schedule's
     vectors do. A few passes then do as well as the usual ones, in a quarter of their time.
     """
-    content = bytes(_machine(target).emit_object(_optimized(llvm_ir, target, is_tidy)))
+    module = _optimized(llvm_ir, target, is_tidy)
+    with _emitting(target, is_tidy) as machine:
+        content = bytes(machine.emit_object(module))
     return without_notes(content) if target.is_wasm else content
 
 
 def compile_quickly(llvm_ir: str, target: CpuTarget) -> bytes:
     """Like `compile_object`, for long code that needs no optimizing."""
     # At level 0 each value is a local of its own, and engines allow only 50,000 of those.
-    return bytes(_machine(target, int(target.is_wasm)).emit_object(_parsed(llvm_ir, target)))
+    with _emitting(target, False, int(target.is_wasm)) as machine:
+        return bytes(machine.emit_object(_parsed(llvm_ir, target)))
 
 
 def compile_assembly(llvm_ir: str, target: CpuTarget, is_tidy: bool = False) -> str:
-    return str(_machine(target).emit_assembly(_optimized(llvm_ir, target, is_tidy)))
+    module = _optimized(llvm_ir, target, is_tidy)
+    with _emitting(target, is_tidy) as machine:
+        return str(machine.emit_assembly(module))
+
+
+def steps_own_addresses(target: CpuTarget, is_tidy: bool) -> bool:
+    """Whether loops go without LLVM's strength reduction, which takes a third of its time.
+
+    On x86 a base and a stepped index are as good. Arm's loads need the forms that it finds.
+    """
+    return is_tidy and target.architecture == "x86_64"
+
+
+@contextmanager
+def _emitting(target: CpuTarget, is_tidy: bool, level: int = 2) -> Iterator[Any]:
+    """The target's machine."""
+    with _choosing_options:
+        llvm.set_option("", f"-disable-lsr={int(steps_own_addresses(target, is_tidy))}")
+        try:
+            yield _machine(target, level)
+        finally:
+            llvm.set_option("", "-disable-lsr=0")
 
 
 @cache
-def _machine(target: CpuTarget, level: int = 2) -> Any:
+def _machine(target: CpuTarget, level: int) -> Any:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     features = *target.features, *_BASE_FEATURES[target.architecture]
@@ -59,7 +88,7 @@ def _machine(target: CpuTarget, level: int = 2) -> Any:
 
 
 def _parsed(llvm_ir: str, target: CpuTarget) -> Any:
-    layout = _machine(target).target_data
+    layout = _machine(target, 2).target_data
     header = f'target datalayout = "{layout}" target triple = "{target.triple}" '
     llvm_ir = llvm_ir.replace(" nounwind {\n", f"{_PORTABLE_FUNCTION}\n")
     try:
@@ -71,7 +100,7 @@ def _parsed(llvm_ir: str, target: CpuTarget) -> Any:
 
 
 def _optimized(llvm_ir: str, target: CpuTarget, is_tidy: bool) -> Any:
-    machine, module = _machine(target), _parsed(llvm_ir, target)
+    machine, module = _machine(target, 2), _parsed(llvm_ir, target)
     # Schedules decide vectors and unrolling. LLVM only cleans up and hoists.
     options = llvm.create_pipeline_tuning_options(speed_level=2)
     options.loop_vectorization = False

@@ -75,7 +75,8 @@ class CpuVariant:
         return compile_assembly(generated.llvm_ir, self.target, generated.is_tidy)
 
     def link(self, kernels: Mapping[str, CompiledKernel]) -> LinkedCode:
-        linked = link_variant(self.target, [kernel.code for kernel in kernels.values()], kernels)
+        objects = [kernel.code for kernel in kernels.values()]
+        linked = link_variant(self.target, objects, list(kernels))
         rows = zip(linked.exports, kernels.values(), strict=True)
         return replace(linked, exports=[{**row, **kernel.details} for row, kernel in rows])
 

@@ -5,8 +5,10 @@ docs/internals/format.md says what it imports, and how a loader places it.
 
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
+from itertools import chain, repeat
 
-from variform.codegen.llvm.linker import Image
+from variform.codegen.backend import NAMELESS
+from variform.codegen.llvm.linker import Image, renamed
 from variform.codegen.llvm.wasm_objects import (
     HEADER,
     Reference,
@@ -36,11 +38,16 @@ _MOST_PAGES = 1 << 16
 _FUNCTION_NAMES = 1
 
 
-def link_wasm(objects: Sequence[bytes], library: Callable[[], bytes], is_shared: bool) -> Image:
+def link_wasm(
+    objects: Sequence[bytes],
+    library: Callable[[], bytes],
+    is_shared: bool,
+    kernel_names: Sequence[str] = (),
+) -> Image:
     """A symbol is a position among the exports, which are the functions that `objects` share."""
     layout = _Layout()
-    for content in objects:
-        layout.add(WasmObject(content))
+    for content, name in zip(objects, chain(kernel_names, repeat(NAMELESS)), strict=False):
+        layout.add(WasmObject(content), name)
     exports = sorted(layout.functions.keys() - {_LOADER})
     if layout.undefined():
         layout.add(WasmObject(library()))
@@ -90,7 +97,7 @@ class _Layout:
         self.constants = bytearray(8)
         self.addresses = {"services": 0}
 
-    def add(self, item: WasmObject) -> None:
+    def add(self, item: WasmObject, kernel_name: str = NAMELESS) -> None:
         starts = []
         for name, content in zip(item.segment_names, item.segments, strict=True):
             if not name.startswith(".rodata"):
@@ -103,9 +110,10 @@ class _Layout:
         self.signatures += item.signatures[item.imported_count :]
         for symbol in item.symbols:
             if symbol.kind == SymbolKind.FUNCTION and symbol.is_defined:
-                self.names[number := placed.first_function + symbol.position] = symbol.name
+                number = placed.first_function + symbol.position
+                self.names[number] = name = renamed(symbol.name, kernel_name)
                 if not symbol.is_local:
-                    self.functions[symbol.name] = number
+                    self.functions[name] = number
 
     def undefined(self) -> set[str]:
         symbols = (symbol for placed in self.placed for symbol in placed.item.symbols)

@@ -47,7 +47,7 @@ def compile_host(
     for number, variant in {number: variants[number] for number in numbers}.items():
         exports = {export["name"]: export for export in variant.table["exports"]}
         environments.append(replace(chosen, exports=exports, globals=dict(chosen.globals)))
-        unit = _Unit(environments[-1], executor_image(target.triple).symbols)
+        unit = _Unit(environments[-1], executor_image(target.triple, ()).symbols)
         unit.add_initializers(f"initialize.{number}", others)
         for position, row in enumerate(entry_points):
             unit.add_entry_point(
