@@ -5,6 +5,7 @@ import mmap
 import struct
 import sys
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from variform.ir.interning import Attribute, Type
 from variform.ir.types import I1, I64, FloatType, IntegerType, ShapedType, bit_width, dtype_of
+
+_SAMPLE_BYTES = 256
 
 
 class UnitAttr(Attribute):
@@ -99,21 +102,30 @@ def release_mapped_pages(array: object) -> None:
 
 
 class Blob:
-    """A read-only array that compares by a digest of its bytes, and is never copied to do so."""
+    """A read-only array that compares by a digest of its bytes, and is never copied to do so.
 
-    __slots__ = ("array", "digest")
+    Its ends and its length tell most arrays apart, and those are never read in full.
+    """
 
     def __init__(self, array: NDArray[Any]) -> None:
         self.array = np.ascontiguousarray(array).reshape(-1)
         self.array.flags.writeable = False
-        self.digest = hashlib.sha256(self.array.view(np.uint8).data).hexdigest()
+        data = self.array.view(np.uint8)
+        self._sample = data.size, data[:_SAMPLE_BYTES].tobytes(), data[-_SAMPLE_BYTES:].tobytes()
+
+    @cached_property
+    def digest(self) -> str:
+        digest = hashlib.sha256(self.array.view(np.uint8).data).hexdigest()
         release_mapped_pages(self.array)
+        return digest
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Blob) and self.digest == other.digest
+        if not isinstance(other, Blob) or self._sample != other._sample:
+            return False
+        return self.array.nbytes <= 2 * _SAMPLE_BYTES or self.digest == other.digest
 
     def __hash__(self) -> int:
-        return hash(self.digest)
+        return hash(self._sample)
 
 
 class ElementsAttr(Attribute):
