@@ -61,6 +61,7 @@ def _view(builder: Builder, value: Value, shape: Shape, type: TensorType) -> Val
     if isinstance(constant := constant_of(source), ElementsAttr) and type.is_static:
         return builder.emit(arith.ConstantOp(ElementsAttr(type, constant.blob)))
     emitter = SizeEmitter(builder)
+    emitter.reuse_sizes(value)
     sizes = [emitter.value(size) for size, n in zip(shape, type.shape, strict=True) if n == DYNAMIC]
     if isinstance(source.producer, tensor.EmptyOp):
         return builder.emit(tensor.EmptyOp(sizes, type=type))

@@ -4,7 +4,7 @@ import hashlib
 import os
 import re
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Protocol
@@ -24,6 +24,7 @@ from variform.ir.builtin import ModuleOp
 from variform.ir.context import Context
 from variform.ir.core import Operation
 from variform.ir.diagnostics import IRError
+from variform.ir.equivalence import structural_key
 from variform.ir.parser import parse_module
 from variform.ir.printer import print_op
 from variform.ir.source import Source
@@ -115,13 +116,14 @@ class Schedules:
         self.tuning = tuning
         self._unused = dict.fromkeys(self._scripts)
         self._targets: set[str] = set()
+        self._texts: dict[Hashable, str] = {}
 
     def blueprint(
         self, target: Target, variant: Variant, kernel: FuncOp, plain: bool = False
     ) -> Blueprint:
         narrowed = variant.narrowed_to(kernel)
         plainest = next(v for v in target.variants[::-1] if v.narrowed_to(kernel) == narrowed)
-        text, plan = _nameless_job(narrowed, kernel).kernel, narrowed.plan_kernel(kernel, plain)
+        text, plan = self._text(narrowed, kernel), narrowed.plan_kernel(kernel, plain)
         targets = [variant.name, plainest.name, variant.family]
         self._targets.update(targets)
         blueprint = Blueprint(narrowed, plainest.name, text, plan.family, plan.script, plan.choices)
@@ -139,11 +141,20 @@ class Schedules:
 
     def job(self, target: Target, variant: Variant, kernel: FuncOp) -> Job:
         """Only a job without a script can fall back to the plain schedule."""
-        job = _nameless_job(variant.narrowed_to(kernel), kernel)
+        job = Job(variant.narrowed_to(kernel), self._text(variant, kernel))
         if not self._scripts and self.tuning is None:
             return job
         script = self.chosen(self.blueprint(target, variant, kernel))
         return job if script is None else job._replace(script=print_op(script, locations=True))
+
+    def _text(self, variant: Variant, kernel: FuncOp) -> str:
+        """The kernel without its name. Each variant has a copy of it, and one is printed."""
+        key = structural_key(kernel)
+        if key not in self._texts:
+            nameless = kernel.clone()
+            nameless.sym_name = NAMELESS
+            self._texts[key] = Job.of(variant, nameless).kernel
+        return self._texts[key]
 
     def report(self) -> None:
         unused = [s for s in self._unused if _selection(s, TARGET) in {None, *self._targets}]
@@ -153,12 +164,6 @@ class Schedules:
             warnings.warn(f"{first.location}: this schedule fits no kernel{more}", stacklevel=1)
         if self.tuning:
             self.tuning.report()
-
-
-def _nameless_job(variant: Variant, kernel: FuncOp) -> Job:
-    nameless = kernel.clone()
-    nameless.sym_name = NAMELESS
-    return Job.of(variant, nameless)
 
 
 def _selection(script: ModuleOp, selector: str) -> str | None:

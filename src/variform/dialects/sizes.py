@@ -102,16 +102,23 @@ def shape_of(value: Value) -> tuple[Size, ...]:
     shape = shaped_type(value).shape
     if DYNAMIC not in shape:
         return shape
-    # Most tensors lead straight to an op that lists all of their sizes.
+    if sizes := _listed_sizes(value):
+        pairs = zip(shape, sizes, strict=True)
+        return tuple([size_of(size) if n == DYNAMIC else n for n, size in pairs])
+    return tuple([axis_size(value, i) if n == DYNAMIC else n for i, n in enumerate(shape)])
+
+
+def _listed_sizes(value: Value) -> Sequence[Mixed]:
+    """Most tensors lead straight to an op that lists all of their sizes. Others give none."""
+    type = value.type
     while isinstance(op := value.producer, KnowsShape):
         sizes = op.result_shape(value.index)
         if not isinstance(sizes, Value):
-            pairs = zip(shape, sizes, strict=True)
-            return tuple([size_of(size) if n == DYNAMIC else n for n, size in pairs])
-        if shaped_type(sizes).shape != shape:
+            return sizes
+        if sizes.type is not type and shaped_type(sizes).shape != shaped_type(value).shape:
             break
         value = sizes
-    return tuple([axis_size(value, i) if n == DYNAMIC else n for i, n in enumerate(shape)])
+    return ()
 
 
 def loop_sizes(op: linalg.GenericOp) -> tuple[Size, ...]:
@@ -138,6 +145,12 @@ class SizeEmitter:
         if (value := self.emitted.get(size)) is None:
             self.emitted[size] = value = self._emit(size)
         return value
+
+    def reuse_sizes(self, earlier: Value) -> None:
+        """Takes the values that size a tensor from before the builder's place, where it can."""
+        for size in _listed_sizes(earlier) if DYNAMIC in shaped_type(earlier).shape else ():
+            if isinstance(size, Value) and size.memo and size.block is self.builder.block:
+                self.emitted.setdefault(size.memo, size)
 
     def mixed(self, sizes: Iterable[Size]) -> list[Mixed]:
         return [size if isinstance(size, int) else self.value(size) for size in sizes]

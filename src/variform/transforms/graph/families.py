@@ -34,10 +34,8 @@ class SplitFamilies(Pass):
         for family in self.families:
             module = root.body.insert(ModuleOp.empty(family))
             module.attributes[flow.FAMILY], module.location = StringAttr(family), root.location
-            for op in contents:
-                module.body.insert(op.clone())
-        for op in contents:
-            op.erase()
+            is_last = family == self.families[-1]
+            module.body.extend(op if is_last else op.clone() for op in contents)
 
 
 @dataclass(frozen=True)

@@ -18,10 +18,14 @@ from variform.transforms.graph.nests import Nest
 def emit(
     builder: Builder, nest: Nest, producers: Mapping[Value, Nest] | None = None
 ) -> Sequence[Value]:
-    """Inserts a nest as a new op. `producers` are computed inside it, in place of some reads."""
+    """Inserts a nest as a new op, no earlier than its kernel.
+
+    `producers` are computed inside it, in place of some reads.
+    """
     sources = [*(producers or {}).values(), nest]
     location = fuse_locations(source.op.location for source in sources)
     body = BodyBuilder(Builder(builder.block, location, builder.anchor), nest.sizes, nest.rank)
+    body.host.reuse_sizes(nest.op.operands[-1])
     return body.finish(compute(body, nest, producers))
 
 

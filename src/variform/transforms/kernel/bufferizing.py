@@ -11,8 +11,9 @@ from typing import Any
 from variform.dialects import arith, flow, func, memref, scf, tensor, tile, vector
 from variform.dialects.func import FuncOp
 from variform.dialects.interfaces import DestinationStyle, shaped_type
-from variform.dialects.sizes import SizeEmitter, shape_of, size_of
+from variform.dialects.sizes import INDEX_ARITHMETIC, SizeEmitter, shape_of, size_of
 from variform.ir.affine import MapArgument
+from variform.ir.attributes import IntegerAttr
 from variform.ir.builder import Builder
 from variform.ir.core import Block, Operation, Region, Value
 from variform.ir.expressions import Size, product, substitute, terms_of, total, unknowns
@@ -23,6 +24,8 @@ Use = tuple[Operation, int]
 # A prefetch's locality. The nearest cache is too small for what is fetched that far ahead.
 _SECOND_LEVEL = 2
 _ROW = (MapArgument("d", 0),)
+_PLACING = (tensor.SliceOp, tensor.EmptyOp, flow.ViewOp, tile.PrefetchOp)
+_READ_AS_SIZES = {*INDEX_ARITHMETIC, arith.ConstantOp}
 
 
 @dataclass(frozen=True)
@@ -62,6 +65,19 @@ def _flat_type(value: Value) -> MemRefType:
     return MemRefType((type.element_count if type.is_static else DYNAMIC,), type.element)
 
 
+def _only_in_addresses(kernel: FuncOp) -> set[Operation]:
+    """The arithmetic that only places tensors. Addresses are written anew from its expressions."""
+    found: set[Operation] = set()
+    for op in reversed(kernel.walk()):
+        if isinstance(op, _PLACING):
+            found.add(op)
+        elif type(op) in _READ_AS_SIZES and op.results[0].type is INDEX:
+            is_opaque = isinstance(op, arith.FloorDivSIOp) and size_of(op.rhs) == 0
+            if found.issuperset(op.results[0].users) and not is_opaque:
+                found.add(op)
+    return {op for op in found if type(op) in _READ_AS_SIZES}
+
+
 def _destination_use(value: Value) -> Use | None:
     """The operand that a tensor is an updated version of."""
     op = value.producer
@@ -90,6 +106,8 @@ class _Bufferizer:
         self.overwritten: set[Value] = set()
         # For scratch memory that is column-major: how long a column is.
         self.heights: dict[Value, Size] = {}
+        self.emitters: dict[Builder, SizeEmitter] = {}
+        self.skipped = _only_in_addresses(kernel)
 
     def run(self) -> FuncOp:
         for argument in self.kernel.entry.arguments:
@@ -155,22 +173,31 @@ class _Bufferizer:
 
         return substitute(size, moved)
 
+    def _size(self, size: Size, builder: Builder) -> Value:
+        """An expression over the old function's values. A block writes each one once."""
+        if builder not in self.emitters:
+            self.emitters[builder] = SizeEmitter(builder)
+        return self.emitters[builder].value(self._moved(size))
+
     def _mapped(self, values: Sequence[Value]) -> list[Value]:
         return [self.values[value] for value in values if not _is_tensor(value)]
 
     def _convert_block(self, block: Block, builder: Builder) -> None:
         for op in block.without_terminator():
-            builder.location = op.location
-            self._convert(op, builder)
+            if op not in self.skipped:
+                builder.location = op.location
+                self._convert(op, builder)
 
     def _convert(self, op: Operation, builder: Builder) -> None:
         match op:
+            case arith.ConstantOp(value=IntegerAttr() as number) if number.type is INDEX:
+                self.values[op.result] = self._size(number.value, builder)
             case arith.Elementwise() | arith.ConstantOp() if not _is_tensor(op.results[0]):
                 builder.insert(op.clone(self.values))
             case tensor.EmptyOp():
                 pass
             case tensor.DimOp():
-                self.values[op.result] = SizeEmitter(builder).value(self._moved(size_of(op.result)))
+                self.values[op.result] = self._size(size_of(op.result), builder)
             case flow.ViewOp() if not isinstance(op.source.producer, tensor.ExtractSliceOp):
                 self.views[op.result] = View.dense(self._view(op, 0).buffer, shape_of(op.result))
             case tensor.ExtractSliceOp():
@@ -182,7 +209,7 @@ class _Bufferizer:
                 self._convert_mapped(op, builder)
             case tile.PrefetchOp():
                 view = self._view(op, 0)
-                at = SizeEmitter(builder).value(self._moved(view.offset + size_of(op.offset)))
+                at = self._size(view.offset + size_of(op.offset), builder)
                 builder.insert(memref.PrefetchOp(view.buffer, [at], False, _SECOND_LEVEL, True))
             case tile.StoreOp():
                 address = self.views[op.buffer].address(op.indices(size_of))
@@ -241,10 +268,10 @@ class _Bufferizer:
     def _convert_gather(
         self, op: tile.GatherOp | tensor.ExtractOp | memref.LoadOp, builder: Builder
     ) -> None:
-        view, emitter, type = self._view(op, 0), SizeEmitter(builder), op.result.type
+        view, type = self._view(op, 0), op.result.type
 
         def spread(size: Size) -> Value:
-            scalar = emitter.value(self._moved(size))
+            scalar = self._size(size, builder)
             if not isinstance(op, tile.GatherOp):
                 return scalar
             wide = shaped_type(op.result).with_element(INDEX)

@@ -57,14 +57,11 @@ def _remark_at(op: upstream.EmitRemarkAtOp, state: State) -> Sequence[Payload]:
 
 
 def _match(op: upstream.MatchOp, state: State) -> Sequence[Payload]:
-    wanted = dict(op.op_attrs.entries if op.op_attrs else ())
-
-    def matches(found: Operation) -> bool:
-        is_named = op.ops is None or found.name in op.ops
-        is_of_kind = op.interface is None or isinstance(found, StructuredOp)
-        return is_named and is_of_kind and wanted.items() <= found.attributes.items()
-
-    return [[found for target in state[op.target] for found in target.walk() if matches(found)]]
+    wanted, names = dict(op.op_attrs.entries if op.op_attrs else ()).items(), op.ops
+    kind = Operation if op.interface is None else StructuredOp
+    found = (each for target in state[op.target] for each in target.find_all(kind))
+    named = (each for each in found if names is None or each.name in names)
+    return [[each for each in named if wanted <= each.attributes.items()]]
 
 
 def _structured(state: State, handle: Value) -> Sequence[StructuredOp]:
