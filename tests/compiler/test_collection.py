@@ -5,7 +5,12 @@ import weakref
 
 import pytest
 
-from variform.compiler.collection import collecting_afterwards, collecting_rarely
+from variform.compiler.collection import (
+    collect_aged,
+    collecting_afterwards,
+    collecting_rarely,
+    not_collecting,
+)
 
 
 class Cycle:
@@ -30,7 +35,25 @@ def test_a_task_leaves_no_garbage():
     assert task()() is None
 
 
-@pytest.mark.parametrize("policy", [collecting_rarely, collecting_afterwards])
+def test_what_skipped_its_first_look_is_freed_in_the_end():
+    with not_collecting():
+        references = [weakref.ref(Cycle()) for _ in range(50_000)]
+    gc.collect(1)
+    assert references[0]() is not None
+    collect_aged()
+    assert references[0]() is None
+
+
+def test_what_an_application_froze_stays_frozen():
+    gc.freeze()
+    with not_collecting():
+        kept = [Cycle() for _ in range(50_000)]
+    frozen = gc.get_freeze_count()
+    gc.unfreeze()
+    assert frozen and kept
+
+
+@pytest.mark.parametrize("policy", [collecting_rarely, collecting_afterwards, not_collecting])
 @pytest.mark.parametrize("is_enabled", [True, False])
 def test_the_application_gets_its_settings_back(policy, is_enabled):
     if not is_enabled:

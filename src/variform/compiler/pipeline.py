@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -9,7 +10,7 @@ from typing import Any
 
 from variform.compiler.cache import KernelCache
 from variform.compiler.codegen import GenerateCode
-from variform.compiler.collection import collecting_rarely
+from variform.compiler.collection import collect_aged, collecting_rarely, not_collecting
 from variform.compiler.observing import ObserveSamples
 from variform.compiler.schedules import ScheduleFiles, Schedules, Tuning
 from variform.compiler.serialize import serialize
@@ -62,7 +63,9 @@ class Options:
 
 def compile(model: Any, shapes: Shapes | None, options: Options) -> Module:
     """`shapes` fixes the sizes of named inputs."""
-    return finish(compile_to(model, PHASES[-1], shapes, options), options)
+    module = finish(compile_to(model, PHASES[-1], shapes, options), options)
+    collect_aged()
+    return module
 
 
 @collecting_rarely()
@@ -112,7 +115,9 @@ def run_phases(root: ModuleOp, phases: Sequence[str], options: Options) -> None:
     passes = _passes(options)
     for phase in phases:
         options.progress(phase, 0, 0)
-        PassManager(passes[phase]).run(root)
+        # Each kernel's garbage is collected as it comes.
+        with nullcontext() if phase == "codegen" else not_collecting():
+            PassManager(passes[phase]).run(root)
         _dump(root, phase, options)
 
 
