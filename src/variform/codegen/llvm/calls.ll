@@ -210,7 +210,7 @@ exit:
 }
 
 ; A context's `pool` is the address of a word that is null until the loader has started workers.
-define internal ptr @pool_for(ptr %call, ptr %own, ptr %fault) nounwind {
+define internal ptr @pool_for(ptr %call, ptr %own, ptr %fault) alwaysinline nounwind {
 entry:
   %has.context = icmp ne ptr %own, null
   br i1 %has.context, label %look, label %given

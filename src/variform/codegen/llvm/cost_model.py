@@ -41,6 +41,8 @@ _STRIP_BYTES, _SLAB_BYTES = 400 << 10, 192 << 10
 _BAND_COLUMNS = 512
 # With no more weights than this, leftover rows cost a few microseconds even one at a time.
 _FEW_WEIGHTS = 64 << 10
+# So few weights arrive with the first tile of rows, which leaves nothing to fetch ahead.
+_RESIDENT_WEIGHTS = 6 << 10
 # Where words are taken in halves, this many columns share a workgroup's widening of its rows.
 _WIDENED_COLUMNS = 192
 # Enough workgroups for the threads of a large machine to share, when there is the work.
@@ -251,7 +253,12 @@ def _register_tile(shape: _RegisterProduct, target: CpuTarget) -> tuple[int, int
         )
 
     # More rows than a cache set has ways would evict each other at power-of-two strides.
-    row_options = range(1, 1 + min(8, _estimate(shape.rows)))
+    most_rows = min(8, _estimate(shape.rows))
+    is_wide = isinstance(shape.columns, int) and min(shape.columns, 128) >= _CHAINS // 2 * lanes
+    if shape.lanewise and is_wide and not isinstance(shape.rows, int):
+        # Its rows share nothing, and one has chains enough to keep up with the cache.
+        most_rows = 1
+    row_options = range(1, 1 + most_rows)
     tiles = [(rows, columns) for rows in row_options for columns in (16, 32, 48, 64, 128)]
     return min((tile for tile in tiles if fits(*tile)), key=cost, default=(1, 16))
 
@@ -320,7 +327,7 @@ def _product_choices(shape: _RegisterProduct, target: CpuTarget) -> dict[str, in
         "unroll": shape.codes or (4 if _unrolls(target) and not is_in_words else 1),
         "chains": 1,
         "block_steps": 0,
-        "prefetch": 4,
+        "prefetch": 0 if _estimate(shape.depth, shape.columns) <= _RESIDENT_WEIGHTS else 4,
     }
 
 

@@ -39,14 +39,14 @@ define i64 @execute(ptr %call) nounwind {
   ret i64 %code
 }
 
-define internal i64 @swap_float_mode(i64 %new) nounwind {
+define internal i64 @swap_float_mode(i64 %new) alwaysinline nounwind {
   ${swap_float_mode}
   ret i64 %old
 }
 
 ; The caller works alone until a command has several units and the pool is free. Only a compiled
 ; host program has a %context.
-define internal i64 @replay(ptr %call, ptr %context) nounwind {
+define internal i64 @replay(ptr %call, ptr %context) alwaysinline nounwind {
 entry:
   %fault = alloca i64
   store i64 0, ptr %fault
@@ -240,7 +240,7 @@ exit:
 ; it reads what it wrote in the command before, and then the others'. A claim takes a quarter of
 ; what a share has left. Nobody moves on before every share is empty, so cursors skip nothing.
 define internal void @share(ptr %pool, ptr %command, ptr %bindings, ptr %constants, i64 %start,
-                            i64 %thread) nounwind {
+                            i64 %thread) alwaysinline nounwind {
 entry:
   %fault = getelementptr %Job, ptr %pool, i32 0, i32 2
   %threads.at = getelementptr %Job, ptr %pool, i32 0, i32 3
@@ -293,7 +293,7 @@ return:
   ret void
 }
 
-define internal i64 @share_start(i64 %units, i64 %owner, i64 %threads) nounwind {
+define internal i64 @share_start(i64 %units, i64 %owner, i64 %threads) alwaysinline nounwind {
   %scaled = mul i64 %units, %owner
   %slack = sub i64 %threads, 1
   %rounded = add i64 %scaled, %slack
@@ -301,7 +301,7 @@ define internal i64 @share_start(i64 %units, i64 %owner, i64 %threads) nounwind 
   ret i64 %start
 }
 
-define internal i64 @units(ptr %command) nounwind {
+define internal i64 @units(ptr %command) alwaysinline nounwind {
   %count.at = getelementptr %Command, ptr %command, i32 0, i32 3
   %shift.at = getelementptr %Command, ptr %command, i32 0, i32 4
   %count = load i64, ptr %count.at
@@ -525,7 +525,7 @@ exit:
   ret void
 }
 
-define internal i1 @spin(ptr %counter, i64 %target) nounwind {
+define internal i1 @spin(ptr %counter, i64 %target) alwaysinline nounwind {
 entry:
   br label %look
 look:

@@ -116,7 +116,8 @@ def spell(text: str, target: CpuTarget) -> str:
 @cache
 def executor_image(triple: str, features: tuple[str, ...]) -> Image:
     target = baseline(triple).with_features(features)
-    return link_for(target, [_compile(ENTER + _text(*_EXECUTOR_FILES), target)])
+    text = spell(ENTER + _text(*_EXECUTOR_FILES), target)
+    return link_for(target, [compile_object(text, target, is_tidy=True)])
 
 
 @cache
@@ -128,13 +129,10 @@ def result_type(function: str) -> str:
 @cache
 def _builtins(triple: str) -> bytes:
     target = baseline(triple)
-    return _compile(_text("builtins.ll", *["wide.ll"] * target.is_wasm), target)
+    text = _text("builtins.ll", *["wide.ll"] * target.is_wasm)
+    return compile_object(spell(text, target), target)
 
 
 def _text(*names: str) -> str:
     folder = files(__package__)
     return "".join(folder.joinpath(name).read_text("utf-8") for name in ("services.ll", *names))
-
-
-def _compile(text: str, target: CpuTarget) -> bytes:
-    return compile_object(spell(text, target), target)

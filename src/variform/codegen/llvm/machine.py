@@ -119,6 +119,7 @@ def _optimized(llvm_ir: str, target: CpuTarget, is_tidy: bool) -> Any:
 
 def _few_passes() -> Any:
     passes = llvm.create_new_module_pass_manager()
+    passes.add_always_inliner_pass()
     passes.add_sroa_pass()
     passes.add_simplify_cfg_pass()
     passes.add_instruction_combine_pass()

@@ -4,7 +4,7 @@
 @services = external hidden constant ptr
 ${declarations}
 
-define internal i64 @service_word(i64 %row) nounwind {
+define internal i64 @service_word(i64 %row) alwaysinline nounwind {
   %table = load ptr, ptr @services
   %word = call i64 @get(ptr %table, i64 %row)
   ret i64 %word
