@@ -50,6 +50,7 @@ _HOMES = {
     "version-short-axes": "transforms.graph.short_axes:VersionShortAxes",
     "merge-narrow-loops": "transforms.graph.narrow_loops:MergeNarrowLoops",
     "pass-offsets": "transforms.graph.offsets:PassOffsets",
+    "pass-sizes": "transforms.graph.extents:PassSizes",
     "outline-kernels": "transforms.graph.outlining:OutlineKernels",
     "pack-operands": "transforms.graph.operands:PackOperands",
     "pack-weights": "transforms.graph.packing:PackWeights",

@@ -19,6 +19,7 @@ from variform.dialects.func import FuncOp
 from variform.ir.builtin import ModuleOp
 from variform.runtime.cpu.device import FEATURE_CATEGORY, executable_format
 from variform.transforms.graph.attention import FuseAttention
+from variform.transforms.graph.extents import PassSizes
 from variform.transforms.graph.families import FamilyPasses
 from variform.transforms.graph.joining import JoinReductions
 from variform.transforms.graph.narrow_loops import MergeNarrowLoops
@@ -107,7 +108,7 @@ _PASSES = FamilyPasses(
         FoldPadding(),
         MergeNarrowLoops(),
     ),
-    outlining=(OutlineKernels(),),
+    outlining=(OutlineKernels(), PassSizes()),
     runs_procedures=True,
 )
 CPU = DeviceFamily(

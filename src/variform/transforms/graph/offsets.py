@@ -4,7 +4,7 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from math import gcd
 
-from variform.dialects import arith, flow, linalg, tensor
+from variform.dialects import linalg, tensor
 from variform.dialects.func import FuncOp
 from variform.dialects.mixed import split_mixed
 from variform.dialects.sizes import SizeEmitter, loop_sizes, shape_of
@@ -12,10 +12,10 @@ from variform.ir.affine import AffineMap, MapArgument, dim_position
 from variform.ir.builder import Builder
 from variform.ir.builtin import ModuleOp
 from variform.ir.core import Operation, Value
-from variform.ir.equivalence import region_key
-from variform.ir.expressions import Expr, Size, terms_of
+from variform.ir.expressions import Size, terms_of
 from variform.ir.passes import Pass
-from variform.ir.types import INDEX, FunctionType, TensorType
+from variform.ir.types import TensorType
+from variform.transforms.graph.parameters import Calls, add_parameter, likeness
 
 # Fewer kernels cost little to compile, and keep the cheaper addresses that constants give.
 _LEAST_KERNELS = 4
@@ -36,13 +36,12 @@ class PassOffsets(Pass):
     def run(self, root: Operation) -> None:
         for module in root.find_all(ModuleOp):
             alike: dict[Hashable, dict[FuncOp, list[int]]] = {}
-            for kernel in module.body:
-                if isinstance(kernel, FuncOp) and flow.KERNEL in kernel.attributes:
-                    key, offsets = _without_offsets(kernel)
-                    alike.setdefault(key, {})[kernel] = offsets
+            for kernel in (calls := Calls(module)).kernels:
+                key, offsets = _without_offsets(kernel)
+                alike.setdefault(key, {})[kernel] = offsets
             for kernels in alike.values():
                 if len(kernels) >= _LEAST_KERNELS:
-                    _merge(kernels, module)
+                    _merge(kernels, calls)
 
 
 def _without_offsets(kernel: FuncOp) -> tuple[Hashable, list[int]]:
@@ -54,11 +53,11 @@ def _without_offsets(kernel: FuncOp) -> tuple[Hashable, list[int]]:
         return 0
 
     _replace_offsets(copy, note)
-    return (region_key(copy.regions[0]), kernel.attributes[flow.KERNEL]), offsets
+    return likeness(copy), offsets
 
 
-def _merge(kernels: dict[FuncOp, list[int]], module: ModuleOp) -> None:
-    first, *others = kernels
+def _merge(kernels: dict[FuncOp, list[int]], calls: Calls) -> None:
+    first = next(iter(kernels))
     # An offset is passed in units of what divides all its values, so its alignment stays known.
     columns = list(zip(*kernels.values(), strict=True))
     units = [gcd(*column) if len(set(column)) > 1 else None for column in columns]
@@ -67,20 +66,12 @@ def _merge(kernels: dict[FuncOp, list[int]], module: ModuleOp) -> None:
     def parameter(offset: int) -> Size:
         if (unit := next(remaining)) is None:
             return offset
-        position = sum(argument.type is INDEX for argument in first.entry.arguments)
-        return Expr.of(first.entry.add_argument(INDEX, position)) * unit
+        return add_parameter(first) * unit
 
     _replace_offsets(first, parameter)
-    inputs = tuple(argument.type for argument in first.entry.arguments)
-    first.function_type = FunctionType(inputs, first.function_type.results)
-    by_name = {kernel.sym_name: offsets for kernel, offsets in kernels.items()}
-    for dispatch in module.find_all(flow.DispatchOp):
-        if dispatch.kernel in by_name:
-            at, pairs = Builder.before(dispatch), zip(by_name[dispatch.kernel], units, strict=True)
-            passed = [at.emit(arith.constant(n // unit, INDEX)) for n, unit in pairs if unit]
-            dispatch.kernel, dispatch.workload = first.sym_name, [*dispatch.workload, *passed]
-    for kernel in others:
-        kernel.erase()
+    for kernel, offsets in kernels.items():
+        pairs = zip(offsets, units, strict=True)
+        calls.redirect(kernel, first, [n // unit for n, unit in pairs if unit])
 
 
 def _replace_offsets(kernel: FuncOp, replace: _Replace) -> None:
