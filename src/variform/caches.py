@@ -3,7 +3,6 @@
 import hashlib
 import os
 import sys
-from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -31,13 +30,17 @@ def trim_folder(folder: Path, limit: int) -> None:
                     os.unlink(path)
 
 
-def source_files() -> Iterator[str]:
+def source_files() -> list[str]:
     """Every file of this package, schedules included."""
-    for folder, below, names in os.walk(os.path.dirname(__file__)):
-        below[:] = sorted(set(below) - {"__pycache__"})
-        for name in sorted(names):
+    files, folders = [], [os.path.dirname(__file__)]
+    # A session's start waits for this, and `os.walk` takes twice as long.
+    for folder in folders:
+        for name in sorted(os.listdir(folder)):
             if name.endswith((".py", ".mlir", ".ll", ".json")):
-                yield f"{folder}/{name}"
+                files.append(f"{folder}/{name}")
+            elif name != "__pycache__" and os.path.isdir(below := f"{folder}/{name}"):
+                folders.append(below)
+    return files
 
 
 def source_digest() -> str:

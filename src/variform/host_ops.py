@@ -7,6 +7,7 @@ signature is `name(operands) {attributes} [blocks] -> results`, and `*` marks an
 import operator
 import re
 from collections.abc import Callable, Iterator, Sequence
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -243,14 +244,19 @@ class HostOp(NamedTuple):
     function: Function | None = None
 
 
-def _host_op(signature: str, meaning: str, function: Function | None = None) -> HostOp:
+@cache
+def _fields(signature: str) -> list[tuple[Field, ...]]:
     def fields(pattern: str, prefix: str = "") -> tuple[Field, ...]:
         found = re.search(pattern, signature)
         texts = [prefix + text for text in found[1].split(", ")] if found else []
         return tuple(Field(*text.rstrip("*").partition(": ")[::2], "*" in text) for text in texts)
 
-    parts = fields(r"\((.+)\)"), fields("{(.+)}"), fields(r"\[(.+)\]"), fields("-> (.+)", ": ")
-    return HostOp(*parts, meaning, function)
+    return [fields(r"\((.+)\)"), fields("{(.+)}"), fields(r"\[(.+)\]"), fields("-> (.+)", ": ")]
+
+
+def _host_op(signature: str, meaning: str, function: Function | None = None) -> HostOp:
+    operands, attributes, blocks, results = _fields(signature)
+    return HostOp(operands, attributes, blocks, results, meaning, function)
 
 
 # Beside the attributes in its signature, each has `types`: its last operand's, and its result's.

@@ -11,6 +11,8 @@ from variform.runtime.driver import Array
 
 @dataclass(frozen=True, kw_only=True)
 class Changes:
+    """By default, none."""
+
     # Dimensions to fix, by their names and by their denotations. Absent ones are passed over.
     sizes: Mapping[str, int] = field(default_factory=dict)
     denoted_sizes: Mapping[str, int] = field(default_factory=dict)

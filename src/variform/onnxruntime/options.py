@@ -35,6 +35,8 @@ class ExecutionOrder(IntEnum):
 
 @dataclass(kw_only=True, eq=False)
 class SessionOptions:
+    """How a session is made."""
+
     intra_op_num_threads: int = 0
     enable_profiling: bool = False
     profile_file_prefix: str = "onnxruntime_profile_"
@@ -95,6 +97,8 @@ class SessionOptions:
 
 @dataclass(kw_only=True, eq=False)
 class RunOptions:
+    """How one call runs."""
+
     terminate: bool = False
     only_execute_path_to_fetches: bool = False
     log_severity_level: int = -1

@@ -15,6 +15,8 @@ _OPENINGS = {"map": "map(int64,", "map of strings": "map(string,"}
 
 @dataclass(frozen=True)
 class NodeArg:
+    """An input or an output."""
+
     name: str
     type: str
     shape: list[int | str | None]
@@ -22,6 +24,8 @@ class NodeArg:
 
 @dataclass(frozen=True)
 class ModelMetadata:
+    """What a model's file says of itself."""
+
     producer_name: str = ""
     graph_name: str = ""
     domain: str = ""

@@ -8,9 +8,8 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
-from numpy.typing import NDArray
 
-Array = NDArray[Any]
+Array = np.ndarray[Any, np.dtype[Any]]
 
 # A number in a command: a position in the values that are given to `Template.record`.
 Field = int
@@ -133,8 +132,7 @@ class Template(Protocol):
         """The commands for one set of sizes. The runtime caches the result."""
 
 
-@dataclass(frozen=True)
-class Code:
+class Code(NamedTuple):
     """A variant as its back end linked it: bytes, and JSON data for the whole and per export."""
 
     data: memoryview
@@ -160,7 +158,7 @@ class Device(Protocol):
 
     def load_executable(self, code: Code) -> Executable: ...
 
-    def import_constant(self, data: NDArray[np.uint8]) -> Buffer:
+    def import_constant(self, data: Array) -> Buffer:
         """A read-only buffer of weights, made once at load. `data` is 64-byte aligned."""
 
     def import_array(self, array: Array) -> Buffer:

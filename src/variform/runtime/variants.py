@@ -1,8 +1,7 @@
 """Says why a device can't run a variant. Choosing one is the host program's job."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from variform.errors import DeviceError
 from variform.format import Archive
@@ -15,8 +14,7 @@ FORMAT_CATEGORY = "hal.executable.format"
 _SYMBOLS = {"sge": ">=", "uge": ">=", "eq": "="}
 
 
-@dataclass(frozen=True)
-class Variant:
+class Variant(NamedTuple):
     """A row of the manifest's table of variants."""
 
     name: str

@@ -2,10 +2,9 @@
 
 import struct
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import cache
 from operator import attrgetter
-from typing import cast
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -35,8 +34,7 @@ _CACHE_LINE = 64
 _Word = tuple[int, Field | None]
 
 
-@dataclass(frozen=True)
-class CpuExecutable:
+class CpuExecutable(NamedTuple):
     image: MappedImage
     kernels: Sequence[int]
     pool: Pool
