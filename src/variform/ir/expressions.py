@@ -198,12 +198,15 @@ def terms_of(size: Size) -> dict[Monomial, int]:
 
 
 def from_terms(terms: Mapping[Monomial, int]) -> Size:
-    ordered = {monomial: factor for monomial, factor in terms.items() if factor and monomial}
+    monomials = [monomial for monomial, factor in terms.items() if factor and monomial]
     constant = terms.get((), 0)
-    if not ordered:
+    if not monomials:
         return constant
-    if len(ordered) > 1:
-        ordered = {monomial: terms[monomial] for monomial in sorted(ordered, key=_monomial_order)}
+    if len(monomials) > 1:
+        monomials.sort(key=_monomial_order)
+    ordered = {}
+    for monomial in monomials:
+        ordered[monomial] = terms[monomial]
     if constant:
         ordered[()] = constant
     return Expr(ordered)

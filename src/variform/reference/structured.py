@@ -63,7 +63,9 @@ def run_generic(op: linalg.GenericOp, frame: Frame) -> list[Array]:
         for step in steps:
             lanes.execute(step)
         if combiner is None:
-            yielded = [np.array(array) for array in lanes.read(op.body.terminator.operands)]
+            yielded = lanes.read(op.body.terminator.operands)
+            if len(results) > 1:  # Writing one might change what another is a view of.
+                yielded = [np.array(array) for array in yielded]
         else:
             yielded = [_reduce(op, combiner, product, lanes, box)]
         for result, indexing, array in zip(results, op.output_maps, yielded, strict=True):

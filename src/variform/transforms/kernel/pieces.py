@@ -82,6 +82,7 @@ class Scope(Builder):
         self.homes.append(self)
         self.sizes: SizeEmitter = _SharedSizes(self, outer)
         self.margins: dict[Value, Sequence[Size]] = outer.margins if outer else {}
+        self._vectors: dict[tuple[Piece, int], Value] = {}
         # How far the loops run, if anybody says.
         self.facts: HostSizes | None = outer.facts if outer else None
 
@@ -91,7 +92,11 @@ class Scope(Builder):
     def _home(self, kind: type[Operation], operands: Sequence[Value]) -> "Scope":
         if not issubclass(kind, Pure):
             return self
-        return self.homes[max([self.depths[each.block] for each in operands], default=0)]
+        depth = 0
+        for operand in operands:
+            if (own := self.depths[operand.block]) > depth:
+                depth = own
+        return self.homes[depth]
 
     def make(
         self,
@@ -130,6 +135,11 @@ class Scope(Builder):
             return self.scalar(piece)
         if isinstance(piece, Value) and isinstance(piece.type, VectorType):
             return piece
+        if (piece, width) not in self._vectors:
+            self._vectors[piece, width] = self._vector(piece, width)
+        return self._vectors[piece, width]
+
+    def _vector(self, piece: Piece, width: int) -> Value:
         if isinstance(piece, Value) or not varies_by_lane(piece):
             scalar = self.scalar(piece)
             return self.make(vector.BroadcastOp, (scalar,), VectorType((width,), scalar.type))
@@ -138,6 +148,20 @@ class Scope(Builder):
     def apply(self, op: Operation, operands: Sequence[Piece], width: int) -> Piece:
         """An elementwise op on pieces."""
         element = element_type(op.results[0].type)
+        is_about_sizes = element is INDEX or element is I1 or isinstance(op, arith.SelectOp)
+        known = self._simplified(op, element, operands, width) if is_about_sizes else None
+        if known is not None:
+            return known
+        if not any(map(varies_by_lane, operands)):
+            width = 1
+        values = [self.value(operand, width) for operand in operands]
+        result_type = element if width == 1 else VectorType((width,), element)
+        return as_piece(self.make(type(op), values, result_type, op.attributes))
+
+    def _simplified(
+        self, op: Operation, element: Type, operands: Sequence[Piece], width: int
+    ) -> "Piece | None":
+        """What sizes and conditions come to without the op, if they do."""
         if element is INDEX and (arithmetic := INDEX_ARITHMETIC.get(type(op))) is not None:
             lhs, rhs = operands
             divides = isinstance(op, arith.FloorDivSIOp)
@@ -168,11 +192,7 @@ class Scope(Builder):
             first, second = map(self._margins, operands)
             if first and second:
                 return self._is_any_negative([*first, *second])
-        if not any(map(varies_by_lane, operands)):
-            width = 1
-        values = [self.value(operand, width) for operand in operands]
-        result_type = element if width == 1 else VectorType((width,), element)
-        return as_piece(self.make(type(op), values, result_type, op.attributes))
+        return None
 
     def _is_less(self, lhs: Piece, rhs: Piece, or_equal: bool = False) -> bool | None:
         """None unless the loops' bounds decide it. With `or_equal`, a tie may go either way."""

@@ -217,6 +217,10 @@ class _Unroller:
                     continue
             op = result.producer
             assert op is not None
+            if isinstance(op, vector.BroadcastOp):
+                piece = self._piece(op.source, ())
+                pieces.update({(result, position): piece for position in positions})
+                continue
             if not has_operands and isinstance(op, _LANEWISE):
                 pending.append((result, True))
                 pending += zip(reversed(op.operands), itertools.repeat(False))
@@ -243,8 +247,6 @@ class _Unroller:
                 if type is INDEX and isinstance(op.constant, IntegerAttr):
                     return op.constant.value
                 return scope.make(op.__class__, (), type, op.attributes)
-            case vector.BroadcastOp():
-                return self._piece(op.source, ())
             case tile.IndexOp() | tile.ReadOp():
                 return self._mapped(op, position, scope)
             case tile.GatherOp():
