@@ -126,7 +126,7 @@ def test_a_shipped_cache_keeps_the_forms_that_were_used(tmp_path):
 
 @pytest.mark.parametrize("is_terminal", [True, False])
 def test_only_a_slow_compile_shows_progress(monkeypatch, capsys, caplog, is_terminal):
-    monkeypatch.setenv("TTY_COMPATIBLE", str(int(is_terminal)))
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: is_terminal)
     monkeypatch.setenv("TERM", "xterm")
     monkeypatch.setattr(progress, "_SLOW_SECONDS", 600)
     with progress.progress_if_slow("quick.onnx") as report:

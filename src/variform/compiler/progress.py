@@ -1,11 +1,12 @@
 """Showing people how far a compile has come."""
 
 import logging
-from collections.abc import Iterator
+import sys
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from threading import Timer
 
-from variform.compiler.pipeline import Progress
+from variform.compiler.pipeline import Progress, no_progress
 
 _SLOW_SECONDS = 2.0
 
@@ -21,16 +22,19 @@ def progress_if_slow(subject: str) -> Iterator[Progress]:
 @contextmanager
 def progress_bar(prefix: str = "", delay: float = 0, notice: str = "") -> Iterator[Progress]:
     """After `delay` seconds, shows a bar on a terminal, and elsewhere logs any `notice`."""
+    if sys.stderr is None or not sys.stderr.isatty():
+        with _after(delay, lambda: notice and logging.getLogger("variform").warning(notice)):
+            yield no_progress
+        return
     from rich import progress
     from rich.console import Console
 
-    console = Console(stderr=True)
     bar = progress.Progress(
         progress.SpinnerColumn(),
         progress.TextColumn("{task.description}", markup=False),
         progress.BarColumn(),
         progress.TimeElapsedColumn(),
-        console=console,
+        console=Console(stderr=True),
         transient=True,
         redirect_stdout=False,
     )
@@ -40,18 +44,20 @@ def progress_bar(prefix: str = "", delay: float = 0, notice: str = "") -> Iterat
         label = prefix + (f"{phase}: {done} of {total} kernels" if total else phase)
         bar.update(task, description=label, completed=done, total=total + 1 if total else None)
 
-    def show() -> None:
-        if console.is_terminal:
-            bar.start()
-        elif notice:
-            logging.getLogger("variform").warning(notice)
+    try:
+        with _after(delay, bar.start):
+            yield report
+    finally:
+        if bar.live.is_started:
+            bar.stop()
 
-    timer = Timer(delay, show)
+
+@contextmanager
+def _after(delay: float, action: Callable[[], object]) -> Iterator[None]:
+    timer = Timer(delay, action)
     timer.start()
     try:
-        yield report
+        yield
     finally:
         timer.cancel()
         timer.join()
-        if bar.live.is_started:
-            bar.stop()

@@ -70,7 +70,7 @@ class AffineMap(Attribute):
     def is_identity(self) -> bool:
         return self.positions == tuple(range(self.dim_count))
 
-    @property
+    @cached_property
     def is_projected_permutation(self) -> bool:
         return None not in self.positions and len(set(self.positions)) == len(self.positions)
 

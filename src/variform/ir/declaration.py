@@ -207,11 +207,17 @@ class Declaration:
         return types
 
 
+class _Undeclared:
+    """Makes way for its class's declaration at first use. Most of the kinds of op get none."""
+
+    def __get__(self, op: object, op_class: Any) -> Declaration:
+        op_class.declaration = declaration = Declaration(op_class)
+        return declaration
+
+
 class DeclaringType(type):
     """Gives each op class its declaration, and no instance dictionary."""
 
     def __new__(cls, name: str, bases: tuple[type, ...], namespace: dict[str, Any]) -> type:
         namespace.setdefault("__slots__", ())
-        op_class = super().__new__(cls, name, bases, namespace)
-        op_class.declaration = Declaration(op_class)  # type: ignore[attr-defined]
-        return op_class
+        return super().__new__(cls, name, bases, {**namespace, "declaration": _Undeclared()})

@@ -24,11 +24,13 @@ def add_instance(instances: WeakValueDictionary[Any, _T], key: object, made: _T)
 
 @dataclass_transform(frozen_default=True, eq_default=False)
 class _Interning(type):
-    """Makes each class a frozen dataclass whose constructor returns one instance per value."""
+    """Makes each class a dataclass whose constructor returns one instance per value."""
 
     def __init__(cls, name: str, bases: tuple[type, ...], namespace: dict[str, Any]) -> None:
         super().__init__(name, bases, namespace)
-        dataclasses.dataclass(frozen=True, eq=False)(cls)  # type: ignore[arg-type]
+        # Each method that a dataclass generates adds to the time to import, so `Interned` has some.
+        cls.__doc__ = cls.__doc__ or name
+        dataclasses.dataclass(repr=False, eq=False)(cls)  # type: ignore[arg-type]
         cls._names = [field.name for field in dataclasses.fields(cls)]  # type: ignore[arg-type]
         cls._instances: WeakValueDictionary[tuple[Any, ...], Any] = WeakValueDictionary()
         # Its own `get` is Python code, and as slow as all the rest of a lookup.
@@ -40,6 +42,7 @@ class _Interning(type):
         if found is None:
             instances = cls._instances  # type: ignore[attr-defined]
             made = type.__call__(cls, *args, **kwargs)
+            made._is_made = True
             parameters = made.parameters
             found = add_instance(instances, parameters, made)
             assert found is not None
@@ -51,9 +54,20 @@ class _Interning(type):
 class Interned(metaclass=_Interning):
     """Subclasses declare hashable fields, as a dataclass does."""
 
+    _is_made = False
+
     @property
     def parameters(self) -> tuple[Any, ...]:
         return tuple([getattr(self, name) for name in type(self)._names])
+
+    def __setattr__(self, name: str, value: object) -> None:
+        if self._is_made:
+            raise dataclasses.FrozenInstanceError(f"cannot assign to field {name!r}")
+        object.__setattr__(self, name, value)
+
+    def __repr__(self) -> str:
+        fields = (f"{name}={getattr(self, name)!r}" for name in type(self)._names)
+        return f"{type(self).__qualname__}({', '.join(fields)})"
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), self.parameters

@@ -33,7 +33,7 @@ class FileLocation(Location):
         return location
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, FileLocation) and vars(self) == vars(other)
+        return isinstance(other, FileLocation) and self.parameters == other.parameters
 
     def __hash__(self) -> int:
         return hash((self.file, self.line, self.column))

@@ -1,15 +1,11 @@
 """Links ELF objects into one flat image that runs at any page-aligned address."""
 
-import io
 import struct
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
-
-from elftools.elf.constants import SH_FLAGS
-from elftools.elf.elffile import ELFFile
 
 from variform.codegen.backend import NAMELESS
+from variform.codegen.llvm.elf_objects import Symbol, read_object
 from variform.errors import CompileError
 from variform.runtime.cpu.features import CPUID, XGETBV
 
@@ -74,39 +70,34 @@ class _PlacedObject:
     """An object whose code and constants have been appended to the image."""
 
     def __init__(self, content: bytes, data: bytearray) -> None:
-        elf = ELFFile(io.BytesIO(content))
-        self._sections = list(elf.iter_sections())
+        self._sections, self._symbols = read_object(content)
         self._starts: dict[int, int] = {}
         for number, section in enumerate(self._sections):
-            flags = section["sh_flags"]
-            if not flags & SH_FLAGS.SHF_ALLOC or section.name == ".eh_frame":
+            if not section.is_loaded or section.name == ".eh_frame":
                 continue
-            if flags & SH_FLAGS.SHF_WRITE:
+            if section.is_writable:
                 raise CompileError(f"the generated code has writable data in '{section.name}'")
-            least = _CACHE_LINE if flags & SH_FLAGS.SHF_EXECINSTR else 1
-            self._starts[number] = _append(
-                data, section.data(), max(section["sh_addralign"], least)
-            )
-        self._symbols = list(elf.get_section_by_name(".symtab").iter_symbols())
-        shared = [symbol for symbol in self._symbols if symbol["st_info"]["bind"] != "STB_LOCAL"]
-        self.undefined = {symbol.name for symbol in shared if symbol["st_shndx"] == "SHN_UNDEF"}
+            least = _CACHE_LINE if section.is_code else 1
+            self._starts[number] = _append(data, section.data, max(section.alignment, least))
+        shared = [symbol for symbol in self._symbols if not symbol.is_local]
+        self.undefined = {symbol.name for symbol in shared if symbol.section is None}
         self.exported = {
             symbol.name: self._address(symbol, {})
             for symbol in shared
             if symbol.name not in self.undefined
         }
 
-    def _address(self, symbol: Any, others: dict[str, int]) -> int:
-        if symbol["st_shndx"] == "SHN_UNDEF":
+    def _address(self, symbol: Symbol, others: dict[str, int]) -> int:
+        if symbol.section is None:
             return others[symbol.name]
-        return self._starts[symbol["st_shndx"]] + int(symbol["st_value"])
+        return self._starts[symbol.section] + symbol.offset
 
     def relocate(self, data: bytearray, others: dict[str, int], patches: dict[int, _Patch]) -> None:
         for section in self._sections:
-            if section["sh_type"] != "SHT_RELA" or section["sh_info"] not in self._starts:
+            if section.relocates is None or section.relocates not in self._starts:
                 continue
-            start = self._starts[section["sh_info"]]
-            for offset, kind, symbol, addend in struct.iter_unpack("<QIIq", section.data()):
+            start = self._starts[section.relocates]
+            for offset, kind, symbol, addend in struct.iter_unpack("<QIIq", section.data):
                 if kind not in patches:
                     raise CompileError(f"the generated code has an unsupported relocation ({kind})")
                 address = self._address(self._symbols[symbol], others) + addend

@@ -1,6 +1,7 @@
 """`linalg.generic`, and what the ops that are special cases of it share."""
 
 from collections.abc import Callable, Iterable, Sequence
+from functools import lru_cache
 from typing import Literal
 
 from variform.dialects.interfaces import DestinationStyle, shaped_type, shapes_agree
@@ -41,6 +42,11 @@ class IteratorTypeAttr(Attribute):
 _ITERATOR: Codec[str] = Codec(
     "iterator type", instance_of(IteratorTypeAttr).accepts, IteratorTypeAttr, lambda a: a.kind
 )
+
+
+@lru_cache(1024)
+def _loops_of_kind(iterators: tuple[str, ...], wanted: str) -> tuple[int, ...]:
+    return tuple(loop for loop, kind in enumerate(iterators) if kind == wanted)
 
 
 class YieldOp(Terminator, Pure):
@@ -199,11 +205,11 @@ class GenericOp(ListsOperands):
 
     @property
     def parallel_loops(self) -> list[int]:
-        return [loop for loop, kind in enumerate(self.iterator_types) if kind == PARALLEL]
+        return [*_loops_of_kind(self.iterator_types, PARALLEL)]
 
     @property
     def reduction_loops(self) -> list[int]:
-        return [loop for loop, kind in enumerate(self.iterator_types) if kind == REDUCTION]
+        return [*_loops_of_kind(self.iterator_types, REDUCTION)]
 
     @property
     def input_maps(self) -> tuple[AffineMap, ...]:

@@ -4,6 +4,7 @@ import math
 import mmap
 import re
 import warnings
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path, PurePath
 
@@ -17,6 +18,7 @@ from variform.builder import dtypes
 from variform.builder.dtypes import Array, DType
 from variform.errors import CompileError
 from variform.files import check_path, decode_text, suffix_of
+from variform.frontends.onnx.wire import LEFT_IN_FILE, parse_leaving_weights
 
 _IMPOSTORS = {
     rb"version https://git-lfs": "is a Git LFS pointer, not a model; fetch it with `git lfs pull`",
@@ -43,13 +45,17 @@ class LocatedModel:
 
 
 def read_model(path: Path) -> onnx.ModelProto:
-    """The model in a file, without its external data. Its suffix says which form it has."""
+    """The model in a file, whose suffix says which form it has.
+
+    Its external data and its large weights are left for a `TensorReader`.
+    """
     check_path(path, CompileError)
     try:
         contents = _contents(path)
     except OSError as error:
         raise CompileError(f"can't be read: {error.strerror}") from None
-    return parse_model(contents, registry.get_format_from_file_extension(suffix_of(path)))
+    form = registry.get_format_from_file_extension(suffix_of(path))
+    return parse_model(contents, form, leaves_weights=True)
 
 
 def _contents(path: Path) -> bytes | memoryview:
@@ -61,7 +67,9 @@ def _contents(path: Path) -> bytes | memoryview:
             return file.read()
 
 
-def parse_model(contents: bytes | memoryview, form: str | None = None) -> onnx.ModelProto:
+def parse_model(
+    contents: bytes | memoryview, form: str | None = None, leaves_weights: bool = False
+) -> onnx.ModelProto:
     """`form` is one of `onnx.load`'s formats."""
     if not contents:
         raise CompileError("is empty")
@@ -74,6 +82,9 @@ def parse_model(contents: bytes | memoryview, form: str | None = None) -> onnx.M
     # `onnx.save` writes the binary form under a suffix such as .JSON, which it doesn't know.
     if form not in (None, "protobuf") and contents[:1] != _BINARY_START:
         return _parse_text(decode_text(bytes(contents)), form)
+    if isinstance(contents, memoryview) and leaves_weights:
+        with suppress(ValueError, DecodeError):
+            return parse_leaving_weights(contents)
     try:
         model: onnx.ModelProto = onnx.ModelProto.FromString(contents)
     except (DecodeError, UnicodeDecodeError):
@@ -122,6 +133,8 @@ class TensorReader:
                 raise CompileError("has a negative size")
             if tensor.data_location == onnx.TensorProto.EXTERNAL:
                 array = self._read_external(tensor, dtype)
+            elif self._model_path and (left := _entries(tensor).get(LEFT_IN_FILE)):
+                array = _from_bytes(tensor, dtype, _copy_of(self._model_path, left))
             else:
                 array = numpy_helper.to_array(tensor)
         except CompileError as error:
@@ -145,7 +158,7 @@ class TensorReader:
         return dense
 
     def _read_external(self, tensor: onnx.TensorProto, dtype: DType) -> Array:
-        entries = {entry.key: entry.value for entry in tensor.external_data}
+        entries = _entries(tensor)
         location = entries.get("location", "")
         if location not in self._mapped:
             self._mapped[location] = self._map(location)
@@ -156,13 +169,7 @@ class TensorReader:
             raise ValueError
         if offset + size > contents.size:
             raise CompileError(f"external data file {location!r} is truncated")
-        stored = contents[offset : offset + size]
-        if dtypes.bits(dtype) >= 8:
-            return np.asarray(stored.view(dtype).reshape(tuple(tensor.dims)))
-        packed = onnx.TensorProto(
-            data_type=tensor.data_type, dims=tensor.dims, raw_data=stored.tobytes()
-        )
-        return numpy_helper.to_array(packed)
+        return _from_bytes(tensor, dtype, contents[offset : offset + size])
 
     def _map(self, location: str) -> Array:
         if self._model_path is None:
@@ -182,6 +189,28 @@ class TensorReader:
                 return np.frombuffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), np.uint8)
         except (OSError, RuntimeError) as error:
             raise CompileError(f"external data file {location!r} can't be read: {error}") from None
+
+
+def _entries(tensor: onnx.TensorProto) -> dict[str, str]:
+    return {entry.key: entry.value for entry in tensor.external_data}
+
+
+def _copy_of(path: Path, span: str) -> Array:
+    """Not a mapping: a user may well write the model's file again while its module is alive."""
+    start, stop = map(int, span.split())
+    try:
+        return np.fromfile(path, np.uint8, stop - start, offset=start)
+    except OSError as error:
+        raise CompileError(f"can't be read: {error.strerror}") from None
+
+
+def _from_bytes(tensor: onnx.TensorProto, dtype: DType, stored: Array) -> Array:
+    if dtypes.bits(dtype) >= 8:
+        return np.asarray(stored.view(dtype).reshape(tuple(tensor.dims)))
+    packed = onnx.TensorProto(
+        data_type=tensor.data_type, dims=tensor.dims, raw_data=stored.tobytes()
+    )
+    return numpy_helper.to_array(packed)
 
 
 def _data_folders(model_path: Path) -> list[Path]:

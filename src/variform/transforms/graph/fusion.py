@@ -1,6 +1,7 @@
 """Computing elementwise ops inside the ops that read them."""
 
 from collections.abc import Callable
+from functools import cache
 from typing import NamedTuple
 
 from variform.builder.generics import Access
@@ -163,11 +164,13 @@ def _can_write_transposed(edge: Edge) -> bool:
 
 def _fuse(root: Operation, policy: Policy) -> None:
     """Last ops first, so that a result with several readers has one once those have fused."""
+    # Nothing changes for an op before its own turn, so it is read once.
+    nest_of = cache(Nest.of)
     for op in reversed(root.find_all(linalg.GenericOp)):
         erase_if_dead(op)
-        nest = Nest.of(op) if op.block is not None else None
+        nest = nest_of(op) if op.block is not None else None
         while nest is not None:
-            fused = _absorb_producers(nest, policy)
+            fused = _absorb_producers(nest, policy, nest_of)
             if fused is None:
                 _forward_identity(nest)
             nest = Nest.of(fused)
@@ -179,14 +182,16 @@ def _forward_identity(nest: Nest) -> None:
         replace_op(nest.op, [read.tensor])
 
 
-def _absorb_producers(nest: Nest, policy: Policy) -> Operation | None:
+def _absorb_producers(
+    nest: Nest, policy: Policy, nest_of: Callable[[Operation], Nest | None]
+) -> Operation | None:
     producers: dict[Value, Nest] = {}
     body, reads = len(list(nest.op.body)), len(nest.reads)
     for key, read in nest.reads.items():
         op = _source(read).producer
         if not isinstance(op, linalg.GenericOp) or op.reduction_loops:
             continue
-        producer, crossing = Nest.of(op), find_crossing(nest, read)
+        producer, crossing = nest_of(op), find_crossing(nest, read)
         if producer is None or not producer.is_elementwise or crossing is None:
             continue
         more_body, more_reads = len(list(op.body)) - 1, len(producer.reads) - 1

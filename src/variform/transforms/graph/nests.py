@@ -219,11 +219,12 @@ def sizes_of_loops(op: linalg.GenericOp) -> Shape:
     sources: dict[int, tuple[Value, int]] = {}
     sizes: dict[int, Size] = {}
     for operand, indexing in zip(op.operands, op.indexing_maps, strict=True):
+        static = shaped_type(operand).shape if indexing.results else ()
         for axis, loop in enumerate(indexing.positions):
             if loop is not None:
                 sources[loop] = operand, axis
-                if (size := shaped_type(operand).shape[axis]) != DYNAMIC:
-                    sizes[loop] = size
+                if static[axis] != DYNAMIC:
+                    sizes[loop] = static[axis]
     shapes: dict[Value, Shape] = {}
     for loop, (operand, axis) in sources.items():
         if loop not in sizes:
@@ -240,7 +241,7 @@ def _is_regular(op: linalg.GenericOp) -> bool:
     (written,) = maps
     if not written.is_projected_permutation or written.used_dims != set(op.parallel_loops):
         return False
-    return not any(isinstance(r.type, TensorType) for inner in op.body for r in inner.results)
+    return TensorType not in [type(result.type) for inner in op.body for result in inner.results]
 
 
 def _reads_of(op: linalg.GenericOp) -> dict[Value, Access]:
