@@ -23,7 +23,8 @@ def progress_if_slow(subject: str) -> Iterator[Progress]:
 def progress_bar(prefix: str = "", delay: float = 0, notice: str = "") -> Iterator[Progress]:
     """After `delay` seconds, shows a bar on a terminal, and elsewhere logs any `notice`."""
     if sys.stderr is None or not sys.stderr.isatty():
-        with _after(delay, lambda: notice and logging.getLogger("variform").warning(notice)):
+        log = logging.getLogger("variform").warning
+        with _after(delay, lambda: log(notice) if notice else None):
             yield no_progress
         return
     from rich import progress

@@ -19,7 +19,7 @@ def parse_leaving_weights(contents: memoryview) -> onnx.ModelProto:
         for span in _merge_without(model.graph, "initializer", contents, graph):
             tensor = model.graph.initializer.add()
             if span.stop - span.start < _LEAST_LEFT_BYTES:
-                tensor.MergeFromString(contents[span])  # type: ignore[arg-type]
+                tensor.MergeFromString(contents[span])
                 continue
             for raw in _merge_without(tensor, "raw_data", contents, span)[-1:]:
                 tensor.external_data.add(key=LEFT_IN_FILE, value=f"{raw.start} {raw.stop}")
