@@ -47,8 +47,9 @@ class Race:
         self.is_small = not hardware.is_gpu if is_small is None else is_small
         self.batch, self.rounds, self.failures = batch, rounds, []
         self.peer, line = pytorch_device(hardware)
-        torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
-        torch.backends.cudnn.benchmark = True
+        if self.peer.startswith("cuda"):
+            torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
+            torch.backends.cudnn.benchmark = True
         transformers.logging.disable_progress_bar()
         sizes = "small" if self.is_small else "full"
         print(f"Variform runs on {self.device.device.description}, at {sizes} sizes.\n{line}")

@@ -56,7 +56,7 @@ def test_every_case_in_the_reference_interpreter(shard, monkeypatch):
         names = [each.get(flow.NAME).value for each in module.find_all(FuncOp)[0].res_attrs]
         interpreted = SimpleNamespace(
             _ordered=lambda inputs: inputs,
-            _call=lambda inputs, _: dict(zip(names, run_module(module, inputs), strict=True)),
+            _call=lambda inputs, *_: dict(zip(names, run_module(module, inputs), strict=True)),
         )
         return Loaded(interpreted, json.loads(module.attributes[flow.METADATA].value))
 

@@ -26,7 +26,7 @@ def use_variant(monkeypatch):
             loaded = web.load(module, variant=name)
             # These stand in for `Model.run`'s own steps.
             loaded._ordered = lambda inputs: inputs
-            loaded._call = lambda inputs, _: loaded.run(inputs)
+            loaded._call = lambda inputs, *_: loaded.run(inputs)
             return Loaded(loaded, Archive(module).manifest["metadata"])
 
         monkeypatch.setattr(onnx_backend, "_load", load)

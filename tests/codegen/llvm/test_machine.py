@@ -33,20 +33,22 @@ def test_arm_code_that_is_short_of_registers_leaves_x18_alone(target):
     assert set(range(29)) - general_registers(compile_assembly(text, target)) == {18}
 
 
-def assembly_of(monkeypatch, triple, *names):
-    monkeypatch.setattr(executor, "compile_object", compile_assembly)
-    return executor._compile(executor._text(*names), executor.baseline(triple))
+def assembly_of(triple, *names):
+    """The executor takes the short pipeline, and the builtins the usual one."""
+    target = executor.baseline(triple)
+    text = executor.spell(executor._text(*names), target)
+    return "".join(compile_assembly(text, target, is_tidy) for is_tidy in (True, False))
 
 
 @pytest.mark.parametrize("names", [executor._EXECUTOR_FILES, ["builtins.ll"]])
-def test_so_do_the_executor_and_the_builtins(names, monkeypatch):
-    used = general_registers(assembly_of(monkeypatch, ARM.triple, *names))
+def test_so_do_the_executor_and_the_builtins(names):
+    used = general_registers(assembly_of(ARM.triple, *names))
     assert used and 18 not in used
 
 
 @pytest.mark.parametrize("target", [ARM, X86], ids=lambda t: t.name)
-def test_the_executor_makes_no_system_call(target, monkeypatch):
-    assembly = assembly_of(monkeypatch, target.triple, *executor._EXECUTOR_FILES, "builtins.ll")
+def test_the_executor_makes_no_system_call(target):
+    assembly = assembly_of(target.triple, *executor._EXECUTOR_FILES, "builtins.ll")
     assert "serve_windows" in assembly and not re.search(r"\b(syscall|svc)\b", assembly)
 
 

@@ -147,9 +147,10 @@ def _parallel_loop(kernel: FuncOp) -> scf.ForallOp:
         raise Inapplicable("the kernel is already mapped to threads")
     loops = kernel.find_all(scf.ForallOp)
     if not loops:
-        body = [
-            op for op in kernel.entry.without_terminator() if not isinstance(op, memref.AllocaOp)
-        ]
+        # Scratch memory and its sizes come first, and stay outside.
+        ops = list(kernel.entry.without_terminator())
+        ends = [at + 1 for at, op in enumerate(ops) if isinstance(op, memref.AllocaOp)]
+        body = ops[max(ends, default=0) :]
         loop = Builder.before(kernel.entry.terminator).insert(scf.ForallOp.build([1]))
         loop.body.extend([*body, scf.InParallelOp(Block())])
         return loop
