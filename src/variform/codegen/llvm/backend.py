@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from variform.codegen.backend import Plan, follow_plan
-from variform.codegen.llvm import cost_model
+from variform.codegen.llvm import cost_model, product_model
 from variform.codegen.llvm.emit import emit_llvm
 from variform.codegen.llvm.emit_wasm import emit_wasm
 from variform.codegen.llvm.machine import steps_own_addresses
@@ -69,9 +69,9 @@ def _add_word_steps(script: ModuleOp, roles: tuple[Role, ...], target: CpuTarget
     """Only the kernels that need these steps get them, so that others keep their digests."""
     (root,) = script.find_all(MatchRootOp)
     for is_needed, step, before in (
-        (cost_model.takes_halves, WidenFactorOp, DistributeOp),
-        (cost_model.widens_panels, WidenPanelsOp, PrefetchOp),
-        (cost_model.orders_words, OrderWordsOp, PrefetchOp),
+        (product_model.takes_halves, WidenFactorOp, DistributeOp),
+        (product_model.widens_panels, WidenPanelsOp, PrefetchOp),
+        (product_model.orders_words, OrderWordsOp, PrefetchOp),
     ):
         if is_needed(roles, target):
             Builder.after(script.find_all(before)[0]).insert(step(root.kernel))
