@@ -6,6 +6,7 @@ from math import lcm
 from variform.codegen.llvm import product_model
 from variform.codegen.llvm.estimates import (
     BLOCK_ELEMENTS,
+    has_slow_masks,
     likely_count,
     native_width,
     tiles_in,
@@ -89,6 +90,7 @@ def _transposing(root: GenericOp, target: CpuTarget) -> dict[str, int]:
         "rows": side,
         "columns": side,
         "by_row": 0,
+        "ends": 0,
     }
 
 
@@ -104,6 +106,7 @@ def _elementwise(root: GenericOp, anchor: GenericOp, target: CpuTarget) -> dict[
         "rows": rows,
         "columns": columns,
         "by_row": int(rows > 1),
+        "ends": int(has_slow_masks(target) and has_borders(root)),
     }
 
 

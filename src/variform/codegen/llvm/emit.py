@@ -10,6 +10,13 @@ from functools import partial
 
 from variform.codegen.llvm.emit_arithmetic import Arithmetic
 from variform.codegen.llvm.emit_gather import emit_gather
+from variform.codegen.llvm.emit_spans import (
+    KnownLanes,
+    has_gaps,
+    known_lanes,
+    load_span,
+    store_span,
+)
 from variform.codegen.llvm.workgroups import SCRATCH_ALIGNMENT
 from variform.codegen.llvm.writer import (
     FunctionWriter,
@@ -203,9 +210,13 @@ class Emitter:
                 return self._from_memory(loaded, op.result.type)
             case vector.MaskedLoadOp():
                 at, other = self._masked_address(op), self._to_memory(op.pass_through)
+                if (known := self._span_of(op)) is not None:
+                    return self._from_memory(load_span(writer, at, known, other), op.result.type)
                 intrinsic = _masked_intrinsic("load", other.type, at)
                 result = writer.call(intrinsic, other.type, [at, values[op.mask], other])
                 return self._from_memory(Operand(other.type, result), op.result.type)
+            case vector.MaskedStoreOp() if (known := self._span_of(op)) is not None:
+                store_span(writer, self._masked_address(op), known, self._to_memory(op.value))
             case vector.MaskedStoreOp() | vector.ScatterOp():
                 at, value = self._masked_address(op), self._to_memory(op.value)
                 name = "store" if isinstance(op, vector.MaskedStoreOp) else "scatter"
@@ -216,6 +227,12 @@ class Emitter:
             case _:
                 op.fail("has no CPU instruction")
         return None
+
+    def _span_of(self, op: vector.MaskedLoadOp | vector.MaskedStoreOp) -> KnownLanes | None:
+        """The lanes of an access that is better done without its mask."""
+        lanes = None if "avx512f" in self.arithmetic.features else known_lanes(op.mask)
+        is_store = isinstance(op, vector.MaskedStoreOp)
+        return None if lanes is None or (is_store and has_gaps(lanes)) else lanes
 
     def _opaque(self, mask: Operand, lanes: int) -> Operand:
         """A mask whose value LLVM can't see.

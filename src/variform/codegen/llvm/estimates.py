@@ -15,6 +15,11 @@ def native_width(target: CpuTarget) -> int:
     return target.vector_bytes // 4
 
 
+def has_slow_masks(target: CpuTarget) -> bool:
+    """Without mask registers, borders cost more than the code of versions that avoid them."""
+    return target.vector_bytes < 64
+
+
 def likely_count(*sizes: Size) -> int:
     """The likely product of some loops' sizes."""
     return prod(max(estimate(for_one_item(size)), 1) for size in sizes)

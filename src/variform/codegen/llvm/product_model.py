@@ -7,6 +7,7 @@ from typing import NamedTuple
 from variform.codegen.llvm.estimates import (
     BLOCK_ELEMENTS,
     even_share,
+    has_slow_masks,
     likely_count,
     native_width,
     tiles_in,
@@ -23,6 +24,7 @@ from variform.ir.types import byte_width
 from variform.transforms.graph.roles import PANEL
 from variform.transforms.kernel.families import (
     Classification,
+    has_borders,
     slides_along,
 )
 from variform.transforms.kernel.preparing import sharing_loops
@@ -46,7 +48,7 @@ _RESIDENT_WEIGHTS = 6 << 10
 _WIDENED_COLUMNS = 192
 # Enough workgroups for the threads of a large machine to share, when there is the work.
 _WORKGROUPS = 16
-_LONG_SUM = 128
+_LONG_SUM, _WINDOW_TAPS = 128, 9
 # Weights of this size stay in the cores' own caches from one step of a recurrence to the next.
 _CACHED_BYTES = 3 << 20
 # An epilogue of more ops than this, over a whole tile, would be most of a kernel's compile time.
@@ -117,6 +119,7 @@ class _RegisterProduct(NamedTuple):
     # Along how many of the last loops a window slides. If any, the lanes are pixels.
     slides: int
     gathers: bool
+    has_borders: bool
     # Whether several words are summed in 16 bits.
     in_halves: bool
 
@@ -146,6 +149,7 @@ class _RegisterProduct(NamedTuple):
             codes=_codes(op, roles),
             slides=slides,
             gathers=bool(op.find_all(ExtractOp)),
+            has_borders=slides > 0 and has_borders(op),
             in_halves=bool(op.find_all(DotPairsOp)),
         )
 
@@ -276,6 +280,7 @@ def _product_choices(shape: _RegisterProduct, target: CpuTarget) -> dict[str, in
         "column_step": 0 if static_columns else max(native_width(target), 8),
         "unroll": shape.codes or (4 if _unrolls(target) and not is_in_words else 1),
         "chains": 1,
+        "ends": 0,
         "block_steps": 0,
         "prefetch": 0 if likely_count(shape.depth, shape.columns) <= _RESIDENT_WEIGHTS else 4,
     }
@@ -371,7 +376,9 @@ def _along_pixels(shape: _RegisterProduct, target: CpuTarget) -> dict[str, int]:
         likely_count(shape.rows), max(1, (14 if is_tall else _CHAINS) * lanes // columns)
     )
     is_fixed = isinstance(shape.rows * shape.columns, int)
-    return {
+    # With a small window written out too, each border is at a known lane.
+    peels = shape.has_borders and has_slow_masks(target) and isinstance(shape.columns, int)
+    return ({"ends": 1, "unroll": _WINDOW_TAPS} if peels else {}) | {
         "rows": rows,
         "columns": columns,
         "column_step": lanes,

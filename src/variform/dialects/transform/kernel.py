@@ -130,6 +130,8 @@ class SpecializeOp(TransformOp):
 
     Without a step all partial tiles share one masked version, unless there are at most two.
     With `remainder`, such a version is a loop over tiles of that size, which needs less code.
+    With nonzero `ends`, an innermost loop of known length gets versions for its first tile, its
+    last, and the others.
     Handles to ops inside the loops become stale.
     """
 
@@ -139,7 +141,8 @@ class SpecializeOp(TransformOp):
     loops = Operand(AnyOpType)
     step = OptionalOperand(ParamType)
     remainder = OptionalOperand(ParamType)
-    syntax = f"$loops (`step` $step^)? (`remainder` $remainder^)? {TYPES}"
+    ends = OptionalOperand(ParamType)
+    syntax = f"$loops (`step` $step^)? (`remainder` $remainder^)? (`ends` $ends^)? {TYPES}"
 
 
 class VectorizeOp(TransformOp):

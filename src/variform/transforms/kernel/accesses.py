@@ -3,8 +3,8 @@
 A gather is the last resort: on most CPUs it takes several cycles for each lane.
 """
 
-from collections.abc import Sequence
-from functools import lru_cache
+from collections.abc import Callable, Sequence
+from functools import lru_cache, partial, reduce
 
 from variform.dialects import arith, memref, scf, vector
 from variform.dialects.interfaces import shaped_type
@@ -34,9 +34,13 @@ from variform.transforms.kernel.pieces import (
 _MOST_VECTORS = 4
 # Only CPUs with vectors this wide have masked loads.
 _MASKED_WIDTH = 8
+# With narrower vectors, a masked load can take many times as long as a test and a plain one.
+_CHEAP_MASKS = 16
 _PREFETCHED_VECTORS = 8
 # A lane that no tile has.
 _NEVER = 1 << 20
+
+_Bounds = Sequence[tuple[str, Size]]
 
 
 def stride_of(address: Piece, width: int) -> tuple[Size, int | None]:
@@ -198,22 +202,53 @@ class Loader:
 
     def _either(self, interior: Interior, address: Size) -> Value:
         """A plain load where all lanes are in the interior, and a slower read elsewhere."""
+        return self._branch(
+            interior.margin,
+            lambda inside: inside._consecutive(interior.first, self.lanes),
+            lambda outside: outside._picked(address) or outside._gather(address),
+        ).results[0]
+
+    def _branch(self, margin: Size, *sides: Callable[["Loader"], Value]) -> Operation:
+        """The first side's read, or the second's if the margin is negative."""
         scope = self.scope
-        holds = scope.emit(arith.CmpIOp("sge", scope.scalar(interior.margin), scope.scalar(0)))
-        inside, outside = (Loader(scope.nested(), self.buffer, self.lanes, False) for _ in range(2))
-        inside.scope.insert(scf.YieldOp([inside._consecutive(interior.first, self.lanes)]))
-        outside.scope.insert(scf.YieldOp([outside._picked(address) or outside._gather(address)]))
-        blocks = inside.scope.block, outside.scope.block
-        return scope.insert(scf.IfOp(holds, *blocks, type=[self.type])).results[0]
+        holds = scope.emit(arith.CmpIOp("sge", scope.scalar(margin), scope.scalar(0)))
+        blocks = []
+        for side in sides:
+            inner = Loader(scope.nested(), self.buffer, self.lanes, False)
+            inner.scope.insert(scf.YieldOp([side(inner)]))
+            blocks.append(inner.scope.block)
+        return scope.insert(scf.IfOp(holds, *blocks, type=[self.type]))
 
     def _clamped(self, address: Size) -> Value | None:
-        """Rising positions held within bounds, as in a pad. Those that are held all read
-        what the first lane does, or the last."""
+        """Rising positions held within bounds, as in a pad."""
         scope, (width, used), base = self.scope, self.lanes, uniform_part(address)
         position, bounds = _without_clamps(address - base)
         first, stride = stride_of(position, width)
         if not bounds or stride is None or stride not in (1, 2):
             return None
+        last = first + stride * (width - 1)
+        margin = reduce(minimum, (first - n if f == "max" else n - last for f, n in bounds))
+        held = partial(Loader._held, address=address, first=first, stride=stride, bounds=bounds)
+        windows = windows_of(LANE * stride, width, width)
+        plain = partial(Loader._from_windows, base=base + first, windows=windows, stop=None)
+        if used is not None or scope.facts is None:
+            return held(self)
+        least, greatest = scope.facts.interval(margin)
+        if least >= 0:
+            return plain(self)
+        if greatest < 0 or width >= _CHEAP_MASKS:
+            return held(self)
+        # A window's taps ask again, and only pure ops are reused by themselves.
+        key = self.buffer, address, width
+        earlier = scope.known.get(key, ()) if self.reusable else ()
+        if (op := next((op for op in earlier if op.block in scope.depths), None)) is None:
+            op = self._branch(margin, plain, held)
+            scope.known[key] = (*earlier, op)
+        return op.results[0]
+
+    def _held(self, address: Size, first: Size, stride: int, bounds: _Bounds) -> Value:
+        """The lanes that are held all read what the first lane does, or the last."""
+        scope, (width, used), base = self.scope, self.lanes, uniform_part(address)
         # With no lane in use this is negative: the tile's last position, which is safe to read.
         last = width - 1 if used is None else minimum(used, width) - 1
         mask, edges = scope.mask(self.lanes), []
@@ -248,7 +283,7 @@ def _is_computed(size: Size) -> bool:
     return any(isinstance(atom, Value) and atom.producer for atom in unknowns(size))
 
 
-def _without_clamps(size: Size) -> tuple[Size, Sequence[tuple[str, Size]]]:
+def _without_clamps(size: Size) -> tuple[Size, _Bounds]:
     """What is inside nested minimums and maximums, and their bounds, which all lanes share."""
     bounds: list[tuple[str, Size]] = []
     while not isinstance(size, int) and isinstance(call := size.atom, Call):

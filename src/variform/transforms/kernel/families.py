@@ -68,16 +68,20 @@ def slides_along(op: GenericOp, loop: int) -> bool:
 def lane_period(op: GenericOp) -> int:
     """After how many steps of the last loop the divisions of its position repeat."""
     divisions = (call for call in _calls_along_lanes(op) if call.function in ("floordiv", "mod"))
-    lane = dim(op.loop_count - 1)
+    lane = dim(_lane_loop(op))
     return lcm(*(c.rhs for c in divisions if isinstance(c.rhs, int) and c.lhs == lane))
 
 
 def has_borders(op: GenericOp) -> bool:
-    """Whether a read is clamped, reflected or wrapped along the last loop, as a pad's is."""
-    lane = dim(op.loop_count - 1)
+    """Whether a read is clamped, reflected or wrapped along the lanes, as a pad's is."""
+    lane = dim(_lane_loop(op))
     return any(
         call.function in ("min", "max") or call.lhs != lane for call in _calls_along_lanes(op)
     )
+
+
+def _lane_loop(op: GenericOp) -> int:
+    return max(op.parallel_loops, default=-1)
 
 
 def _calls_along_lanes(op: GenericOp) -> list[Call]:
@@ -88,7 +92,7 @@ def _calls_along_lanes(op: GenericOp) -> list[Call]:
             if (
                 isinstance(atom, Call)
                 and atom not in calls
-                and op.loop_count - 1 in dims_in(Expr.of(atom))
+                and _lane_loop(op) in dims_in(Expr.of(atom))
             ):
                 calls[atom] = None
                 sizes += (atom.lhs, atom.rhs)

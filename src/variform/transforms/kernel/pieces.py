@@ -245,6 +245,8 @@ class Scope(Builder):
 
     def first_lanes(self, count: Size, width: int) -> Value:
         """A mask of so many lanes, whatever the number is."""
+        if (is_short := self._is_less(count, width)) is False or self._is_less(count, 1):
+            count = 0 if is_short else width
         return self.are_below(range(width), maximum(minimum(count, width), 0))
 
     def negated(self, mask: Value, width: int) -> Value:

@@ -7,9 +7,9 @@ from variform.dialects.linalg import GenericOp
 from variform.dialects.sizes import SizeEmitter, loop_sizes, size_of
 from variform.ir.builder import Builder
 from variform.ir.core import Block, Value
-from variform.ir.expressions import Size, maximum, minimum, unknowns
+from variform.ir.expressions import Expr, Size, maximum, minimum, substitute, unknowns
 from variform.ir.types import INDEX
-from variform.transforms.kernel.tile_sizes import possible_sizes
+from variform.transforms.kernel.tile_sizes import possible_sizes, trip_count
 from variform.transforms.kernel.tiling import tile
 
 # With no more sizes than this, each gets its own version whatever the step.
@@ -27,23 +27,63 @@ def specialize(loop: scf.ForOp, step: int, remainder: int = 0) -> None:
     if found is None:
         return
     size, possible = found
-    original = Block([value.type for value in loop.body.arguments])
-    for old, new in zip(loop.body.arguments[1:], original.arguments[1:], strict=True):
-        old.replace_uses(new)
-    # This comes before the ops move, while they are still in the loop that defines the size.
-    equal = [op.result for op in loop.find_all(arith.MinSIOp) if size_of(op.result) == size]
-    original.extend(loop.body)
-    for value in equal:
-        value.replace_uses(original.arguments[0])
-
+    original = _take_body(loop, size)
     builder = Builder(loop.body, loop.location)
     ranges = _size_ranges(possible, 1 if remainder >= max(possible) - 1 else step)
     shared: dict[Block, Size] = {}
-    builder.insert(scf.YieldOp(_versions(loop, original, size, ranges, builder, shared)))
+    _add_versions(loop, original, size, ranges, builder, shared)
     for op in reversed(original):
         op.erase()
     for block, known in shared.items() if remainder > 0 else ():
         _cut_version(block, known, remainder)
+
+
+def peel_ends(loop: scf.ForOp) -> bool:
+    """Gives the first tile, the last and those between a version each, if their number is known.
+
+    The borders of a pad are then at known lanes, and the tiles between have none.
+    """
+    trips, trip = trip_count(loop.induction_variable), Expr.of(loop.induction_variable)
+    if not isinstance(trips, int) or trips < 2:
+        return False
+    size, _ = _varying_size(loop) or (0, None)
+    original, builder = _take_body(loop, size), Builder(loop.body, loop.location)
+
+    def version(builder: Builder, position: Size, like: int) -> Sequence[Value]:
+        known = substitute(size, lambda atom: like if atom is loop.induction_variable else None)
+        arguments = map(SizeEmitter(builder).value, (known, position))
+        return builder.inline(original, [*arguments, *loop.carried])
+
+    *tested, other = [0, trips - 1, *[maximum(minimum(trip, trips - 2), 1)] * (trips > 2)]
+    for position in tested:
+        sides = map(SizeEmitter(builder).value, (trip, position))
+        then, builder = _branch(builder, builder.emit(arith.CmpIOp("eq", *sides)), loop)
+        then.insert(scf.YieldOp(version(then, position, trips - 1 if position else 0)))
+    builder.insert(scf.YieldOp(version(builder, other, 1)))
+    for op in reversed(original):
+        op.erase()
+    return True
+
+
+def _branch(builder: Builder, condition: Value, loop: scf.ForOp) -> list[Builder]:
+    """Ends a block with a branch that yields what the loop carries. Gives its two sides."""
+    types = [value.type for value in loop.carried]
+    branch = builder.insert(scf.IfOp(condition, Block(), Block(), type=types))
+    builder.insert(scf.YieldOp(branch.results))
+    return [Builder(region.blocks[0], builder.location) for region in branch.regions]
+
+
+def _take_body(loop: scf.ForOp, size: Size) -> Block:
+    """Empties the loop into a block, whose arguments are the tile's size and then the loop's."""
+    original = Block([INDEX, *(value.type for value in loop.body.arguments)])
+    # This comes first, while the ops are still in the loop that defines the size.
+    equal = [op.result for op in loop.find_all(arith.MinSIOp) if size_of(op.result) == size]
+    for old, new in zip(loop.body.arguments, original.arguments[1:], strict=True):
+        old.replace_uses(new)
+    original.extend(loop.body)
+    for value in equal:
+        value.replace_uses(original.arguments[0])
+    return original
 
 
 def _cut_version(version: Block, size: Size, piece: int) -> None:
@@ -76,14 +116,14 @@ def _size_ranges(possible: set[int], step: int) -> list[tuple[int, int]]:
     return [(full, full), *((min(group), max(group)) for group in groups.values())]
 
 
-def _versions(
+def _add_versions(
     loop: scf.ForOp,
     original: Block,
     size: Size,
     ranges: Sequence[tuple[int, int]],
     builder: Builder,
     shared: dict[Block, Size],
-) -> Sequence[Value]:
+) -> None:
     """`shared` learns each version that serves several sizes, and what it knows of the size."""
     (least, greatest), *smaller = ranges
     emitter = SizeEmitter(builder)
@@ -91,11 +131,9 @@ def _versions(
         known = least if least == greatest else maximum(minimum(size, greatest), least)
         if least != greatest:
             shared[builder.block] = known
-        return builder.inline(original, [emitter.value(known), *loop.carried])
+        arguments = [emitter.value(known), *loop.body.arguments]
+        builder.insert(scf.YieldOp(builder.inline(original, arguments)))
+        return
     condition = builder.emit(arith.CmpIOp("sge", emitter.value(size), emitter.value(least)))
-    types = [value.type for value in loop.carried]
-    branch = builder.insert(scf.IfOp(condition, Block(), Block(), type=types))
-    for region, cases in zip(branch.regions, (ranges[:1], smaller), strict=True):
-        inner = Builder(region.blocks[0], builder.location)
-        inner.insert(scf.YieldOp(_versions(loop, original, size, cases, inner, shared)))
-    return branch.results
+    for side, cases in zip(_branch(builder, condition, loop), (ranges[:1], smaller), strict=True):
+        _add_versions(loop, original, size, cases, side, shared)

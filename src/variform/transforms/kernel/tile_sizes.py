@@ -79,7 +79,7 @@ def _follows_workgroup(size: Size) -> bool:
 
 def runs_once(loop: scf.ForOp) -> bool:
     """Whether a loop is over the tiles of a size that is never more than one tile."""
-    count = _trip_count(loop.induction_variable) if loop.lower_bound.type is INDEX else None
+    count = trip_count(loop.induction_variable) if loop.lower_bound.type is INDEX else None
     call = count.atom if isinstance(count, Expr) else None
     if not isinstance(call, Call) or call.function != "floordiv" or not isinstance(call.rhs, int):
         return count == 1
@@ -92,12 +92,12 @@ def _tiled_extent(remaining: Size, tile: int) -> "Size | None":
     for monomial, coefficient in terms_of(remaining).items():
         if len(monomial) == 1 and coefficient == -tile and isinstance(monomial[0], BlockArgument):
             extent = remaining + Expr.of(monomial[0]) * tile
-            if _trip_count(monomial[0]) == ceildiv(extent, tile):
+            if trip_count(monomial[0]) == ceildiv(extent, tile):
                 return extent
     return None
 
 
-def _trip_count(variable: BlockArgument) -> "Size | None":
+def trip_count(variable: BlockArgument) -> "Size | None":
     """How often a loop runs, if it counts from 0 in steps of 1."""
     loop, position = variable.owner.parent, variable.index
     if isinstance(loop, scf.ForOp) and position == 0:

@@ -42,6 +42,7 @@ def vectorize(op: GenericOp, reduction_lanes: int = 1, unroll: int = 1, chains: 
 
     These loops become the vector's dimensions. Reductions become loops that carry the
     accumulators. The innermost takes `reduction_lanes` elements at a time, `unroll` times a trip.
+    Loops with no more steps than that in all are written out.
     So many `chains` of accumulators take its steps in turn, if its terms may be regrouped.
     """
     _Vectorizer(op, reduction_lanes if op.reduction_loops else 1, unroll, chains).run()
@@ -191,6 +192,10 @@ class _Vectorizer:
         if depth < len(self.reductions) - 1:
             *between, innermost = (self.extents[each] for each in self.reductions[depth + 1 :])
             terms = product(between) * ceildiv(innermost, self.lanes)
+            if isinstance(extent, int) and isinstance(terms, int) and extent * terms <= self.unroll:
+                for position in range(extent):
+                    accumulators = step(builder, position, accumulators)
+                return accumulators
             return self._repeat(builder, extent, terms, accumulators, step)
         if self.lanes == 1 and self.chains > 1:
             return self._repeat_in_chains(builder, extent, accumulators, step)

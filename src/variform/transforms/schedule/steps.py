@@ -19,7 +19,7 @@ from variform.transforms.kernel.lanewise import vectorize_loop
 from variform.transforms.kernel.ordering import order_words
 from variform.transforms.kernel.prefetching import prefetch_panels
 from variform.transforms.kernel.preparing import is_product
-from variform.transforms.kernel.specializing import specialize
+from variform.transforms.kernel.specializing import peel_ends, specialize
 from variform.transforms.kernel.structure import Inapplicable, root_of
 from variform.transforms.kernel.tiling import (
     Tiling,
@@ -130,8 +130,10 @@ def _order_words(op: kernel_ops.OrderWordsOp, state: State) -> Sequence[Payload]
 def _specialize(op: kernel_ops.SpecializeOp, state: State) -> Sequence[Payload]:
     # Inner loops first: specializing a loop copies what is in it.
     loops = payload_of(state, op.loops, scf.ForOp)
+    outer = {each for loop in loops for each in loop.ancestors() if each is not loop}
     for loop in sorted(loops, key=lambda loop: -len(list(loop.ancestors()))):
-        specialize(loop, state.integer(op.step, op), state.integer(op.remainder, op))
+        if not (state.integer(op.ends, op) and loop not in outer and peel_ends(loop)):
+            specialize(loop, state.integer(op.step, op), state.integer(op.remainder, op))
     return []
 
 

@@ -17,7 +17,7 @@ module attributes {transform.with_named_sequence, variform.family = "contraction
     %last_rows = transform.tune.knob<"last_rows"> options = [0, 1, 2, 3, 4] -> !int
     %column_step = transform.tune.knob<"column_step"> options = [0, 8, 16, 32] -> !int
     %prefetch = transform.tune.knob<"prefetch"> options = [0, 1, 2, 4, 8] -> !int
-    %unroll = transform.tune.knob<"unroll"> options = [1, 2, 3, 4, 5, 7, 8] -> !int
+    %unroll = transform.tune.knob<"unroll"> options = [1, 2, 3, 4, 5, 7, 8, 9] -> !int
     %chains = transform.tune.knob<"chains"> options = [1, 2, 4, 8] -> !int
 
     // Neighbouring workgroups share their rows, which stay in the cache.
@@ -32,7 +32,8 @@ module attributes {transform.with_named_sequence, variform.family = "contraction
       %strip, %column_loop = transform.variform.tile_and_fuse %block tile_sizes [0, %columns] : (!op, !int) -> (!op, !op)
       %tile, %row_loops = transform.variform.tile_and_fuse %strip tile_sizes [1, %rows, 0] : (!op, !int) -> (!op, !op)
       transform.variform.specialize %row_loops step %row_step remainder %last_rows : (!op, !int, !int) -> ()
-      transform.variform.specialize %column_loop step %column_step : (!op, !int) -> ()
+      %ends = transform.tune.knob<"ends"> options = [0, 1] -> !int
+      transform.variform.specialize %column_loop step %column_step ends %ends : (!op, !int, !int) -> ()
     }, {
       // A strip too deep for the cache is cut into slabs, between which the sums wait in memory.
       %terms = transform.tune.knob<"slab_terms"> options = [128, 256, 384, 512, 640, 768, 1024, 1536, 2048, 4096] -> !int

@@ -16,7 +16,8 @@ module attributes {transform.with_named_sequence, variform.family = "elementwise
     // A tile of several rows reads a transposed input by whole vectors, and turns them.
     %tile, %loops = transform.variform.tile_and_fuse %block tile_sizes [1, %rows, %columns] : (!op, !int, !int) -> (!op, !op)
     transform.tune.alternatives<"by_row"> {
-      transform.variform.specialize %loops : (!op) -> ()
+      %ends = transform.tune.knob<"ends"> options = [0, 1] -> !int
+      transform.variform.specialize %loops ends %ends : (!op, !int) -> ()
     }, {
       // A loop over the tile's rows, which share the work of finding where each lane reads.
       %row, %row_loop = transform.variform.tile %tile tile_sizes [1, 0] : (!op) -> (!op, !op)
