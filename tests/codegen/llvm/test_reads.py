@@ -8,6 +8,11 @@ from tests.support.cpus import RUNNABLE
 from tests.support.onnx_models import parse_model, run_onnxruntime
 from tests.support.seeds import slow
 from tests.support.vulkan import load_on
+from variform.codegen.llvm.targets import CPU_TARGETS
+from variform.codegen.llvm.variant import CpuVariant
+from variform.compiler import Options, compile_to
+from variform.dialects.func import FuncOp
+from variform.dialects.linalg import GenericOp
 
 pytestmark = pytest.mark.usefixtures("checking_mode")
 WIDTHS = (1, 2, 5, 16, 31, 33, 70)
@@ -114,6 +119,25 @@ def test_a_window_along_a_line_of_pixels(load, node, width):
     source, model = load(f"g (float[2, 4, 9, {width}] x) => (y) {{ y = {node} }}", **weights)
     for each in (5, 16, 31, 32, 33, 70) if width == "w" else [width]:
         assert_agrees(source, model, x=floats(2, 4, 9, each))
+
+
+@pytest.mark.parametrize(
+    "node",
+    [
+        "Pad(x, p)",
+        "MaxPool<kernel_shape=[3, 3], pads=[1, 1, 1, 1], strides=[2, 2]>(x)",
+        "Conv<group=4, pads=[1, 1, 1, 1]>(x, depthwise)",
+    ],
+)
+def test_borders_at_known_lanes_take_no_masks_where_those_are_slow(node):
+    constants = {"p": [0, 0, 1, 2, 0, 0, 1, 3], "depthwise": floats(4, 1, 3, 3)}
+    source = parse_model(f"g (float[2, 4, 9, 83] x) => (y) {{ y = {node} }}", **constants)
+    for target in {"x86-64-v2", "x86-64-v3"}.intersection(RUNNABLE):
+        model = variform.load(variform.compile(source, targets=target))
+        assert_agrees(source, model, x=floats(2, 4, 9, 83))
+    root = compile_to(source, "dispatch", None, Options("x86-64-v3"))
+    (kernel,) = [each for each in root.find_all(FuncOp) if each.find_all(GenericOp)]
+    assert "vmaskmov" not in CpuVariant(CPU_TARGETS["x86-64-v3"]).assembly(kernel)
 
 
 def test_a_window_at_the_borders_of_an_image_of_any_size(load):

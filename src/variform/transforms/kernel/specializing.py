@@ -54,12 +54,14 @@ def peel_ends(loop: scf.ForOp) -> bool:
         arguments = map(SizeEmitter(builder).value, (known, position))
         return builder.inline(original, [*arguments, *loop.carried])
 
-    *tested, other = [0, trips - 1, *[maximum(minimum(trip, trips - 2), 1)] * (trips > 2)]
-    for position in tested:
+    positions: list[Size] = [0, trips - 1]
+    if trips > 2:
+        positions.append(maximum(minimum(trip, trips - 2), 1))
+    for position in positions[:-1]:
         sides = map(SizeEmitter(builder).value, (trip, position))
         then, builder = _branch(builder, builder.emit(arith.CmpIOp("eq", *sides)), loop)
         then.insert(scf.YieldOp(version(then, position, trips - 1 if position else 0)))
-    builder.insert(scf.YieldOp(version(builder, other, 1)))
+    builder.insert(scf.YieldOp(version(builder, positions[-1], 1)))
     for op in reversed(original):
         op.erase()
     return True
