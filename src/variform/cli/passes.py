@@ -16,6 +16,7 @@ _HOMES = {
     "cse": "transforms.cse:CSE",
     "dce": "transforms.dce:DCE",
     "decompose": "transforms.graph.decompose:Decompose",
+    "defer-scales": "transforms.graph.scales:DeferScales",
     "drop-roundings": "transforms.graph.roundings:DropRoundings",
     "drop-unit-dims": "transforms.graph.normalize:DropUnitDims",
     "expand-math": "transforms.math.expand:ExpandMath",

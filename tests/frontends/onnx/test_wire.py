@@ -19,7 +19,7 @@ def lookup():
 
 @pytest.mark.parametrize("dtype", [np.float32, np.int64, np.bool_, ml_dtypes.int4])
 def test_a_model_is_as_protobuf_reads_it(dtype, tmp_path):
-    model, array = lookup(), (floats(401, 401) * 2).astype(dtype)
+    model, array = lookup(), (floats(401, 401) * 2).clip(-8, 7).astype(dtype)
     model.graph.initializer.append(numpy_helper.from_array(array, "large"))
     model.graph.initializer.append(numpy_helper.from_array(array[0], "small"))
     model.graph.initializer.append(onnx.helper.make_tensor("listed", 1, TABLE.shape, TABLE.ravel()))

@@ -23,6 +23,7 @@ from variform.transforms.graph.offsets import PassOffsets
 from variform.transforms.graph.packing import PackWeights
 from variform.transforms.graph.quantization import LowerQuantization
 from variform.transforms.graph.roundings import DropRoundings, KeepIntermediatesWide
+from variform.transforms.graph.scales import DeferScales
 from variform.transforms.graph.widening import KeepWeightsNarrow
 
 __all__ = ["dispatch_passes", "narrowing_pass", "optimize_passes"]
@@ -49,6 +50,7 @@ def optimize_passes(precision: str = "f32", before_narrowing: Sequence[Pass] = (
         FoldConstants(),
         CSE(),
         SimplifyNormalizations(),
+        DeferScales(),
         FuseElementwise(),
         RecognizeGelu(),
         ChooseLayouts(),
