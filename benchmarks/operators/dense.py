@@ -176,6 +176,14 @@ CASES = [
         40,
         g=floats("n", "h", "v", 2, low=-1.1, high=1.1),
     ),
+    _rows(
+        "sampling/overlap-add",
+        "y = Col2Im<strides=[1, 256]>(x, s, b)",
+        x=floats("n", 1024, 50),
+        s=[1, 13568],
+        b=[1, 1024],
+        n=1,
+    ),
     _roi_align("roi-align", "sampling_ratio=2"),
     _roi_align("roi-align-adaptive", "sampling_ratio=0"),
     *(
@@ -291,14 +299,17 @@ CASES = [
         )
         for name, causal, queries, length in [("causal", 1, "n", 64), ("one-query", 0, 1, 256)]
     ),
-    Case(
-        "attention/rotary",
-        "y = RotaryEmbedding(x, c, s, p)",
-        x=floats(1, 8, "n", 64),
-        c=weights(2048, 32),
-        s=weights(2048, 32),
-        p=integers(1, "n", high=2048),
-        n=128,
-        opset=23,
+    *(
+        Case(
+            f"attention/{name}",
+            f"y = RotaryEmbedding<interleaved={interleaved}>(x, c, s, p)",
+            x=floats(1, 8, "n", 64),
+            c=weights(2048, 32),
+            s=weights(2048, 32),
+            p=integers(1, "n", high=2048),
+            n=128,
+            opset=23,
+        )
+        for interleaved, name in enumerate(["rotary", "rotary-interleaved"])
     ),
 ]

@@ -54,6 +54,7 @@ ELEMENTWISE = [
     case("Mod", integers(-99, 99, 4, 9), ints(-7)),
     case("Pow", integers(-9, 9, 4, 9), integers(0, 9, 4, 9)),
     case("Pow", integers(-9, 9, 4, 9), ints(3)),
+    case("Pow", np.array([-1, -1, 1, 2, -3, 2, -1]), np.array([-3, -4, -5, -1, -2, 50, 2**40 + 1])),
     case("Clip", IMAGE, min=-0.5, max=0.7, opset=7),
     case("PRelu", IMAGE, weights(3, 1, 1)),
     case("Cast", u8(3, 19), to=1),
@@ -101,6 +102,10 @@ PRODUCTS = [
     case("STFT", normal(1, 40, 1), Constant(4, np.int64), normal(8)),
 ]
 WINDOWS = [
+    case("Col2Im", normal(2, 32, 12), ints(8, 10), ints(4, 4), strides=[2, 2]),
+    case("Col2Im", normal(2, 15, 16), ints(8, 10), ints(3, 5), strides=[2, 4], pads=[1, 5, 0, 3]),
+    case("Col2Im", normal(2, 12, 9), ints(9, 11), ints(2, 3), strides=[3, 3], dilations=[1, 2]),
+    case("Col2Im", normal(2, 7, 4), ints(17), ints(7), strides=[3]),
     case("Conv", IMAGE, weights(17, 3, 3, 2), weights(17), strides=[2, 3], pads=[1, 0, 2, 1]),
     case("Conv", IMAGE, weights(6, 1, 3, 3), group=3, dilations=[2, 1], pads=[2, 1, 2, 1]),
     case("Conv", IMAGE, weights(3, 1, 4, 3), group=3, auto_pad="SAME_LOWER", strides=[2, 2]),
@@ -426,6 +431,17 @@ FUSED = [
         weights(8),
         PADDING,
         outputs=2,
+    ),
+    case("RotaryEmbedding", TOKENS, *ROTATIONS, integers(0, 20, 2, 3), num_heads=2, opset=23),
+    case(
+        "RotaryEmbedding",
+        normal(2, 2, 3, 24),
+        normal(2, 3, 8),
+        normal(2, 3, 8),
+        rotary_embedding_dim=16,
+        interleaved=1,
+        num_heads=2,
+        opset=23,
     ),
     microsoft("RotaryEmbedding", TOKENS, integers(0, 20, 2, 3), *ROTATIONS, interleaved=1),
     microsoft(

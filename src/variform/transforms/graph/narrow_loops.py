@@ -1,5 +1,6 @@
 """Filling the vectors of kernels whose last loop is short, as over a pixel's three colours."""
 
+from variform.builder.generics import Access
 from variform.dialects import linalg
 from variform.ir.affine import dim, dims
 from variform.ir.core import Operation
@@ -29,7 +30,13 @@ class MergeNarrowLoops(Pass):
             if not isinstance(width, int) or not 1 < width < PANEL // 2:
                 continue
             is_long = roles.typical(rows) * width >= PANEL
-            if is_long and not any(map(nest.follows_data, nest.reads.values())):
+            if is_long and not _gathers_along(nest, {len(outer), len(outer) + 1}):
                 lane = dim(len(outer))
                 loops = [*dims(len(outer)), lane // width, lane % width]
                 rewrite(nest.reindexed((*outer, rows * width), nest.rank - 1, loops))
+
+
+def _gathers_along(nest: Nest, loops: set[int]) -> bool:
+    """Whether a position that the body computes changes with one of the loops."""
+    indices = (Access(r.tensor, (index,)) for r in nest.reads.values() for index in r.indices)
+    return any(nest.follows_data(index) and nest.loops_read(index) & loops for index in indices)

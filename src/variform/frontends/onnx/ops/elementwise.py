@@ -132,12 +132,14 @@ def modulo(node: Node, a: Tensor, b: Tensor) -> Tensor:
 
 def _integer_power(base: Scalar, exponent: Scalar) -> Scalar:
     def square_and_multiply(
-        _: Scalar, result: Scalar, factor: Scalar, bits: Scalar
-    ) -> list[Scalar]:
-        return [(bits & 1).differs(0).select(result * factor, result), factor * factor, bits >> 1]
+        result: Scalar, factor: Scalar, bits: Scalar
+    ) -> tuple[list[Scalar], Scalar]:
+        product = (bits & 1).differs(0).select(result * factor, result)
+        return [product, factor * factor, bits >> 1], bits > 1
 
-    start = [base.like(1), base, exponent]
-    result, _, _ = base.body.loop(0, exponent.dtype.itemsize * 8, start, square_and_multiply)
+    # Of a negative exponent, only the parity matters.
+    start = [base.like(1), base, (exponent < 0).select(exponent & 1, exponent)]
+    result, _, _ = base.body.repeat(start, square_and_multiply)
     return ((exponent < 0) & abs(base).differs(1)).select(0, result)
 
 
