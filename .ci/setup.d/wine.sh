@@ -8,7 +8,7 @@ fi
 # pip judges a dependency's condition by this system, so it would leave out colorama.
 wine_packages="$(python -c 'import tomllib
 project = tomllib.load(open("pyproject.toml", "rb"))["project"]
-print(*project["dependencies"], "colorama", "onnxruntime", "pytest", sep="\n")')"
+print(*project["dependencies"], "colorama", "onnxruntime", "platformdirs", "pytest", sep="\n")')"
 if [ "$wine_packages" != "$(cat "$wine_tools/site/packages.txt" 2>/dev/null)" ]; then
     python -m pip install -q --disable-pip-version-check --upgrade --target "$wine_tools/site" \
         --only-binary=:all: --python-version 3.11 --platform win_amd64 -r <(echo "$wine_packages")

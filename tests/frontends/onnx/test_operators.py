@@ -44,7 +44,7 @@ def case(op_type, *arguments, **options):
 
 microsoft = partial(case, domain="com.microsoft")
 u8, i8 = partial(integers, 0, 256, dtype=np.uint8), partial(integers, -64, 64, dtype=np.int8)
-IMAGE = normal(2, 3, 7, 10)
+IMAGE, DEEP = normal(2, 3, 7, 10), normal(2, 48, 3, 4)
 LAST = 2**63 - 1
 
 ELEMENTWISE = [
@@ -116,6 +116,10 @@ WINDOWS = [
     case("ConvTranspose", IMAGE, weights(3, 2, 3, 3), group=3, strides=[2, 1], dilations=[2, 3]),
     case("ConvTranspose", IMAGE, weights(3, 2, 1, 2), strides=[3, 3], output_padding=[2, 1]),
     case("ConvTranspose", IMAGE, weights(3, 2, 3, 3), strides=[2, 2], auto_pad="SAME_UPPER"),
+    # So many channels are multiplied first, and their blocks are then added up.
+    case("ConvTranspose", DEEP, weights(48, 5, 3, 3), weights(5), strides=[2, 2], pads=[1] * 4),
+    case("ConvTranspose", DEEP, weights(48, 1, 1, 5), strides=[3, 2], output_padding=[2, 1]),
+    case("ConvTranspose", DEEP, weights(48, 2, 3, 2), strides=[2, 1], dilations=[3, 2]),
     case(
         "MaxPool", IMAGE, kernel_shape=[3, 2], strides=[2, 3], pads=[1] * 4, ceil_mode=1, outputs=2
     ),

@@ -72,3 +72,12 @@ def test_a_group_norm_works_on_channel_last_data():
     norm = ["reduction", "reduction", "elementwise"]
     assert result.kinds == ["contraction", *norm, "contraction", "contraction"]
     assert result.shapes(3)[0] == result.shapes(3)[-1] == (15, 2, 8)
+
+
+def test_a_wide_image_is_padded_before_it_is_turned():
+    model = graph(
+        "float[1, 32, 6, 20] x", "y = Conv<pads=[0, 2, 0, 2]>(x, w)", w=floats(32, 32, 1, 5)
+    )
+    dispatched = dispatch_checked(model, floats(1, 32, 6, 20))
+    assert dispatched.kinds[:3] == ["elementwise", "elementwise", "convolution"]
+    assert "tensor.extract" not in dispatched.op_names(1)

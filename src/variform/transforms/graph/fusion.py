@@ -155,11 +155,22 @@ def _can_write_transposed(edge: Edge) -> bool:
         return False
     if roles.heavy_read(producer):
         return crossing == ({}, {}) and read.is_contiguous_along(consumer.rank - 1)
-    if roles.sampled_channels(producer) is not None:
+    if roles.sampled_channels(producer) is not None or _would_gather(edge):
         return False
     leading = (tuple(dims(count)) for count in range(1, producer.rank))
     statistics = {*leading} & {r.indices for r in producer.reads.values() if roles.producer_of(r)}
     return not statistics
+
+
+def _would_gather(edge: Edge) -> bool:
+    """Whether a pad's lines would be read across: only plain ones are turned in squares."""
+    producer, consumer, read, crossing = edge
+    if crossing != ({}, {}) or not read.indices or read.is_contiguous_along(consumer.rank - 1):
+        return False
+    if roles.typical(consumer.sizes[-1]) < roles.PANEL:
+        return False
+    lines = (Access(each.tensor, each.indices[-1:]) for each in producer.reads.values())
+    return any(not producer.is_linear(line) and not producer.follows_data(line) for line in lines)
 
 
 def _fuse(root: Operation, policy: Policy) -> None:

@@ -2,16 +2,20 @@
 
 from collections.abc import Sequence
 
-from variform.builder import Scalar, Tensor, arrays
+from variform.builder import Scalar, Tensor, arrays, reducing
+from variform.dialects.flow import PANEL
 from variform.errors import CompileError
 from variform.frontends.onnx.node import Node
 from variform.frontends.onnx.ops import windows
 from variform.frontends.onnx.ops.windows import Window
 from variform.frontends.onnx.table import OperatorTable
 from variform.ir.affine import dims
-from variform.ir.expressions import Size, ceildiv
+from variform.ir.expressions import Size, ceildiv, estimate, product
 
 OPERATORS = OperatorTable()
+
+# With so many channels, a product outweighs adding its results into the image.
+_DEEP_PRODUCT = 48
 
 
 def add_bias(x: Tensor, bias: Tensor | None) -> Tensor:
@@ -49,16 +53,41 @@ def _transposed_windows(node: Node, sizes: Sequence[Size], kernel: Sequence[Size
 
 @OPERATORS.define("ConvTranspose", widen=True)
 def conv_transpose(node: Node, x: Tensor, weights: Tensor, bias: Tensor | None = None) -> Tensor:
+    if x.rank < 3 or weights.rank != x.rank:
+        raise CompileError(f"weights of rank {weights.rank} don't fit an input of rank {x.rank}")
+    groups = windows.group_count(node)
+    channels, group_features, *kernel = weights.shape
+    arrays.require_shape(x, [x.shape[0], channels, *x.shape[2:]], "the input")
+    axes = _transposed_windows(node, x.shape[2:], kernel)
+    if groups == 1 and _suits_blocks(channels, group_features, axes):
+        taps, places = ([f"{kind}{axis}" for axis in range(len(axes))] for kind in "tp")
+        labels = ["n", "f", *taps, *places]
+        blocks = reducing.einsum(x, ["n", "c", *places], weights, ["c", "f", *taps], labels)
+        return add_bias(windows.overlap_add(blocks, axes), bias)
+    return add_bias(_in_phases(x, weights, axes, groups), bias)
+
+
+def _suits_blocks(channels: Size, features: Size, axes: Sequence[Window]) -> bool:
+    """Whether phases would mostly multiply zeros, or have too few features to fill a vector."""
+    phases, taps = product(axis.stride for axis in axes), product(axis.taps for axis in axes)
+    padded = product(
+        ceildiv((axis.taps - 1) * axis.dilation + 1, axis.stride) * axis.stride
+        if axis.stride > 1
+        else axis.taps
+        for axis in axes
+    )
+    if not (isinstance(channels, int) and isinstance(features, int) and isinstance(taps, int)):
+        return False
+    is_wasteful = estimate(padded) > 1.5 * taps or features * estimate(phases) < PANEL
+    return phases != 1 and channels >= _DEEP_PRODUCT and is_wasteful
+
+
+def _in_phases(x: Tensor, weights: Tensor, axes: Sequence[Window], groups: int) -> Tensor:
     """Each phase of the stride is a plain convolution with the taps that land on it.
 
     The phases are computed as further features, and then interleaved.
     """
-    if x.rank < 3 or weights.rank != x.rank:
-        raise CompileError(f"weights of rank {weights.rank} don't fit an input of rank {x.rank}")
-    groups, builder = windows.group_count(node), node.builder
-    channels, group_features, *kernel = weights.shape
-    arrays.require_shape(x, [x.shape[0], channels, *x.shape[2:]], "the input")
-    axes = _transposed_windows(node, x.shape[2:], kernel)
+    builder, (channels, group_features) = x.builder, weights.shape[:2]
     rank, depth = len(axes), channels // groups
     # Without a stride there is one phase, and a dilation can stay one.
     steps = [axis.dilation if axis.stride == 1 else 1 for axis in axes]
@@ -93,4 +122,4 @@ def conv_transpose(node: Node, x: Tensor, weights: Tensor, bias: Tensor | None =
         result, [*front, *(n * s for n, s in zip(places, strides, strict=True))]
     )
     starts, sizes = [0, 0, *(axis.before for axis in axes)], [axis.size for axis in axes]
-    return add_bias(arrays.strided(result, starts, [*front, *sizes], [1] * x.rank), bias)
+    return arrays.strided(result, starts, [*front, *sizes], [1] * x.rank)

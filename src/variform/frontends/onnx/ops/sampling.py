@@ -14,7 +14,7 @@ from variform.frontends.onnx.ops.convolution import add_bias
 from variform.frontends.onnx.ops.resize import cubic_weight
 from variform.frontends.onnx.table import OperatorTable
 from variform.ir.affine import dims
-from variform.ir.expressions import Size, ceildiv, product
+from variform.ir.expressions import Size, product
 
 OPERATORS = OperatorTable()
 
@@ -242,40 +242,10 @@ def deform_conv(
 
 @OPERATORS.define("Col2Im", widen=True)
 def col2im(node: Node, x: Tensor, image_shape: Tensor, block_shape: Tensor) -> Tensor:
-    builder = node.builder
     sizes, kernel = image_shape.sizes(), block_shape.sizes()
     slides = windows.sliding_windows(node, sizes, kernel)
     places, taps = [slide.places for slide in slides], product(kernel)
     batch, rows, _ = x.shape
     channels = rows // node.host.maximum(taps, 1)
     arrays.require_shape(x, [batch, channels * taps, product(places)], "the input")
-    # Without dilation, a tap lands on pixels of one phase of the stride. Each phase sums its own.
-    steps = [slide.stride if slide.dilation == 1 else 1 for slide in slides]
-    starts = [slide.before % step for slide, step in zip(slides, steps, strict=True)]
-    counts = [ceildiv(n + start, step) for n, start, step in zip(sizes, starts, steps, strict=True)]
-    turns = [ceildiv(length, step) for length, step in zip(kernel, steps, strict=True)]
-    rank = len(slides)
-
-    def accumulate(total: Scalar) -> Scalar:
-        image, channel, *index = builder.index(2 + 3 * rank)
-        tap, place = [], []
-        lands = channel.equals(channel)
-        for axis, (slide, step) in enumerate(zip(slides, steps, strict=True)):
-            phase, at, turn = index[axis::rank]
-            distance = at + slide.before // step - turn * slide.dilation
-            place.append((distance / (slide.stride // step)).clamp(0, slide.places - 1))
-            lands &= distance.equals(place[-1] * (slide.stride // step))
-            tap.append(turn * step + phase)
-            if slide.taps % step != 0:
-                lands &= tap[-1] < slide.taps
-                tap[-1] = tap[-1].minimum(slide.taps - 1)
-        entry = channel * taps + arrays.offset_of(tap, kernel)
-        return total + lands.select(x[[image, entry, arrays.offset_of(place, places)]], 0)
-
-    phases = builder.reduce([batch, channels, *steps, *counts], turns, [], 0, x.dtype, accumulate)
-    order = [each for axis in range(2, 2 + rank) for each in (axis + rank, axis)]
-    extents = [count * step for count, step in zip(counts, steps, strict=True)]
-    result = arrays.reshape(arrays.transpose(phases, [0, 1, *order]), [batch, channels, *extents])
-    for axis, (start, size) in enumerate(zip(starts, sizes, strict=True), 2):
-        result = arrays.narrow(result, axis, start, size)
-    return result
+    return windows.overlap_add(arrays.reshape(x, [batch, channels, *kernel, *places]), slides)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from variform.builder import Tensor, arrays, reducing
+from variform.builder import Scalar, Tensor, arrays, reducing
 from variform.builder.host import shape_text
 from variform.builder.scalars import Number
 from variform.errors import CompileError
@@ -141,3 +141,36 @@ def convolve(node: Node, x: Tensor, weights: Tensor) -> Tensor:
 def _convolve(node: Node, x: Tensor, weights: Tensor, least: int) -> Tensor:
     slides = sliding_windows(node, x.shape[2:], weights.shape[2:], least)
     return slide(padded(x, slides, 0), weights, slides, group_count(node))
+
+
+def overlap_add(blocks: Tensor, slides: Sequence[Window]) -> Tensor:
+    """Adds [batch, channels, *taps, *places] into an image, each block where its window lies."""
+    builder, front, rank = blocks.builder, blocks.shape[:2], len(slides)
+    # Without dilation, a tap lands on pixels of one phase of the stride. Each phase sums its own.
+    axes = [(each, each.stride if each.dilation == 1 else 1) for each in slides]
+    steps = [step for _, step in axes]
+    counts = [ceildiv(each.size + each.before % step, step) for each, step in axes]
+
+    def accumulate(total: Scalar) -> Scalar:
+        image, channel, *index = builder.index(2 + 3 * rank)
+        tap, place = [], []
+        lands = channel.equals(channel)
+        for axis, (each, step) in enumerate(axes):
+            phase, at, turn = index[axis::rank]
+            distance = at + each.before // step - turn * each.dilation
+            place.append((distance / (each.stride // step)).clamp(0, each.places - 1))
+            lands &= distance.equals(place[-1] * (each.stride // step))
+            tap.append(turn * step + phase)
+            if each.taps % step != 0:
+                lands &= tap[-1] < each.taps
+                tap[-1] = tap[-1].minimum(each.taps - 1)
+        return total + lands.select(blocks[[image, channel, *tap, *place]], 0)
+
+    turns = [ceildiv(each.taps, step) for each, step in axes]
+    phases = builder.reduce([*front, *steps, *counts], turns, [], 0, blocks.dtype, accumulate)
+    order = [each for axis in range(2, 2 + rank) for each in (axis + rank, axis)]
+    extents = [count * step for count, step in zip(counts, steps, strict=True)]
+    result = arrays.reshape(arrays.transpose(phases, [0, 1, *order]), [*front, *extents])
+    for axis, (each, step) in enumerate(axes, 2):
+        result = arrays.narrow(result, axis, each.before % step, each.size)
+    return result
