@@ -2,7 +2,7 @@
 
 from variform.builder.generics import Access, BodyBuilder, generate
 from variform.builder.views import replace_op, unreshaped
-from variform.dialects import arith, linalg
+from variform.dialects import arith, linalg, scf
 from variform.ir.attributes import FloatAttr
 from variform.ir.builder import Builder
 from variform.ir.core import Operation, Value
@@ -33,6 +33,10 @@ class DeferScales(Pass):
             FoldCopies().run(root)
 
 
+def _is_in_loop(op: Operation | None) -> bool:
+    return op is not None and (isinstance(op, scf.ForOp | scf.WhileOp) or _is_in_loop(op.parent))
+
+
 def _sums_plain_products(op: linalg.GenericOp) -> bool:
     kinds = [type(inner) for inner in op.body.without_terminator()]
     return kinds == [arith.MulFOp, arith.AddFOp] and op.body.arguments[-1].type is F32
@@ -40,7 +44,8 @@ def _sums_plain_products(op: linalg.GenericOp) -> bool:
 
 def _defer_scales(op: linalg.GenericOp) -> bool:
     nest = Nest.of(op)
-    if nest is None or nest.contraction is None or roles.weights_of(nest):
+    # In a loop, the scaling may be the same at every trip, and is then done once.
+    if nest is None or nest.contraction is None or roles.weights_of(nest) or _is_in_loop(op):
         return False
     factors = [nest.reads[key] for key in nest.contraction]
     is_square = unreshaped(factors[0].tensor) is unreshaped(factors[1].tensor)
