@@ -1,6 +1,5 @@
 """Filling the vectors of kernels whose last loop is short, as over a pixel's three colours."""
 
-from variform.builder.generics import Access
 from variform.dialects import linalg
 from variform.ir.affine import dim, dims
 from variform.ir.core import Operation
@@ -38,5 +37,4 @@ class MergeNarrowLoops(Pass):
 
 def _gathers_along(nest: Nest, loops: set[int]) -> bool:
     """Whether a position that the body computes changes with one of the loops."""
-    indices = (Access(r.tensor, (index,)) for r in nest.reads.values() for index in r.indices)
-    return any(nest.follows_data(index) and nest.loops_read(index) & loops for index in indices)
+    return any(nest.loops_read(nest.computed_part(read)) & loops for read in nest.reads.values())

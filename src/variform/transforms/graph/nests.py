@@ -117,6 +117,11 @@ class Nest:
         atoms = (atom for index in access.indices for atom in unknowns(index))
         return any(isinstance(atom, Value) and atom.block is self.op.body for atom in atoms)
 
+    def computed_part(self, access: Access) -> Access:
+        """An access with only those of its indices that the body computes."""
+        source, indices = access
+        return Access(source, tuple(i for i in indices if self.follows_data(Access(source, (i,)))))
+
     def is_linear(self, access: Access) -> bool:
         """Whether an access is made of strides and offsets."""
         for index in access.indices:

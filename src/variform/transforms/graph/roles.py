@@ -99,12 +99,11 @@ def sampled_channels(nest: Nest) -> int | None:
     taps = [read for read in nest.reads.values() if nest.follows_data(read)]
     if not taps or (not nest.reductions and len(taps) < _FEWEST_TAPS):
         return None
-    source, indices = taps[0]
-    computed = [i for i in indices if nest.follows_data(Access(source, (i,)))]
-    moving = nest.loops_read(Access(source, tuple(computed)))
+    computed = nest.computed_part(taps[0])
+    moving = nest.loops_read(computed)
     plain = (loop for loop in taps[0].positions if loop is not None and loop < nest.rank)
     wide = [loop for loop in plain if loop not in moving and typical(nest.sizes[loop]) >= 4]
-    return wide[-1] if wide and len(computed) > 1 else None
+    return wide[-1] if wide and len(computed.indices) > 1 else None
 
 
 def few_rows(nest: Nest) -> int:

@@ -33,19 +33,17 @@ class DeferScales(Pass):
             FoldCopies().run(root)
 
 
-def _is_in_loop(op: Operation | None) -> bool:
-    return op is not None and (isinstance(op, scf.ForOp | scf.WhileOp) or _is_in_loop(op.parent))
-
-
 def _sums_plain_products(op: linalg.GenericOp) -> bool:
     kinds = [type(inner) for inner in op.body.without_terminator()]
     return kinds == [arith.MulFOp, arith.AddFOp] and op.body.arguments[-1].type is F32
 
 
 def _defer_scales(op: linalg.GenericOp) -> bool:
-    nest = Nest.of(op)
     # In a loop, the scaling may be the same at every trip, and is then done once.
-    if nest is None or nest.contraction is None or roles.weights_of(nest) or _is_in_loop(op):
+    if op.enclosing(scf.ForOp) or op.enclosing(scf.WhileOp):
+        return False
+    nest = Nest.of(op)
+    if nest is None or nest.contraction is None or roles.weights_of(nest):
         return False
     factors = [nest.reads[key] for key in nest.contraction]
     is_square = unreshaped(factors[0].tensor) is unreshaped(factors[1].tensor)

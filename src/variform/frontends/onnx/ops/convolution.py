@@ -67,15 +67,19 @@ def conv_transpose(node: Node, x: Tensor, weights: Tensor, bias: Tensor | None =
     return add_bias(_in_phases(x, weights, axes, groups), bias)
 
 
+def _phase_dilation(axis: Window) -> int:
+    """Without a stride there is one phase, and a dilation can stay one."""
+    return axis.dilation if axis.stride == 1 else 1
+
+
+def _phase_taps(axis: Window) -> Size:
+    return ceildiv((axis.taps - 1) * axis.dilation + 1, axis.stride * _phase_dilation(axis))
+
+
 def _suits_blocks(channels: Size, features: Size, axes: Sequence[Window]) -> bool:
     """Whether phases would mostly multiply zeros, or have too few features to fill a vector."""
     phases, taps = product(axis.stride for axis in axes), product(axis.taps for axis in axes)
-    padded = product(
-        ceildiv((axis.taps - 1) * axis.dilation + 1, axis.stride) * axis.stride
-        if axis.stride > 1
-        else axis.taps
-        for axis in axes
-    )
+    padded = phases * product(map(_phase_taps, axes))
     if not (isinstance(channels, int) and isinstance(features, int) and isinstance(taps, int)):
         return False
     is_wasteful = estimate(padded) > 1.5 * taps or features * estimate(phases) < PANEL
@@ -89,12 +93,7 @@ def _in_phases(x: Tensor, weights: Tensor, axes: Sequence[Window], groups: int) 
     """
     builder, (channels, group_features) = x.builder, weights.shape[:2]
     rank, depth = len(axes), channels // groups
-    # Without a stride there is one phase, and a dilation can stay one.
-    steps = [axis.dilation if axis.stride == 1 else 1 for axis in axes]
-    taps = [
-        ceildiv((axis.taps - 1) * axis.dilation + 1, axis.stride * step)
-        for axis, step in zip(axes, steps, strict=True)
-    ]
+    steps, taps = list(map(_phase_dilation, axes)), list(map(_phase_taps, axes))
 
     def phase_weight(group: Scalar, *index: Scalar) -> Scalar:
         phases, (feature, channel, *backward) = index[:rank], index[rank:]
